@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.20)
+project(weft VERSION 0.1.0 LANGUAGES C)
+
+option(WEFT_TESTS "Build the tests" OFF)
+option(WEFT_WERROR "Treat warnings as errors" OFF)
+set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
+
+include(cmake/Flags.cmake)
+
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
+  jansson yaml-0.1 libpcre2-8 libutf8proc libxxhash)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+
+# Tests link this archive, to reach inside. Everything else links the shared library.
+add_library(weft_internal STATIC ${library_sources})
+target_include_directories(weft_internal PUBLIC include src)
+target_compile_definitions(weft_internal PRIVATE WF_VERSION="${PROJECT_VERSION}")
+target_link_libraries(weft_internal PUBLIC PkgConfig::DEPENDENCIES OpenMP::OpenMP_C Threads::Threads m)
+
+add_library(weft SHARED $<TARGET_OBJECTS:weft_internal>)
+target_include_directories(weft PUBLIC include)
+target_link_libraries(weft PRIVATE PkgConfig::DEPENDENCIES OpenMP::OpenMP_C Threads::Threads m)
+target_link_options(weft PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(WEFT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

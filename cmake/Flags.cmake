@@ -1,0 +1,14 @@
+# Compiler flags for all of Weft's C.
+add_compile_definitions(_POSIX_C_SOURCE=200809L _XOPEN_SOURCE=700 _FILE_OFFSET_BITS=64)
+add_compile_options(
+  -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
+  -Wformat=2 -Wvla -Wundef -Wno-missing-field-initializers
+  # A multiply and an add fuse only where the source says so: results must not depend on inlining.
+  -ffp-contract=off -fno-math-errno)
+if(WEFT_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(WEFT_SANITIZE)
+  add_compile_options(-fsanitize=${WEFT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_link_options(-fsanitize=${WEFT_SANITIZE})
+endif()

@@ -1,0 +1,41 @@
+/* Text to token ids and back, as the `tokenizers` library does it. */
+#ifndef WEFT_TOKENIZER_H
+#define WEFT_TOKENIZER_H
+
+#include <weft/common.h>
+
+/* Never changes once open, so any number of threads may share one. */
+typedef struct weft_tokenizer weft_tokenizer;
+
+/* `path` is a tokenizer.json or a folder that holds one. A tokenizer_config.json beside it names
+ * the start and end-of-text tokens. */
+WEFT_API weft_status weft_tokenizer_open(weft_tokenizer **out, const char *path);
+WEFT_API void weft_tokenizer_close(weft_tokenizer *tokenizer);
+
+/* Writes the tokenizer's files into `folder`, which is made if need be. Files that it was opened
+ * from are written back byte for byte. */
+WEFT_API weft_status weft_tokenizer_save(const weft_tokenizer *tokenizer, const char *folder);
+
+typedef struct weft_tokenizer_info {
+    size_t struct_size;
+    int64_t vocab_size; /* the largest id plus one */
+    int32_t start_id;   /* -1 when the tokenizer names none */
+    int32_t end_id;     /* likewise */
+} weft_tokenizer_info;
+
+WEFT_API weft_status weft_tokenizer_get_info(weft_tokenizer_info *out,
+                                             const weft_tokenizer *tokenizer);
+
+/* `text` is `length` bytes of UTF-8. `add_special` applies the tokenizer's own template, such as a
+ * start token. `*ids` is the caller's to weft_free. */
+WEFT_API weft_status weft_tokenizer_encode(int32_t **ids, size_t *count,
+                                           const weft_tokenizer *tokenizer, const char *text,
+                                           size_t length, bool add_special);
+
+/* `*text` is `*length` bytes of valid UTF-8 and a terminator, the caller's to weft_free. Bytes that
+ * form no character become U+FFFD. An id that the tokenizer lacks is an error. */
+WEFT_API weft_status weft_tokenizer_decode(char **text, size_t *length,
+                                           const weft_tokenizer *tokenizer, const int32_t *ids,
+                                           size_t count, bool skip_special);
+
+#endif

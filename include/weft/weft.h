@@ -1,0 +1,15 @@
+/* All of Weft's C API. common.h states the conventions. */
+#ifndef WEFT_WEFT_H
+#define WEFT_WEFT_H
+
+#include <weft/batch.h>
+#include <weft/common.h>
+#include <weft/engine.h>
+#include <weft/loader.h>
+#include <weft/loss.h>
+#include <weft/metrics.h>
+#include <weft/model.h>
+#include <weft/settings.h>
+#include <weft/tokenizer.h>
+
+#endif

@@ -1,0 +1,33 @@
+/* A device: memory and the kernels that work on it. One thread uses it at a time. */
+#ifndef WF_BACKEND_DEVICE_H
+#define WF_BACKEND_DEVICE_H
+
+#include "backend/kernels.h"
+#include "base/error.h"
+
+typedef struct wf_device_methods {
+    /* Zeroed and 64-byte aligned. The host must not read or write it directly. */
+    weft_status (*allocate)(void **out, wf_device *device, int64_t bytes);
+    void (*release)(wf_device *device, void *memory, int64_t bytes);
+    int64_t (*available_memory)(const wf_device *device);
+
+    /* Both are ordered after the kernels already started, and are done when they return. */
+    void (*upload)(wf_device *device, void *to, const void *host, int64_t bytes);
+    void (*download)(wf_device *device, void *host, const void *from, int64_t bytes);
+
+    void (*close)(wf_device *device);
+} wf_device_methods;
+
+/* A back end's own state follows this, its first member. */
+struct wf_device {
+    const wf_device_methods *methods;
+    const wf_kernels *kernels;
+    int threads;          /* of the host */
+    char description[64]; /* "cpu (avx512, 8 threads)" */
+};
+
+/* `isa` is "avx512", "avx2", "neon" or "c". NULL takes WEFT_ISA or else the best that the processor
+ * has. One that is unknown or that the processor lacks is WEFT_ERROR_SETTINGS. */
+weft_status wf_cpu_open(wf_device **out, int threads, const char *isa);
+
+#endif

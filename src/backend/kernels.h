@@ -1,0 +1,215 @@
+/* The kernel contract that every back end keeps.
+ *
+ * - Pointers are device memory: dense, row-major, and aligned only to their element. Counts are
+ *   host values, and a count of tokens or targets may be 0.
+ * - A kernel allocates nothing and cannot fail. One that needs room has a `workspace`, 64-byte
+ *   aligned, of the size that its _workspace function gives for the largest counts it will see.
+ *   That function reads no array, and treats a pointer only as present or absent.
+ * - Outputs overlap no input, except where a field says "may be".
+ * - A parameter's gradient is added to when `accumulate` is set. Otherwise all of it is written,
+ *   and what it held (a NaN, say) has no effect.
+ * - No result depends on the number of threads. A token's forward result does not depend on what
+ *   else is in the batch, on where its document lies, or on whether a KV cache is used.
+ * - A value that is not finite reaches the outputs that depend on it, and no others. */
+#ifndef WF_BACKEND_KERNELS_H
+#define WF_BACKEND_KERNELS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct wf_device wf_device;
+
+/* out[i] = table[ids[i]]: the embedding, and any other choice of rows. */
+typedef struct wf_gather_args {
+    float *out;         /* [count, width] */
+    const float *table; /* [rows, width] */
+    const int32_t *ids; /* [count] */
+    int64_t count, width;
+} wf_gather_args;
+
+/* d_table[ids[i]] += d_out[i], in the order of i. */
+typedef struct wf_gather_backward_args {
+    float *d_table;     /* [rows, width] */
+    const float *d_out; /* [count, width] */
+    const int32_t *ids; /* [count] */
+    int64_t count, width, rows;
+    bool accumulate;
+} wf_gather_backward_args;
+
+/* out = x * inverse_rms * weight, where inverse_rms = 1 / sqrt(mean(x^2) + epsilon). */
+typedef struct wf_rms_norm_args {
+    float *out;          /* [tokens, width] */
+    float *inverse_rms;  /* [tokens] */
+    const float *x;      /* [tokens, width] */
+    const float *weight; /* [width] */
+    int64_t tokens, width;
+    float epsilon;
+} wf_rms_norm_args;
+
+typedef struct wf_rms_norm_backward_args {
+    float *d_x;          /* [tokens, width]; may be d_out or addend */
+    float *d_weight;     /* [width] */
+    const float *addend; /* [tokens, width], added to d_x; or NULL */
+    const float *d_out, *x, *weight, *inverse_rms;
+    int64_t tokens, width;
+    bool accumulate;
+    void *workspace;
+} wf_rms_norm_backward_args;
+
+/* out = a b + addend. A linear layer is (x, weight transposed), its input's gradient (d_out,
+ * weight) and its weight's (d_out transposed, x). At most one operand is transposed. */
+typedef struct wf_matmul_args {
+    float *out;          /* [m, n] */
+    const float *a;      /* [m, k], or [k, m] when transposed */
+    const float *b;      /* [k, n], or [n, k] when transposed */
+    const float *addend; /* [m, n] or NULL; may be out */
+    int64_t m, n, k;
+    bool transpose_a, transpose_b;
+} wf_matmul_args;
+
+/* Turns each head's pairs (i, i + head_size / 2) by the angles of the token's position. */
+typedef struct wf_rotary_args {
+    float *out;               /* [tokens, heads, head_size]; may be x */
+    const float *x;           /* [tokens, heads, head_size] */
+    const float *table;       /* [positions, head_size]: the cosines, then the sines */
+    const int32_t *positions; /* [tokens] */
+    int64_t tokens, heads, head_size;
+    bool inverse; /* turn the other way, which is the backward pass */
+} wf_rotary_args;
+
+enum {
+    WF_KV_PAGE_TOKENS = 64
+};
+
+/* One layer's paged KV cache. Within a page the layout is the back end's own, and a page may hold
+ * anything before it is first written. */
+typedef struct wf_kv_pages {
+    float *pages;         /* [pages, kv_page_elements(...)] */
+    const int32_t *past;  /* [documents]: tokens of each document that are already cached */
+    const int32_t *table; /* [documents, table_width]: its pages in order, new tokens' included */
+    int64_t table_width;
+} wf_kv_pages;
+
+typedef struct wf_attention_shape {
+    const int32_t *starts; /* [documents + 1]: where each begins, then `tokens`; none is empty */
+    int64_t documents, tokens;
+    int64_t longest;                    /* no document is longer, cached tokens included */
+    int64_t heads, kv_heads, head_size; /* query head h reads KV head h / (heads / kv_heads) */
+    float scale;                        /* multiplies q . k */
+} wf_attention_shape;
+
+/* Causal attention within each document. */
+typedef struct wf_attention_args {
+    float *out;         /* [tokens, heads, head_size] */
+    float *logsumexp;   /* [tokens, heads], of the scaled scores */
+    const float *q;     /* [tokens, heads, head_size] */
+    const float *k, *v; /* [tokens, kv_heads, head_size] */
+    wf_attention_shape shape;
+    const wf_kv_pages *cache; /* a host struct or NULL; k and v are appended, then attended to */
+    void *workspace;
+} wf_attention_args;
+
+typedef struct wf_attention_backward_args {
+    float *d_q, *d_k, *d_v;
+    const float *d_out, *out, *logsumexp, *q, *k, *v;
+    wf_attention_shape shape;
+    void *workspace;
+} wf_attention_backward_args;
+
+/* out = silu(gate) * up. */
+typedef struct wf_swiglu_args {
+    float *out; /* may be gate */
+    const float *gate, *up;
+    int64_t count;
+} wf_swiglu_args;
+
+typedef struct wf_swiglu_backward_args {
+    float *d_gate; /* may be gate */
+    float *d_up;   /* may be up */
+    const float *d_out, *gate, *up;
+    int64_t count;
+} wf_swiglu_backward_args;
+
+typedef struct wf_add_args {
+    float *out; /* may be a or b */
+    const float *a, *b;
+    int64_t count;
+} wf_add_args;
+
+/* The output projection and its log-softmax, in chunks, over only the rows that have a target.
+ * Logits are (x weight^T) / temperature, the product bit for bit as matmul gives it. With `d_x`,
+ * the same pass also goes backward from the given derivatives. */
+typedef struct wf_head_args {
+    float *logprobs, *logsumexp; /* [count] */
+    float *entropy;              /* [count] or NULL */
+    const float *x;              /* [tokens, width] */
+    const float *weight;         /* [vocab, width] */
+    const int32_t *rows;         /* [count], rising: the rows of x that have a target */
+    const int32_t *targets;      /* [count] */
+    int64_t count, tokens, width, vocab;
+    float temperature;
+
+    float *d_x;                           /* [tokens, width], 0 in the other rows; or NULL */
+    float *d_weight;                      /* [vocab, width] */
+    const float *d_logprobs;              /* [count] */
+    const float *d_logsumexp, *d_entropy; /* each [count] or NULL */
+    bool accumulate;
+    void *workspace;
+} wf_head_args;
+
+/* out = x / temperature - logsumexp(x / temperature), by row, bit for bit as the head scores it. */
+typedef struct wf_log_softmax_args {
+    float *out; /* [rows, width]; may be x */
+    const float *x;
+    int64_t rows, width;
+    float temperature;
+} wf_log_softmax_args;
+
+/* With g = gradient * gradient_scale, as torch.optim.AdamW. */
+typedef struct wf_adamw_args {
+    float *weights, *first_moment, *second_moment;
+    const float *gradient;
+    int64_t count;
+    int64_t updates; /* this one included, for the bias corrections */
+    double gradient_scale, learning_rate, beta1, beta2, epsilon, weight_decay;
+} wf_adamw_args;
+
+/* weights -= learning_rate * (gradient * gradient_scale + weight_decay * weights). */
+typedef struct wf_sgd_args {
+    float *weights;
+    const float *gradient;
+    int64_t count;
+    double gradient_scale, learning_rate, weight_decay;
+} wf_sgd_args;
+
+typedef struct wf_kernels {
+    void (*gather)(wf_device *device, const wf_gather_args *args);
+    void (*gather_backward)(wf_device *device, const wf_gather_backward_args *args);
+    void (*rms_norm)(wf_device *device, const wf_rms_norm_args *args);
+    void (*rms_norm_backward)(wf_device *device, const wf_rms_norm_backward_args *args);
+    void (*matmul)(wf_device *device, const wf_matmul_args *args);
+    void (*rotary)(wf_device *device, const wf_rotary_args *args);
+    void (*attention)(wf_device *device, const wf_attention_args *args);
+    void (*attention_backward)(wf_device *device, const wf_attention_backward_args *args);
+    void (*swiglu)(wf_device *device, const wf_swiglu_args *args);
+    void (*swiglu_backward)(wf_device *device, const wf_swiglu_backward_args *args);
+    void (*add)(wf_device *device, const wf_add_args *args);
+    void (*head)(wf_device *device, const wf_head_args *args);
+    void (*log_softmax)(wf_device *device, const wf_log_softmax_args *args);
+    void (*adamw)(wf_device *device, const wf_adamw_args *args);
+    void (*sgd)(wf_device *device, const wf_sgd_args *args);
+    double (*sum_squares)(wf_device *device, const float *values, int64_t count);
+
+    /* In bytes. */
+    int64_t (*rms_norm_backward_workspace)(const wf_device *device,
+                                           const wf_rms_norm_backward_args *args);
+    int64_t (*attention_workspace)(const wf_device *device, const wf_attention_args *args);
+    int64_t (*attention_backward_workspace)(const wf_device *device,
+                                            const wf_attention_backward_args *args);
+    int64_t (*head_workspace)(const wf_device *device, const wf_head_args *args);
+
+    /* Floats in one page of one layer: keys and values, for all KV heads. */
+    int64_t (*kv_page_elements)(const wf_device *device, int64_t kv_heads, int64_t head_size);
+} wf_kernels;
+
+#endif

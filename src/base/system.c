@@ -1,0 +1,181 @@
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): the C library's own switch */
+#include "base/system.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <omp.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    HUGE_PAGE = 2 << 20,
+    LINE_SIZE = 4096
+};
+
+/* Finds the first line that starts with `label`, and leaves the rest of it in `out`. */
+static bool read_line(char out[LINE_SIZE], const char *path, const char *label) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    bool found = false;
+    while (!found && fgets(out, LINE_SIZE, file))
+        found = wf_text_starts_with(out, label);
+    fclose(file);
+    if (found) {
+        out[strcspn(out, "\n")] = '\0';
+        memmove(out, out + strlen(label), strlen(out) - strlen(label) + 1);
+    }
+    return found;
+}
+
+/* The number after `label`, or -1 when the file, the label or a number is not there. */
+static int64_t read_number(const char *folder, const char *name, const char *label) {
+    char path[2 * LINE_SIZE], line[LINE_SIZE], *end;
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    if (!read_line(line, path, label))
+        return -1;
+    int64_t number = strtoll(line, &end, 10);
+    return end == line ? -1 : number;
+}
+
+/* The least that `limit_of` finds in this process's control group and those above it. */
+static int64_t least_in_cgroups(int64_t (*limit_of)(const char *folder)) {
+    char group[LINE_SIZE], folder[LINE_SIZE + 32];
+    if (!read_line(group, "/proc/self/cgroup", "0::"))
+        group[0] = '\0';
+    int64_t least = INT64_MAX;
+    for (;;) {
+        snprintf(folder, sizeof folder, "/sys/fs/cgroup%s", group);
+        least = wf_min(least, limit_of(folder));
+        char *slash = strrchr(group, '/');
+        if (!slash)
+            return least;
+        *slash = '\0';
+    }
+}
+
+static int64_t cgroup_cores(const char *folder) {
+    char path[2 * LINE_SIZE], line[LINE_SIZE], *rest;
+    snprintf(path, sizeof path, "%s/cpu.max", folder);
+    if (!read_line(line, path, ""))
+        return INT64_MAX;
+    int64_t quota = strtoll(line, &rest, 10), period = strtoll(rest, NULL, 10);
+    return quota > 0 && period > 0 ? wf_divide_up(quota, period) : INT64_MAX;
+}
+
+/* The page cache counts against a group's limit but gives way, so only anonymous memory is used. */
+static int64_t cgroup_free_memory(const char *folder) {
+    int64_t limit = read_number(folder, "memory.max", "");
+    int64_t used = read_number(folder, "memory.stat", "anon ");
+    if (limit < 0) { /* version 1 */
+        limit = read_number(folder, "memory/memory.limit_in_bytes", "");
+        used = read_number(folder, "memory/memory.stat", "total_rss ");
+    }
+    return limit < 0 ? INT64_MAX : wf_max(limit - wf_max(used, 0), 0);
+}
+
+/* Two hardware threads of one core share its vector units, so a core counts once. */
+static int physical_cores(void) {
+    cpu_set_t allowed, cores;
+    /* Under OMP_PROC_BIND the runtime has already narrowed this thread's affinity. */
+    if (omp_get_proc_bind() != omp_proc_bind_false ||
+        sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return omp_get_num_procs();
+    CPU_ZERO(&cores);
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &allowed))
+            continue;
+        char folder[64];
+        snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
+        int64_t first_sibling = read_number(folder, "thread_siblings_list", "");
+        CPU_SET(first_sibling < 0 ? cpu : (size_t)first_sibling, &cores);
+    }
+    return CPU_COUNT(&cores);
+}
+
+int wf_system_threads(int64_t requested) {
+    if (requested > 0)
+        return (int)requested;
+    if (getenv("OMP_NUM_THREADS"))
+        return omp_get_max_threads();
+    return (int)wf_max(wf_min(physical_cores(), least_in_cgroups(cgroup_cores)), 1);
+}
+
+int64_t wf_system_available_memory(void) {
+    int64_t available = least_in_cgroups(cgroup_free_memory);
+    int64_t kibibytes = read_number("/proc", "meminfo", "MemAvailable:");
+    if (kibibytes >= 0)
+        available = wf_min(available, kibibytes * 1024);
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < (rlim_t)INT64_MAX) {
+        int64_t mapped = read_number("/proc/self", "status", "VmSize:") * 1024;
+        available = wf_min(available, wf_max((int64_t)limit.rlim_cur - mapped, 0));
+    }
+    return available;
+}
+
+/* Not getrusage, whose figure starts from the size of the parent that forked this process. */
+int64_t wf_system_peak_memory(void) {
+    return wf_max(read_number("/proc/self", "status", "VmHWM:"), 0) * 1024;
+}
+
+static size_t mapped_size(int64_t bytes) {
+    return (size_t)wf_round_up(wf_max(bytes, 1), sysconf(_SC_PAGESIZE));
+}
+
+weft_status wf_system_map(void **out, int64_t bytes) {
+    *out = NULL;
+    /* Huge pages need aligned addresses: map one more, and give back the ends. */
+    size_t size = mapped_size(bytes), slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *start =
+        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr): inside the system's macro */
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory: cannot allocate %s",
+                       wf_label_bytes(bytes).text);
+    if (slack > 0) {
+        size_t lead = (HUGE_PAGE - (uintptr_t)start % HUGE_PAGE) % HUGE_PAGE;
+        if (lead > 0)
+            munmap(start, lead);
+        start += lead;
+        munmap(start + size, slack - lead);
+        madvise(start, size, MADV_HUGEPAGE);
+    }
+    *out = start;
+    return WEFT_OK;
+}
+
+void wf_system_unmap(void *memory, int64_t bytes) {
+    if (memory)
+        munmap(memory, mapped_size(bytes));
+}
+
+void wf_system_release_pages(const void *mapping, size_t bytes) {
+    madvise((void *)mapping, bytes, MADV_DONTNEED);
+}
+
+bool wf_system_exchange(const char *first, const char *second) {
+    return renameat2(AT_FDCWD, first, AT_FDCWD, second, RENAME_EXCHANGE) == 0;
+}
+
+int wf_system_lock(int descriptor, bool wait) {
+    while (flock(descriptor, LOCK_EX | (wait ? 0 : LOCK_NB)) != 0)
+        if (errno != EINTR)
+            return errno;
+    return 0;
+}
+
+double wf_system_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

@@ -1,0 +1,32 @@
+/* What Weft asks of the operating system beyond POSIX. system.c is the only Linux-specific file. */
+#ifndef WF_BASE_SYSTEM_H
+#define WF_BASE_SYSTEM_H
+
+#include "base/error.h"
+
+/* The threads to compute with: `requested` if positive, else OMP_NUM_THREADS, else the physical
+ * cores that this process's affinity and container quota allow. */
+int wf_system_threads(int64_t requested);
+
+/* Bytes that can still be taken without swapping or passing a container's or ulimit's bound. */
+int64_t wf_system_available_memory(void);
+int64_t wf_system_peak_memory(void);
+
+/* Zeroed pages, huge where the system allows, which cost nothing until touched. */
+weft_status wf_system_map(void **out, int64_t bytes);
+void wf_system_unmap(void *memory, int64_t bytes);
+
+/* Takes the pages of a read-only file mapping out of the resident set. They stay readable. */
+void wf_system_release_pages(const void *mapping, size_t bytes);
+
+/* Swaps two existing paths in one step. False where the file system cannot. */
+bool wf_system_exchange(const char *first, const char *second);
+
+/* Locks an open file or folder until it is closed, against other processes and against other
+ * descriptors in this one. Returns 0 or an errno value, EWOULDBLOCK when another holds it. */
+int wf_system_lock(int descriptor, bool wait);
+
+/* Monotonic. */
+double wf_system_seconds(void);
+
+#endif

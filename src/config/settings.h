@@ -1,0 +1,131 @@
+/* Every setting as a typed field. config/table.c gives each its key, range, default and help. */
+#ifndef WF_CONFIG_SETTINGS_H
+#define WF_CONFIG_SETTINGS_H
+
+#include "base/error.h"
+
+#include <weft/settings.h>
+
+/* A number or choice whose default depends on the model or the data holds this until the layer
+ * that knows works it out. A text that is not set is NULL. */
+#define WF_AUTO (-1)
+
+enum wf_device_choice {
+    WF_DEVICE_AUTO,
+    WF_DEVICE_CPU
+};
+
+enum wf_precision {
+    WF_PRECISION_FP32
+};
+
+enum wf_export_dtype {
+    WF_EXPORT_FP32,
+    WF_EXPORT_BF16,
+    WF_EXPORT_FP16
+};
+
+/* The optional passes of model.compile, as bits. */
+enum wf_pass {
+    WF_PASS_FUSE = 1, /* "fuse": additions become part of the op that makes their operand */
+    WF_PASS_REUSE = 2 /* "reuse": values whose lives do not overlap share memory */
+};
+
+enum wf_packing {
+    WF_PACKING_CONCAT,
+    WF_PACKING_BEST_FIT,
+    WF_PACKING_NONE
+};
+
+enum wf_overlong {
+    WF_OVERLONG_TRUNCATE,
+    WF_OVERLONG_DROP,
+    WF_OVERLONG_ERROR
+};
+
+enum wf_objective {
+    WF_OBJECTIVE_LM
+};
+
+enum wf_optimizer_name {
+    WF_OPTIMIZER_ADAMW,
+    WF_OPTIMIZER_SGD
+};
+
+enum wf_schedule {
+    WF_SCHEDULE_CONSTANT,
+    WF_SCHEDULE_COSINE,
+    WF_SCHEDULE_LINEAR,
+    WF_SCHEDULE_WSD
+};
+
+typedef struct wf_optimizer_settings {
+    int name;  /* enum wf_optimizer_name */
+    double lr; /* or WF_AUTO */
+    double beta1;
+    double beta2;
+    double eps;
+    double weight_decay;
+    double grad_clip;     /* 0 is off */
+    int schedule;         /* enum wf_schedule, or WF_AUTO */
+    int64_t warmup_steps; /* or WF_AUTO */
+    double final_lr_ratio;
+} wf_optimizer_settings;
+
+/* Texts are owned: change one with weft_settings_set. */
+struct weft_settings {
+    struct {
+        char *dir;
+        int device;      /* enum wf_device_choice */
+        int64_t threads; /* or WF_AUTO; see wf_system_threads */
+    } run;
+    struct {
+        char *path;
+        char *config;
+        char *preset;
+        int precision;    /* enum wf_precision */
+        unsigned compile; /* enum wf_pass bits */
+        double recompute;
+        int export_dtype; /* enum wf_export_dtype */
+    } model;
+    struct {
+        char *path;
+    } tokenizer;
+    struct {
+        char *path;
+        int64_t seq_len; /* or WF_AUTO */
+        int packing;     /* enum wf_packing, or WF_AUTO */
+        int overlong;    /* enum wf_overlong */
+        bool shuffle;
+        char *cache_dir;
+        struct {
+            char *text;
+        } columns;
+    } data;
+    struct {
+        char *path;
+        double fraction; /* 0 holds nothing out */
+        int64_t every;   /* or WF_AUTO */
+    } eval;
+    struct {
+        int objective;  /* enum wf_objective */
+        int64_t steps;  /* or WF_AUTO */
+        int64_t epochs; /* or WF_AUTO */
+        int64_t seed;
+        int64_t batch_size;
+        int64_t micro_batch_size; /* or WF_AUTO */
+        int64_t max_inflight_computations;
+        double spike_factor; /* 0 is off */
+        int64_t spike_window;
+    } train;
+    wf_optimizer_settings optimizer;
+    struct {
+        int64_t every; /* or WF_AUTO */
+        int64_t keep;  /* 0 keeps all */
+    } checkpoint;
+};
+
+/* Refuses settings that are each in range but conflict, such as two sources for the model. */
+weft_status wf_settings_check(const weft_settings *settings);
+
+#endif

@@ -1,0 +1,65 @@
+/* Checkpoints on disk: named tensors, the engine's state as JSON, and the caller's metadata. This
+ * layer keeps them whole; what they mean is the engine's business. */
+#ifndef WF_ENGINE_CHECKPOINT_H
+#define WF_ENGINE_CHECKPOINT_H
+
+#include "io/json.h"
+#include "spmd/tensor.h"
+
+typedef struct wf_checkpoint_tensor {
+    const char *group; /* "model", "gradient", or a slot of the optimizer; a file holds one group */
+    const char *name;  /* the parameter's */
+    const wf_tensor *tensor;
+} wf_checkpoint_tensor;
+
+typedef struct wf_checkpoint_contents {
+    int64_t step;
+    int64_t micro_step;
+    const json_t *state;
+    const char *metadata; /* or NULL */
+    const wf_checkpoint_tensor *tensors;
+    size_t tensor_count;
+} wf_checkpoint_contents;
+
+/* ---- Writing: `save` and `wait` from one thread at a time, `poll` from any ---- */
+
+typedef struct wf_checkpoint_writer wf_checkpoint_writer;
+
+/* `keep` is how many checkpoints a folder retains; 0 keeps all. */
+weft_status wf_checkpoint_writer_open(wf_checkpoint_writer **out, int64_t keep);
+
+/* Finishes a write under way. Call `wait` first to hear how it went. */
+void wf_checkpoint_writer_close(wf_checkpoint_writer *writer);
+
+/* Waits for the previous write, copies `contents`, and returns while a thread writes the copy into
+ * a new checkpoint in `folder`. When `direct` is set, or the copy would not fit in memory, it
+ * writes from the tensors themselves before returning. Older checkpoints go only once the new one
+ * is whole. */
+weft_status wf_checkpoint_save(wf_checkpoint_writer *writer, const char *folder,
+                               const wf_checkpoint_contents *contents, bool direct);
+
+/* Each returns, once, the failure of a write in the background. Only `wait` blocks. */
+weft_status wf_checkpoint_wait(wf_checkpoint_writer *writer);
+weft_status wf_checkpoint_poll(wf_checkpoint_writer *writer);
+
+/* ---- Reading ---- */
+
+typedef struct wf_checkpoint wf_checkpoint;
+
+/* `path` is a checkpoint or a folder of them, whose newest whole one is taken. Every checksum is
+ * verified here. A damaged one is logged, passed over, and never deleted, then or later.
+ * WEFT_ERROR_NOT_FOUND: there is none. WEFT_ERROR_FORMAT: all are damaged. WEFT_ERROR_UNSUPPORTED:
+ * the newest has a later format version. */
+weft_status wf_checkpoint_open(wf_checkpoint **out, const char *path);
+void wf_checkpoint_close(wf_checkpoint *checkpoint);
+
+/* The checkpoint's own. `tensors` is NULL, and `tensor_count` the number stored. */
+const wf_checkpoint_contents *wf_checkpoint_describe(const wf_checkpoint *checkpoint);
+const char *wf_checkpoint_path(const wf_checkpoint *checkpoint);
+
+/* Fills each tensor's local shard. It first checks that all are stored with the same global shape,
+ * and changes none of them if one is not. */
+weft_status wf_checkpoint_read(const wf_checkpoint *checkpoint, const wf_checkpoint_tensor *tensors,
+                               size_t count);
+
+#endif

@@ -1,0 +1,43 @@
+/* The one tensor type: a global shape, a placement on each mesh axis, and this rank's shard. */
+#ifndef WF_SPMD_TENSOR_H
+#define WF_SPMD_TENSOR_H
+
+#include "backend/device.h"
+#include "base/shape.h"
+#include "spmd/mesh.h"
+
+typedef enum wf_placement_kind {
+    WF_REPLICATED, /* zero, so that a tensor nobody annotated is replicated */
+    WF_SPLIT,
+    WF_PARTIAL /* the value is the sum over the axis, not yet taken */
+} wf_placement_kind;
+
+typedef struct wf_placement {
+    wf_placement_kind kind;
+    int dim; /* which one WF_SPLIT cuts */
+} wf_placement;
+
+typedef struct wf_layout {
+    const wf_mesh *mesh;
+    wf_shape shape; /* global */
+    wf_placement placements[WF_MAX_AXES];
+} wf_layout;
+
+/* This rank's part. An uneven split gives the first ranks one more each. Axes that cut the same
+ * dimension nest, the last axis outermost. */
+wf_box wf_layout_local(const wf_layout *layout);
+int64_t wf_layout_local_elements(const wf_layout *layout);
+
+/* A view: whoever made it owns the memory. */
+typedef struct wf_tensor {
+    wf_layout layout;
+    wf_device *device;
+    float *data; /* the local shard, dense */
+} wf_tensor;
+
+/* Copy elements [first, first + count) of the local shard to and from the host. */
+void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, int64_t count);
+void wf_tensor_write_local(const wf_tensor *tensor, const float *values, int64_t first,
+                           int64_t count);
+
+#endif

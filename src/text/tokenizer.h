@@ -1,0 +1,40 @@
+/* What the data layer needs of a tokenizer beyond the public functions. */
+#ifndef WF_TEXT_TOKENIZER_H
+#define WF_TEXT_TOKENIZER_H
+
+#include "base/error.h"
+
+#include <weft/tokenizer.h>
+
+/* Changes whenever the ids that the tokenizer gives could. */
+uint64_t wf_tokenizer_fingerprint(const weft_tokenizer *tokenizer);
+
+/* Zeroed, it is empty; wf_free `items`. */
+typedef struct wf_ids {
+    int32_t *items;
+    size_t count;
+    size_t capacity;
+} wf_ids;
+
+/* One thread's working memory and word cache. The tokenizer must outlive it. */
+typedef struct wf_encoder wf_encoder;
+
+weft_status wf_encoder_open(wf_encoder **out, const weft_tokenizer *tokenizer);
+void wf_encoder_close(wf_encoder *encoder);
+
+enum wf_encode_flags {
+    WF_ENCODE_FIRST = 1,  /* the text starts its document */
+    WF_ENCODE_LAST = 2,   /* the text ends it */
+    WF_ENCODE_SPECIAL = 4 /* add the tokenizer's own tokens at whichever ends those are */
+};
+
+/* Appends the ids of a document, or of a part of one that was cut at wf_tokenizer_find_cut.
+ * Text that is not valid UTF-8 is WEFT_ERROR_FORMAT. */
+weft_status wf_encoder_encode(wf_ids *out, wf_encoder *encoder, const char *text, size_t length,
+                              unsigned flags);
+
+/* The last place in `text`, which the document continues beyond and which may end inside a
+ * character, where cutting changes no id. 0 when it has none: read more, and ask again. */
+size_t wf_tokenizer_find_cut(const weft_tokenizer *tokenizer, const char *text, size_t length);
+
+#endif
