@@ -105,7 +105,7 @@ struct weft_settings {
     struct {
         char *path;
         double fraction; /* 0 holds nothing out */
-        int64_t every;   /* or WF_AUTO */
+        int64_t every;   /* or WF_AUTO; 0 is only at the end */
     } eval;
     struct {
         int objective;  /* enum wf_objective */
@@ -120,12 +120,23 @@ struct weft_settings {
     } train;
     wf_optimizer_settings optimizer;
     struct {
-        int64_t every; /* or WF_AUTO */
+        int64_t every; /* or WF_AUTO; 0 is only at the end */
         int64_t keep;  /* 0 keeps all */
     } checkpoint;
+    char *prompt;
+    struct {
+        int64_t max_tokens;
+        double temperature;
+        double top_p;
+        int64_t seed;
+    } generate;
 };
 
 /* Refuses settings that are each in range but conflict, such as two sources for the model. */
 weft_status wf_settings_check(const weft_settings *settings);
+
+/* YAML that weft_settings_load turns back into exactly these values, for the keys that any of
+ * `commands` (weft_command bits) uses. `*out` is the caller's to wf_free. */
+weft_status wf_settings_to_yaml(char **out, const weft_settings *settings, unsigned commands);
 
 #endif

@@ -1,0 +1,73 @@
+/* Whole runs, as the commands do them. They are built on the rest of this API alone. */
+#ifndef WEFT_RUN_H
+#define WEFT_RUN_H
+
+#include <weft/loader.h>
+#include <weft/metrics.h>
+
+/* ---- The tokenizer and the data, as a run with these settings would see them ---- */
+
+/* tokenizer.path; else the one in the model's folder; else, for a model that starts at random, the
+ * one that run.dir keeps, or one learned from the text in data.path. WEFT_ERROR_NOT_FOUND when none
+ * of them gives one. */
+WEFT_API weft_status weft_run_open_tokenizer(weft_tokenizer **out, const weft_settings *settings);
+
+/* A loader with that tokenizer, and the model's vocabulary, end id and default data.seq_len. */
+WEFT_API weft_status weft_run_open_loader(weft_loader **out, const weft_settings *settings,
+                                          weft_split split);
+
+/* A copy of `settings` for an engine that only reads a model, as eval and generate do: it has no
+ * run.dir, and takes the model that the run there exported unless model.path names another. */
+WEFT_API weft_status weft_run_inference_settings(weft_settings **out,
+                                                 const weft_settings *settings);
+
+/* ---- Training ---- */
+
+/* Pointers are valid during the call. */
+typedef struct weft_train_plan {
+    size_t struct_size;
+    const weft_settings *settings; /* with their defaults worked out */
+    int64_t first_step;            /* 1 unless the run resumes */
+    int64_t steps;                 /* the number of the last step */
+    int64_t steps_per_epoch;
+} weft_train_plan;
+
+/* The callbacks run on the calling thread, and each may be NULL. To fail, one returns
+ * weft_set_error(why): the run is then saved, and weft_train returns that failure. */
+typedef struct weft_train_options {
+    size_t struct_size;
+    weft_status (*on_start)(const weft_train_plan *plan, void *user);
+    /* Once for each finished step, in order, with what metrics.jsonl has for it. */
+    weft_status (*on_step)(const weft_metrics *metrics, void *user);
+    /* Asked between passes, and several times a second while one runs. True saves and stops. */
+    bool (*should_stop)(void *user);
+    void *user;
+} weft_train_options;
+
+typedef struct weft_train_result {
+    size_t struct_size;
+    char *folder;  /* run.dir, the caller's to weft_free */
+    int64_t step;  /* the last step done and saved */
+    bool finished; /* false when should_stop ended the run early */
+} weft_train_result;
+
+/* Does what `weft train` does: starts the run in run.dir or resumes it, and ends by exporting
+ * model/ there. A finished run is left untouched, and no callback is called. `out` and `options`
+ * may be NULL; `out` is written only on success. */
+WEFT_API weft_status weft_train(weft_train_result *out, const weft_settings *settings,
+                                const weft_train_options *options);
+
+/* ---- Evaluating ---- */
+
+typedef struct weft_evaluate_options {
+    size_t struct_size;
+    bool (*should_stop)(void *user); /* true gives up, with WEFT_ERROR_CALLBACK */
+    void *user;
+} weft_evaluate_options;
+
+/* Does what `weft eval` does: one pass over data.path. `*out` has "loss", "tokens" and
+ * "perplexity", and is the caller's to weft_metrics_free. `options` may be NULL. */
+WEFT_API weft_status weft_evaluate(weft_metrics **out, const weft_settings *settings,
+                                   const weft_evaluate_options *options);
+
+#endif

@@ -1,0 +1,87 @@
+/* The settings handle. */
+#include "config/table.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+static char **text_field(const wf_setting *setting, weft_settings *settings) {
+    return (char **)((char *)settings + setting->offset);
+}
+
+weft_status weft_settings_new(weft_settings **out) {
+    WF_REQUIRE(out);
+    weft_status status = WF_NEW(*out, 1);
+    for (size_t i = 0; status == WEFT_OK && i < wf_setting_table_size; i++)
+        status = wf_setting_parse(&wf_setting_table[i], *out, NULL);
+    if (status != WEFT_OK) {
+        weft_settings_free(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+weft_status weft_settings_copy(weft_settings **out, const weft_settings *settings) {
+    WF_REQUIRE(out);
+    *out = NULL;
+    WF_REQUIRE(settings);
+    weft_settings *copy;
+    WF_TRY(WF_NEW(copy, 1));
+    *copy = *settings;
+    /* The loop goes on after a failure, so that no text is left shared with the original. */
+    weft_status status = WEFT_OK;
+    for (size_t i = 0; i < wf_setting_table_size; i++) {
+        if (!wf_setting_holds_text(&wf_setting_table[i]))
+            continue;
+        char **field = text_field(&wf_setting_table[i], copy);
+        if (wf_text_copy(field, *field) != WEFT_OK)
+            status = WEFT_ERROR_MEMORY;
+    }
+    if (status == WEFT_OK)
+        *out = copy;
+    else
+        weft_settings_free(copy);
+    return status;
+}
+
+void weft_settings_free(weft_settings *settings) {
+    for (size_t i = 0; settings && i < wf_setting_table_size; i++)
+        if (wf_setting_holds_text(&wf_setting_table[i]))
+            wf_free(*text_field(&wf_setting_table[i], settings));
+    wf_free(settings);
+}
+
+weft_status weft_settings_set(weft_settings *settings, const char *key, const char *value) {
+    WF_REQUIRE(settings);
+    WF_REQUIRE(key);
+    const wf_setting *setting;
+    WF_TRY(wf_setting_find(&setting, key));
+    bool is_null = value && setting->type != WF_SETTING_TEXT && strcmp(value, "null") == 0;
+    return wf_setting_parse(setting, settings, is_null ? NULL : value);
+}
+
+weft_status weft_settings_get(char **out, const weft_settings *settings, const char *key) {
+    WF_REQUIRE(out);
+    *out = NULL;
+    WF_REQUIRE(settings);
+    WF_REQUIRE(key);
+    const wf_setting *setting;
+    WF_TRY(wf_setting_find(&setting, key));
+    return wf_setting_format(out, setting, settings);
+}
+
+static weft_status refuse_both(const char *first, const char *second) {
+    return wf_fail(WEFT_ERROR_SETTINGS,
+                   "%s and %s cannot both be set; remove one, or clear it as in %s=null", first,
+                   second, second);
+}
+
+weft_status wf_settings_check(const weft_settings *settings) {
+    if (settings->model.path && settings->model.config)
+        return refuse_both("model.path", "model.config");
+    if (settings->model.preset && (settings->model.path || settings->model.config))
+        return refuse_both(settings->model.path ? "model.path" : "model.config", "model.preset");
+    if (settings->eval.path && settings->eval.fraction > 0)
+        return refuse_both("eval.path", "eval.fraction");
+    return WEFT_OK;
+}

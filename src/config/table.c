@@ -1,0 +1,161 @@
+/* To add a setting, give it a field in config/settings.h and a row here. */
+#include "config/table.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+
+#define FIELD(name) .key = #name, .offset = offsetof(weft_settings, name)
+#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+#define INTEGER(from, to)                                                                          \
+    .type = WF_SETTING_INTEGER, .values = "an integer from " #from " to " #to, .range = {from, to}
+#define COUNT(from)                                                                                \
+    .type = WF_SETTING_INTEGER, .values = "an integer from " #from, .range = {from, 1e15}
+#define SEED .type = WF_SETTING_INTEGER, .values = "an integer from 0", .range = {0, INFINITY}
+#define NUMBER(words, ...) .type = WF_SETTING_NUMBER, .values = words, .range = {__VA_ARGS__}
+#define NOT_NEGATIVE NUMBER("a number from 0", 0, 1e30)
+#define SHARE NUMBER("a number from 0 to 1", 0, 1)
+#define BELOW_ONE NUMBER("a number from 0 to below 1", 0, 1, .most_excluded = true)
+#define CHOICE(words, ...) .type = WF_SETTING_CHOICE, .values = words, .choices = LIST(__VA_ARGS__)
+#define PATH .type = WF_SETTING_PATH, .values = "a path"
+#define NAME .type = WF_SETTING_NAME, .values = "a name"
+
+#define FREE .resume = WEFT_RESUME_FREE
+#define UPWARD .resume = WEFT_RESUME_UPWARD
+
+enum {
+    TRAIN = WEFT_COMMAND_TRAIN,
+    EVAL = WEFT_COMMAND_EVAL,
+    GENERATE = WEFT_COMMAND_GENERATE,
+    DATA = WEFT_COMMAND_DATA,
+    COMPUTE = TRAIN | EVAL | GENERATE,
+    PACK = TRAIN | EVAL | DATA,
+    READ = PACK | WEFT_COMMAND_TOKENIZE,
+    ALL = READ | GENERATE
+};
+
+const wf_setting wf_setting_table[] = {
+    {FIELD(run.dir), PATH, .derived = "a new folder under runs/", .commands = ALL, FREE,
+     .help = "The run's folder. Commands other than train take the run's model or tokenizer "
+             "from it when no other is named."},
+    {FIELD(run.device), CHOICE("auto or cpu", "auto", "cpu"), .absent = LIST("cuda"),
+     .initial = "auto", .commands = COMPUTE, FREE, .help = "What computes."},
+    {FIELD(run.threads), INTEGER(1, 4096), .derived = "OMP_NUM_THREADS, else the physical cores",
+     .commands = ALL, FREE, .help = "Threads for computing and tokenizing."},
+
+    {FIELD(model.path), PATH, .commands = ALL,
+     .help = "A Hugging Face folder with weights, or a run's folder."},
+    {FIELD(model.config), PATH, .commands = ALL,
+     .help = "A config.json, to start from random weights."},
+    {FIELD(model.preset), NAME, .derived = "tiny, when no other model is named", .commands = ALL,
+     .help = "A built-in size, to start from random weights: micro, tiny, small or smol."},
+    {FIELD(model.precision), CHOICE("fp32", "fp32"), .absent = LIST("bf16", "int8"),
+     .initial = "fp32", .commands = COMPUTE, .help = "The type that computes."},
+    {FIELD(model.compile), .type = WF_SETTING_SET, .values = "true, false or a list of fuse, reuse",
+     .choices = LIST("fuse", "reuse"), .initial = "true", .commands = COMPUTE, FREE,
+     .help = "Optimizing passes: fuse joins additions to the op before them, and reuse lets "
+             "values share memory."},
+    {FIELD(model.recompute), SHARE, .initial = "0", .commands = TRAIN, FREE,
+     .help = "The share of layers whose activations are recomputed, to save memory."},
+    {FIELD(model.export_dtype), CHOICE("fp32, bf16 or fp16", "fp32", "bf16", "fp16"),
+     .initial = "fp32", .commands = TRAIN, .help = "The type of the exported weights."},
+
+    {FIELD(tokenizer.path), PATH,
+     .derived = "the model's; for a new model, a byte-level BPE learned from the data",
+     .commands = ALL, .help = "A tokenizer.json, or a folder that holds one."},
+
+    {FIELD(data.path), PATH, .commands = READ,
+     .help = "A text or JSON Lines file, a folder or a glob; synthetic gives seeded dummy "
+             "batches."},
+    {FIELD(data.seq_len), INTEGER(1, 16777216), .derived = "by the model", .commands = PACK,
+     .help = "The most tokens in a row."},
+    {FIELD(data.packing), CHOICE("concat, best_fit or none", "concat", "best_fit", "none"),
+     .derived = "concat for text, best_fit for records with labels", .commands = PACK,
+     .help = "How documents fill rows: concat runs them on into the next row, best_fit keeps "
+             "them whole, none gives each its own row."},
+    {FIELD(data.overlong), CHOICE("truncate, drop or error", "truncate", "drop", "error"),
+     .initial = "truncate", .commands = PACK,
+     .help = "What becomes of a record with labels that is longer than a row."},
+    {FIELD(data.shuffle), .type = WF_SETTING_BOOLEAN, .values = "true or false", .initial = "true",
+     .commands = TRAIN | DATA, .help = "Whether each epoch permutes the rows."},
+    {FIELD(data.cache_dir), PATH, .derived = "weft/ in the user's cache folder", .commands = PACK,
+     FREE, .help = "Where tokenized data is kept."},
+    {FIELD(data.columns.text), NAME, .initial = "text", .commands = READ,
+     .help = "The field of a record that holds its text."},
+
+    {FIELD(eval.path), PATH, .commands = TRAIN,
+     .help = "Validation data, written as data.path is."},
+    {FIELD(eval.fraction), BELOW_ONE, .initial = "0", .commands = TRAIN | DATA,
+     .help = "The share of data.path to hold out for validation."},
+    {FIELD(eval.every), COUNT(0), .derived = "about ten times a run", .commands = TRAIN, FREE,
+     .help = "Steps between validations. The last step always has one; 0 means no other."},
+
+    {FIELD(train.objective), CHOICE("lm", "lm"), .absent = LIST("dpo", "grpo"), .initial = "lm",
+     .commands = TRAIN | DATA, .help = "What is learned: lm predicts each target token."},
+    {FIELD(train.steps), COUNT(1),
+     .derived = "one epoch; from scratch, up to 10 to reach 1,000 steps; 100 on synthetic data",
+     .commands = TRAIN, UPWARD, .help = "The run's length in optimizer steps."},
+    {FIELD(train.epochs), COUNT(1), .commands = TRAIN, UPWARD,
+     .help = "The run's length in passes over the data, in place of train.steps."},
+    {FIELD(train.seed), SEED, .initial = "0", .commands = COMPUTE | DATA,
+     .help = "Decides the initial weights and the order of the data."},
+    {FIELD(train.batch_size), INTEGER(1, 16777216), .initial = "8", .commands = PACK,
+     .help = "Rows per optimizer step."},
+    {FIELD(train.micro_batch_size), INTEGER(1, 16777216),
+     .derived = "chosen for speed within the memory there is", .commands = TRAIN | EVAL, FREE,
+     .help = "Rows per pass. It changes the result only by rounding."},
+    {FIELD(train.max_inflight_computations), INTEGER(1, 1024), .initial = "2",
+     .commands = TRAIN | EVAL, FREE, .help = "Passes and updates that may be queued at once."},
+    {FIELD(train.spike_factor),
+     NUMBER("0, or a number above 1", 1, 1e30, .least_excluded = true, .or_zero = true),
+     .initial = "0", .commands = TRAIN,
+     .help = "Skips a step whose loss or gradient norm is this many times that of recent steps; "
+             "0 is off."},
+    {FIELD(train.spike_window), INTEGER(1, 65536), .initial = "32", .commands = TRAIN,
+     .help = "The number of recent steps that train.spike_factor compares with."},
+
+    {FIELD(optimizer.name), CHOICE("adamw or sgd", "adamw", "sgd"),
+     .absent = LIST("muon", "shampoo", "soap"), .initial = "adamw", .commands = TRAIN,
+     .help = "The optimizer. sgd has no momentum."},
+    {FIELD(optimizer.lr), NOT_NEGATIVE, .derived = "by width from scratch, 2e-5 for a fine-tune",
+     .commands = TRAIN, .help = "The peak learning rate."},
+    {FIELD(optimizer.beta1), BELOW_ONE, .initial = "0.9", .commands = TRAIN,
+     .help = "AdamW's decay of the mean gradient."},
+    {FIELD(optimizer.beta2), BELOW_ONE, .initial = "0.95", .commands = TRAIN,
+     .help = "AdamW's decay of the mean squared gradient."},
+    {FIELD(optimizer.eps), NUMBER("a number from 1e-30", 1e-30, 1e30), .initial = "1e-8",
+     .commands = TRAIN, .help = "Added to AdamW's denominator."},
+    {FIELD(optimizer.weight_decay), NOT_NEGATIVE, .initial = "0.1", .commands = TRAIN,
+     .help = "Weight decay, which skips one-dimensional tensors."},
+    {FIELD(optimizer.grad_clip), NOT_NEGATIVE, .initial = "1", .commands = TRAIN,
+     .help = "The largest gradient norm; 0 is off."},
+    {FIELD(optimizer.schedule),
+     CHOICE("constant, cosine, linear or wsd", "constant", "cosine", "linear", "wsd"),
+     .derived = "cosine; constant in a loop whose length is not set", .commands = TRAIN,
+     .help = "How the rate falls after the warm-up. wsd holds it, then falls linearly over the "
+             "last fifth."},
+    {FIELD(optimizer.warmup_steps), COUNT(0), .derived = "by the run's length", .commands = TRAIN,
+     .help = "Steps over which the rate rises linearly to its peak."},
+    {FIELD(optimizer.final_lr_ratio), SHARE, .initial = "0.1", .commands = TRAIN,
+     .help = "The last step's rate, as a share of the peak."},
+
+    {FIELD(checkpoint.every), COUNT(0), .derived = "every five minutes", .commands = TRAIN, FREE,
+     .help = "Steps between checkpoints. The end and a stop always have one; 0 means no other."},
+    {FIELD(checkpoint.keep), COUNT(0), .initial = "2", .commands = TRAIN, FREE,
+     .help = "How many checkpoints are kept; 0 keeps all."},
+
+    {FIELD(prompt), .type = WF_SETTING_TEXT, .values = "any text", .commands = GENERATE, FREE,
+     .help = "The text to complete. With none, the model starts a document."},
+    {FIELD(generate.max_tokens), INTEGER(1, 16777216), .initial = "200", .commands = GENERATE, FREE,
+     .help = "The most new tokens."},
+    {FIELD(generate.temperature), NOT_NEGATIVE, .initial = "0.8", .commands = GENERATE, FREE,
+     .help = "Divides the logits; 0 always takes the likeliest token."},
+    {FIELD(generate.top_p), NUMBER("a number above 0, up to 1", 0, 1, .least_excluded = true),
+     .initial = "0.95", .commands = GENERATE, FREE,
+     .help = "Samples from the fewest tokens whose probabilities add up to this."},
+    {FIELD(generate.seed), SEED, .initial = "0", .commands = GENERATE, FREE,
+     .help = "Decides the sample."},
+};
+
+const size_t wf_setting_table_size = WF_COUNT(wf_setting_table);

@@ -1,0 +1,64 @@
+/* The table of settings, and the values of its rows. */
+#ifndef WF_CONFIG_TABLE_H
+#define WF_CONFIG_TABLE_H
+
+#include "base/text.h"
+#include "config/settings.h"
+
+typedef enum wf_setting_type {
+    WF_SETTING_INTEGER, /* int64_t */
+    WF_SETTING_NUMBER,  /* double */
+    WF_SETTING_BOOLEAN, /* bool */
+    WF_SETTING_CHOICE,  /* int: an index into `choices` */
+    WF_SETTING_SET,     /* unsigned: a bit for each of `choices` */
+    WF_SETTING_PATH,    /* char *, never empty */
+    WF_SETTING_NAME,    /* char *, never empty */
+    WF_SETTING_TEXT     /* char *, taken exactly as written */
+} wf_setting_type;
+
+/* Bounds on an integer or a number. */
+typedef struct wf_range {
+    double least;
+    double most;
+    bool least_excluded;
+    bool most_excluded;
+    bool or_zero;
+} wf_range;
+
+typedef struct wf_setting {
+    const char *key;
+    size_t offset; /* of its field in weft_settings */
+    wf_setting_type type;
+    const char *values; /* the type and bounds in words */
+    wf_range range;
+    const char *const *choices; /* NULL ends this list and the next */
+    const char *const *absent;  /* values that people will expect, and this version lacks */
+    const char *initial; /* the default, or NULL for a field that starts as WF_AUTO or NULL */
+    const char *derived; /* then, how it is worked out */
+    unsigned commands;
+    weft_resume_rule resume;
+    const char *help;
+} wf_setting;
+
+/* The keys of a section are next to one another. */
+extern const wf_setting wf_setting_table[];
+extern const size_t wf_setting_table_size;
+
+/* The failure suggests the nearest key. */
+weft_status wf_setting_find(const wf_setting **out, const char *key);
+
+/* Whether `name` is what comes before a dot in some key. */
+bool wf_setting_is_section(const char *name);
+
+bool wf_setting_holds_text(const wf_setting *setting);
+
+/* Whether the field is other than WF_AUTO or NULL. */
+bool wf_setting_has_value(const wf_setting *setting, const weft_settings *settings);
+
+/* NULL restores the default. On failure the field is as it was. */
+weft_status wf_setting_parse(const wf_setting *setting, weft_settings *settings, const char *text);
+
+/* Text that parses to exactly the field's value, for the caller to wf_free; NULL if it has none. */
+weft_status wf_setting_format(char **out, const wf_setting *setting, const weft_settings *settings);
+
+#endif
