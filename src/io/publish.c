@@ -57,7 +57,7 @@ static weft_status replace_folder(const wf_draft *draft) {
     if (status == WEFT_OK)
         status = move(aside, draft->path);
     else
-        rename(aside, draft->destination);
+        (void)rename(aside, draft->destination); /* the first failure is the one to report */
 done:
     wf_free(aside);
     return status;
