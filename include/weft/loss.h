@@ -6,6 +6,9 @@
 #include <weft/batch.h>
 #include <weft/metrics.h>
 
+/* In a cross-entropy each target has a share: its element of the loss's `weights` array (else 1),
+ * divided under WEFT_LOSS_PER_SAMPLE by the number of targets in its document. The sum is that of
+ * share * -logprob, and the weight that of the shares. */
 typedef enum weft_loss_kind {
     WEFT_LOSS_PER_TOKEN = 0,  /* cross-entropy in which every target counts the same */
     WEFT_LOSS_PER_SAMPLE = 1, /* cross-entropy in which every document with a target does */
