@@ -111,7 +111,7 @@ weft_status wf_folder_lock(wf_file *out, const char *folder, bool wait) {
     WF_TRY(wf_folder_make(folder));
     /* A file, because network file systems lock only what is open for writing. */
     char *path;
-    WF_TRY(wf_path_join(&path, folder, ".lock"));
+    WF_TRY(wf_path_join(&path, folder, WF_LOCK_NAME));
     weft_status status = wf_file_open(out, path, WF_FILE_APPEND);
     wf_free(path);
     WF_TRY(status);

@@ -30,6 +30,9 @@ weft_status wf_publish_file(const char *path, const void *bytes, size_t size);
 /* Removes a published path such that a crash leaves it whole or gone. */
 weft_status wf_unpublish(const char *path);
 
+/* The empty file that a lock leaves in its folder. */
+#define WF_LOCK_NAME ".lock"
+
 /* Makes the folder if need be and holds it until wf_file_close. Without `wait`, fails with
  * WEFT_ERROR_BUSY while another holds it. The system lets go when the process dies. */
 weft_status wf_folder_lock(wf_file *out, const char *folder, bool wait);
