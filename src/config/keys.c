@@ -83,7 +83,8 @@ static weft_status describe(weft_setting_info *out, const wf_setting *setting) {
                               .default_value = setting->initial ? setting->initial : otherwise,
                               .help = setting->help,
                               .commands = setting->commands,
-                              .resume = setting->resume};
+                              .resume = setting->resume,
+                              .decides = setting->decides};
     return WF_STRUCT_OUT(out, info);
 }
 

@@ -70,18 +70,31 @@ weft_status weft_settings_get(char **out, const weft_settings *settings, const c
     return wf_setting_format(out, setting, settings);
 }
 
-static weft_status refuse_both(const char *first, const char *second) {
-    return wf_fail(WEFT_ERROR_SETTINGS,
-                   "%s and %s cannot both be set; remove one, or clear it as in %s=null", first,
-                   second, second);
+/* The keys that exclude one another default to no value, or to the number 0. */
+static bool is_chosen(const wf_setting *setting, const weft_settings *settings) {
+    if (setting->type == WF_SETTING_NUMBER)
+        return *(const double *)((const char *)settings + setting->offset) > 0;
+    return wf_setting_has_value(setting, settings);
+}
+
+const wf_setting *wf_setting_rival(const wf_setting *setting, const weft_settings *settings) {
+    for (size_t i = 0; setting->decides && i < wf_setting_table_size; i++) {
+        const wf_setting *other = &wf_setting_table[i];
+        if (other != setting && other->decides && strcmp(other->decides, setting->decides) == 0 &&
+            is_chosen(other, settings))
+            return other;
+    }
+    return NULL;
 }
 
 weft_status wf_settings_check(const weft_settings *settings) {
-    if (settings->model.path && settings->model.config)
-        return refuse_both("model.path", "model.config");
-    if (settings->model.preset && (settings->model.path || settings->model.config))
-        return refuse_both(settings->model.path ? "model.path" : "model.config", "model.preset");
-    if (settings->eval.path && settings->eval.fraction > 0)
-        return refuse_both("eval.path", "eval.fraction");
+    for (size_t i = 0; i < wf_setting_table_size; i++) {
+        const wf_setting *setting = &wf_setting_table[i];
+        const wf_setting *rival = wf_setting_rival(setting, settings);
+        if (rival && is_chosen(setting, settings))
+            return wf_fail(WEFT_ERROR_SETTINGS,
+                           "%s and %s both decide %s; remove one, or set it to null", setting->key,
+                           rival->key, setting->decides);
+    }
     return WEFT_OK;
 }

@@ -10,6 +10,8 @@
  * that knows works it out. A text that is not set is NULL. */
 #define WF_AUTO (-1)
 
+#define WF_DEFAULT_PRESET "tiny"
+
 enum wf_device_choice {
     WF_DEVICE_AUTO,
     WF_DEVICE_CPU

@@ -21,6 +21,10 @@
 #define PATH .type = WF_SETTING_PATH, .values = "a path"
 #define NAME .type = WF_SETTING_NAME, .values = "a name"
 
+#define DECIDES_MODEL .decides = "the model"
+#define DECIDES_VALIDATION .decides = "the validation data"
+#define DECIDES_LENGTH .decides = "the run's length"
+
 #define FREE .resume = WEFT_RESUME_FREE
 #define UPWARD .resume = WEFT_RESUME_UPWARD
 
@@ -44,11 +48,12 @@ const wf_setting wf_setting_table[] = {
     {FIELD(run.threads), INTEGER(1, 4096), .derived = "OMP_NUM_THREADS, else the physical cores",
      .commands = ALL, FREE, .help = "Threads for computing and tokenizing."},
 
-    {FIELD(model.path), PATH, .commands = ALL,
+    {FIELD(model.path), DECIDES_MODEL, PATH, .commands = ALL,
      .help = "A Hugging Face folder with weights, or a run's folder."},
-    {FIELD(model.config), PATH, .commands = ALL,
+    {FIELD(model.config), DECIDES_MODEL, PATH, .commands = ALL,
      .help = "A config.json, to start from random weights."},
-    {FIELD(model.preset), NAME, .derived = "tiny, when no other model is named", .commands = ALL,
+    {FIELD(model.preset), DECIDES_MODEL, NAME,
+     .derived = WF_DEFAULT_PRESET ", when no other model is named", .commands = ALL,
      .help = "A built-in size, to start from random weights: micro, tiny, small or smol."},
     {FIELD(model.precision), CHOICE("fp32", "fp32"), .absent = LIST("bf16", "int8"),
      .initial = "fp32", .commands = COMPUTE, .help = "The type that computes."},
@@ -84,19 +89,19 @@ const wf_setting wf_setting_table[] = {
     {FIELD(data.columns.text), NAME, .initial = "text", .commands = READ,
      .help = "The field of a record that holds its text."},
 
-    {FIELD(eval.path), PATH, .commands = TRAIN,
+    {FIELD(eval.path), DECIDES_VALIDATION, PATH, .commands = TRAIN,
      .help = "Validation data, written as data.path is."},
-    {FIELD(eval.fraction), BELOW_ONE, .initial = "0", .commands = TRAIN | DATA,
+    {FIELD(eval.fraction), DECIDES_VALIDATION, BELOW_ONE, .initial = "0", .commands = TRAIN | DATA,
      .help = "The share of data.path to hold out for validation."},
     {FIELD(eval.every), COUNT(0), .derived = "about ten times a run", .commands = TRAIN, FREE,
      .help = "Steps between validations. The last step always has one; 0 means no other."},
 
     {FIELD(train.objective), CHOICE("lm", "lm"), .absent = LIST("dpo", "grpo"), .initial = "lm",
      .commands = TRAIN | DATA, .help = "What is learned: lm predicts each target token."},
-    {FIELD(train.steps), COUNT(1),
+    {FIELD(train.steps), DECIDES_LENGTH, COUNT(1),
      .derived = "one epoch; from scratch, up to 10 to reach 1,000 steps; 100 on synthetic data",
      .commands = TRAIN, UPWARD, .help = "The run's length in optimizer steps."},
-    {FIELD(train.epochs), COUNT(1), .commands = TRAIN, UPWARD,
+    {FIELD(train.epochs), DECIDES_LENGTH, COUNT(1), .commands = TRAIN, UPWARD,
      .help = "The run's length in passes over the data, in place of train.steps."},
     {FIELD(train.seed), SEED, .initial = "0", .commands = COMPUTE | DATA,
      .help = "Decides the initial weights and the order of the data."},
@@ -140,7 +145,7 @@ const wf_setting wf_setting_table[] = {
     {FIELD(optimizer.final_lr_ratio), SHARE, .initial = "0.1", .commands = TRAIN,
      .help = "The last step's rate, as a share of the peak."},
 
-    {FIELD(checkpoint.every), COUNT(0), .derived = "every five minutes", .commands = TRAIN, FREE,
+    {FIELD(checkpoint.every), COUNT(0), .derived = "every three minutes", .commands = TRAIN, FREE,
      .help = "Steps between checkpoints. The end and a stop always have one; 0 means no other."},
     {FIELD(checkpoint.keep), COUNT(0), .initial = "2", .commands = TRAIN, FREE,
      .help = "How many checkpoints are kept; 0 keeps all."},

@@ -35,6 +35,7 @@ typedef struct wf_setting {
     const char *const *absent;  /* values that people will expect, and this version lacks */
     const char *initial; /* the default, or NULL for a field that starts as WF_AUTO or NULL */
     const char *derived; /* then, how it is worked out */
+    const char *decides; /* keys that decide the same thing exclude one another */
     unsigned commands;
     weft_resume_rule resume;
     const char *help;
@@ -54,6 +55,9 @@ bool wf_setting_holds_text(const wf_setting *setting);
 
 /* Whether the field is other than WF_AUTO or NULL. */
 bool wf_setting_has_value(const wf_setting *setting, const weft_settings *settings);
+
+/* Another key that decides the same thing and is not at its default, or NULL. */
+const wf_setting *wf_setting_rival(const wf_setting *setting, const weft_settings *settings);
 
 /* NULL restores the default. On failure the field is as it was. */
 weft_status wf_setting_parse(const wf_setting *setting, weft_settings *settings, const char *text);

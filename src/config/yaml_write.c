@@ -44,9 +44,10 @@ static weft_status write_value(wf_buffer *out, const wf_setting *setting,
                                const weft_settings *settings) {
     char *value;
     WF_TRY(wf_setting_format(&value, setting, settings));
+    const char *unset = setting->derived && !wf_setting_holds_text(setting) ? "auto" : "null";
     weft_status status = value && wf_setting_holds_text(setting)
                              ? write_quoted(out, value)
-                             : wf_buffer_format(out, "%s", value ? value : "null");
+                             : wf_buffer_format(out, "%s", value ? value : unset);
     wf_free(value);
     WF_TRY(status);
     return wf_buffer_format(out, "\n");
