@@ -29,6 +29,24 @@ wf_shape_label wf_shape_describe(const wf_shape *shape) {
     return label;
 }
 
+bool wf_box_is_within(const wf_box *box, const wf_shape *whole) {
+    bool within = box->shape.rank == whole->rank;
+    for (int d = 0; within && d < whole->rank; d++)
+        within = box->offsets[d] >= 0 && box->shape.dims[d] >= 0 &&
+                 box->shape.dims[d] <= whole->dims[d] - box->offsets[d];
+    return within;
+}
+
+wf_box wf_box_overlap(const wf_box *a, const wf_box *b) {
+    wf_box overlap = {.shape.rank = a->shape.rank};
+    for (int d = 0; d < a->shape.rank; d++) {
+        int64_t end = wf_min(a->offsets[d] + a->shape.dims[d], b->offsets[d] + b->shape.dims[d]);
+        overlap.offsets[d] = wf_max(a->offsets[d], b->offsets[d]);
+        overlap.shape.dims[d] = wf_max(end - overlap.offsets[d], 0);
+    }
+    return overlap;
+}
+
 int64_t wf_box_locate(const wf_box *box, const wf_shape *whole, int64_t index) {
     int64_t place = 0, stride = 1;
     for (int d = whole->rank - 1; d >= 0; d--) {

@@ -29,6 +29,11 @@ int64_t wf_shape_elements(const wf_shape *shape);
 bool wf_shape_equal(const wf_shape *a, const wf_shape *b);
 wf_shape_label wf_shape_describe(const wf_shape *shape); /* "[4096, 256]" */
 
+bool wf_box_is_within(const wf_box *box, const wf_shape *whole);
+
+/* What two boxes of one tensor share, which may be no elements. */
+wf_box wf_box_overlap(const wf_box *a, const wf_box *b);
+
 /* Where element `index` of `box`, counted in row-major order, lies in a tensor of shape `whole`. */
 int64_t wf_box_locate(const wf_box *box, const wf_shape *whole, int64_t index);
 

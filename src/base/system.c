@@ -174,6 +174,10 @@ int wf_system_lock(int descriptor, bool wait) {
     return 0;
 }
 
+void wf_system_unlock(int descriptor) {
+    flock(descriptor, LOCK_UN);
+}
+
 double wf_system_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -26,6 +26,9 @@ bool wf_system_exchange(const char *first, const char *second);
  * descriptors in this one. Returns 0 or an errno value, EWOULDBLOCK when another holds it. */
 int wf_system_lock(int descriptor, bool wait);
 
+/* Lets go at once, which closing does not while a forked child shares the descriptor. */
+void wf_system_unlock(int descriptor);
+
 /* Monotonic. */
 double wf_system_seconds(void);
 
