@@ -10,7 +10,8 @@
 weft_status wf_file_open(wf_file *out, const char *path, wf_file_mode mode) {
     static const int flags[] = {[WF_FILE_READ] = O_RDONLY,
                                 [WF_FILE_CREATE] = O_RDWR | O_CREAT | O_TRUNC,
-                                [WF_FILE_APPEND] = O_RDWR | O_CREAT | O_APPEND};
+                                [WF_FILE_APPEND] = O_RDWR | O_CREAT | O_APPEND,
+                                [WF_FILE_UPDATE] = O_RDWR | O_CREAT};
     *out = (wf_file){0};
     int descriptor = open(path, flags[mode] | O_CLOEXEC, 0666);
     if (descriptor < 0)

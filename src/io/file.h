@@ -14,7 +14,8 @@ typedef struct wf_file {
 typedef enum wf_file_mode {
     WF_FILE_READ,
     WF_FILE_CREATE, /* empties an existing file */
-    WF_FILE_APPEND  /* makes a missing file; can also read */
+    WF_FILE_APPEND, /* makes a missing file; can also read */
+    WF_FILE_UPDATE  /* the same, but wf_file_write_at can write over what is there */
 } wf_file_mode;
 
 weft_status wf_file_open(wf_file *out, const char *path, wf_file_mode mode);

@@ -2,13 +2,20 @@
 
 #include "io/file.h"
 
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 enum {
     LARGEST_FILE = 1 << 30
 };
 
-weft_status wf_json_parse(json_t **out, const char *bytes, size_t size, const char *origin) {
+static weft_status parse(json_t **out, const char *bytes, size_t size, const char *origin,
+                         size_t flags) {
     *out = NULL;
     if (size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0) {
         bytes += 3;
@@ -17,7 +24,11 @@ weft_status wf_json_parse(json_t **out, const char *bytes, size_t size, const ch
     if (size == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "%s is empty", origin);
     json_error_t error;
-    json_t *value = json_loadb(bytes, size, JSON_ALLOW_NUL, &error);
+    errno = 0;
+    json_t *value = json_loadb(bytes, size, flags, &error);
+    /* Jansson reports most failed allocations as bad syntax, or with no reason at all. */
+    if (!value && (errno == ENOMEM || error.text[0] == '\0'))
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory while reading %s", origin);
     if (!value)
         return wf_fail(WEFT_ERROR_FORMAT, "%s, line %d: not valid JSON: %s", origin, error.line,
                        error.text);
@@ -27,6 +38,14 @@ weft_status wf_json_parse(json_t **out, const char *bytes, size_t size, const ch
     }
     *out = value;
     return WEFT_OK;
+}
+
+weft_status wf_json_parse(json_t **out, const char *bytes, size_t size, const char *origin) {
+    return parse(out, bytes, size, origin, JSON_ALLOW_NUL);
+}
+
+weft_status wf_json_parse_strict(json_t **out, const char *bytes, size_t size, const char *origin) {
+    return parse(out, bytes, size, origin, JSON_REJECT_DUPLICATES);
 }
 
 weft_status wf_json_load(json_t **out, const char *path) {
@@ -43,11 +62,60 @@ static int append_piece(const char *piece, size_t size, void *buffer) {
     return wf_buffer_append(buffer, piece, size) == WEFT_OK ? 0 : -1;
 }
 
+weft_status wf_json_format(wf_buffer *out, const json_t *value, size_t flags) {
+    if (json_dump_callback(value, append_piece, out, flags) != 0)
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory while writing JSON");
+    return WEFT_OK;
+}
+
+weft_status wf_json_format_number(wf_buffer *out, double number) {
+    if (!isfinite(number))
+        return wf_buffer_format(out, "null");
+    if (number == 0 && signbit(number))
+        return wf_buffer_format(out, "-0.0");
+    if (number == trunc(number) && fabs(number) < 0x1p63)
+        return wf_buffer_format(out, "%" PRId64, (int64_t)number);
+    char text[48];
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, number);
+        if (strtod(text, NULL) == number)
+            break;
+    }
+    /* Whatever is neither a digit, a sign nor the exponent's mark is the locale's decimal point. */
+    size_t point = strspn(text, "0123456789+-e");
+    const char *fraction = text + point + strcspn(text + point, "0123456789");
+    return wf_buffer_format(out, "%.*s%s%s", (int)point, text, *fraction ? "." : "", fraction);
+}
+
+weft_status wf_json_format_string(wf_buffer *out, const char *text) {
+    WF_TRY(wf_buffer_append(out, "\"", 1));
+    for (; *text; text++) {
+        if ((unsigned char)*text < ' ')
+            WF_TRY(wf_buffer_format(out, "\\u%04x", (unsigned)*text));
+        else if (*text == '"' || *text == '\\')
+            WF_TRY(wf_buffer_format(out, "\\%c", *text));
+        else
+            WF_TRY(wf_buffer_append(out, text, 1));
+    }
+    return wf_buffer_append(out, "\"", 1);
+}
+
+bool wf_json_is_utf8(const char *text) {
+    for (utf8proc_ssize_t left = (utf8proc_ssize_t)strlen(text); left > 0;) {
+        utf8proc_int32_t code;
+        utf8proc_ssize_t length = utf8proc_iterate((const utf8proc_uint8_t *)text, left, &code);
+        if (length < 0)
+            return false;
+        text += length;
+        left -= length;
+    }
+    return true;
+}
+
 weft_status wf_json_store(const char *path, const json_t *value) {
     wf_buffer text = {0};
     weft_status status;
-    if (json_dump_callback(value, append_piece, &text, JSON_INDENT(2)) != 0)
-        WF_CHECK(wf_fail(WEFT_ERROR_MEMORY, "out of memory while writing %s", path));
+    WF_CHECK(wf_json_format(&text, value, JSON_INDENT(2)));
     WF_CHECK(wf_buffer_append(&text, "\n", 1));
     status = wf_file_store(path, text.data, text.length);
 done:
@@ -65,4 +133,42 @@ weft_status wf_json_append(json_t *array, json_t *value) {
     if (json_array_append_new(array, value) != 0)
         return wf_fail(WEFT_ERROR_MEMORY, "cannot build a JSON array");
     return WEFT_OK;
+}
+
+json_t *wf_json_bits(uint64_t bits) {
+    char digits[17];
+    snprintf(digits, sizeof digits, "%016" PRIx64, bits);
+    return json_string(digits);
+}
+
+json_t *wf_json_sizes(const int64_t *sizes, int count) {
+    json_t *array = json_array();
+    for (int i = 0; i < count; i++) {
+        if (json_array_append_new(array, json_integer(sizes[i])) != 0) {
+            json_decref(array);
+            return NULL;
+        }
+    }
+    return array;
+}
+
+bool wf_json_read_bits(uint64_t *out, const json_t *value) {
+    const char *digits = json_string_value(value);
+    if (json_string_length(value) != 16 || strspn(digits, "0123456789abcdef") != 16)
+        return false;
+    *out = strtoull(digits, NULL, 16);
+    return true;
+}
+
+bool wf_json_read_shape(wf_shape *out, const json_t *value) {
+    if (!json_is_array(value) || json_array_size(value) > WF_MAX_RANK)
+        return false;
+    *out = (wf_shape){.rank = (int)json_array_size(value)};
+    for (int d = 0; d < out->rank; d++) {
+        const json_t *size = json_array_get(value, (size_t)d);
+        out->dims[d] = json_integer_value(size);
+        if (!json_is_integer(size) || out->dims[d] < 0)
+            return false;
+    }
+    return true;
 }

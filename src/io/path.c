@@ -27,6 +27,11 @@ weft_status wf_path_parent(char **out, const char *path) {
     return length == 0 ? wf_text_copy(out, ".") : wf_text_format(out, "%.*s", (int)length, path);
 }
 
+bool wf_path_is_plain_name(const char *name) {
+    return name[0] != '\0' && !strchr(name, '/') && strcmp(name, ".") != 0 &&
+           strcmp(name, "..") != 0;
+}
+
 bool wf_path_exists(const char *path) {
     struct stat info;
     return stat(path, &info) == 0;

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static weft_status sync_folder(const char *path) {
+weft_status wf_folder_sync(const char *path) {
     wf_file folder;
     WF_TRY(wf_file_open(&folder, path, WF_FILE_READ));
     weft_status status = wf_file_sync(&folder);
@@ -25,7 +25,7 @@ static weft_status on_parent(const char *path, weft_status (*action)(const char 
     return status;
 }
 
-static weft_status move(const char *from, const char *to) {
+weft_status wf_path_move(const char *from, const char *to) {
     if (rename(from, to) != 0)
         return wf_fail_system(errno, "cannot move %s to %s", from, to);
     return WEFT_OK;
@@ -52,10 +52,10 @@ static weft_status replace_folder(const wf_draft *draft) {
     WF_TRY(wf_text_format(&aside, "%s.previous" WF_DRAFT_SUFFIX, draft->destination));
     weft_status status;
     WF_CHECK(wf_path_remove(aside));
-    WF_CHECK(move(draft->destination, aside));
-    status = move(draft->path, draft->destination);
+    WF_CHECK(wf_path_move(draft->destination, aside));
+    status = wf_path_move(draft->path, draft->destination);
     if (status == WEFT_OK)
-        status = move(aside, draft->path);
+        status = wf_path_move(aside, draft->path);
     else
         (void)rename(aside, draft->destination); /* the first failure is the one to report */
 done:
@@ -66,12 +66,12 @@ done:
 weft_status wf_draft_publish(wf_draft *draft) {
     bool is_folder = wf_path_is_folder(draft->path);
     if (is_folder)
-        WF_TRY(sync_folder(draft->path));
+        WF_TRY(wf_folder_sync(draft->path));
     if (is_folder && wf_path_is_folder(draft->destination))
         WF_TRY(replace_folder(draft));
     else
-        WF_TRY(move(draft->path, draft->destination));
-    return on_parent(draft->destination, sync_folder);
+        WF_TRY(wf_path_move(draft->path, draft->destination));
+    return on_parent(draft->destination, wf_folder_sync);
 }
 
 void wf_draft_end(wf_draft *draft) {
@@ -101,7 +101,7 @@ weft_status wf_unpublish(const char *path) {
     wf_draft draft;
     weft_status status = wf_draft_begin(&draft, path, false);
     if (status == WEFT_OK)
-        status = move(draft.destination, draft.path);
+        status = wf_path_move(draft.destination, draft.path);
     wf_draft_end(&draft);
     return status;
 }

@@ -27,6 +27,12 @@ void wf_draft_end(wf_draft *draft);
 
 weft_status wf_publish_file(const char *path, const void *bytes, size_t size);
 
+/* Gives a published path another name, which a later wf_draft_publish beside it flushes. */
+weft_status wf_path_move(const char *from, const char *to);
+
+/* Flushes a folder's list of entries, so that a file made in it is still there after a crash. */
+weft_status wf_folder_sync(const char *path);
+
 /* Removes a published path such that a crash leaves it whole or gone. */
 weft_status wf_unpublish(const char *path);
 

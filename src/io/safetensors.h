@@ -4,13 +4,10 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "io/dtype.h"
 
-typedef enum wf_dtype {
-    WF_DTYPE_F32,
-    WF_DTYPE_BF16,
-    WF_DTYPE_F16,
-    WF_DTYPE_OTHER /* listed, but reading it is an error that names its type */
-} wf_dtype;
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "values are stored as they are in memory");
 
 typedef struct wf_tensor_entry {
     const char *name;
@@ -40,6 +37,12 @@ const wf_tensor_entry *wf_safetensors_find(const wf_safetensors *tensors, const 
 weft_status wf_safetensors_read(float *out, const wf_safetensors *tensors,
                                 const wf_tensor_entry *entry, const wf_box *box, int64_t first,
                                 int64_t count);
+
+/* XXH3-64 of an entry's stored bytes, and of all that comes before the data in the set's first
+ * file. Together they cover every byte of a file. */
+weft_status wf_safetensors_checksum(uint64_t *out, const wf_safetensors *tensors,
+                                    const wf_tensor_entry *entry);
+uint64_t wf_safetensors_header_checksum(const wf_safetensors *tensors);
 
 /* ---- Writing ---- */
 
