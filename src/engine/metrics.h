@@ -9,6 +9,9 @@
 /* Empties the set but keeps its memory, so that refilling it with the same names allocates none. */
 void wf_metrics_clear(weft_metrics *metrics);
 
+/* The set's "step", which must be a whole number that is not negative. */
+weft_status wf_metrics_step(int64_t *out, const weft_metrics *metrics);
+
 weft_status wf_metrics_copy(weft_metrics **out, const weft_metrics *metrics);
 
 /* Adds each of `from` into `into` by its reduction. On failure `into` is as it was. */

@@ -14,7 +14,8 @@ void wf_metrics_log_close(wf_metrics_log *log);
 int64_t wf_metrics_log_last_step(const wf_metrics_log *log);
 
 /* Writes the line for the set's "step". Writing the last step again replaces its line. A value
- * that is not finite becomes null. After a failure the file still holds only whole lines. */
+ * that is not finite becomes null. After a failure the file still holds only whole lines. An
+ * earlier step is WEFT_ERROR_STATE: trim first. */
 weft_status wf_metrics_log_write(wf_metrics_log *log, const weft_metrics *metrics);
 
 /* Drops the steps beyond `step` and any torn line, here and in what TensorBoard shows. */
