@@ -34,7 +34,7 @@ void wf_checkpoint_writer_close(wf_checkpoint_writer *writer);
 /* Waits for the previous write, copies `contents`, and returns while a thread writes the copy into
  * a new checkpoint in `folder`. When `direct` is set, or the copy would not fit in memory, it
  * writes from the tensors themselves before returning. Older checkpoints go only once the new one
- * is whole. */
+ * is whole. If the previous write failed unheard, this returns that failure and saves nothing. */
 weft_status wf_checkpoint_save(wf_checkpoint_writer *writer, const char *folder,
                                const wf_checkpoint_contents *contents, bool direct);
 
@@ -46,10 +46,10 @@ weft_status wf_checkpoint_poll(wf_checkpoint_writer *writer);
 
 typedef struct wf_checkpoint wf_checkpoint;
 
-/* `path` is a checkpoint or a folder of them, whose newest whole one is taken. Every checksum is
- * verified here. A damaged one is logged, passed over, and never deleted, then or later.
- * WEFT_ERROR_NOT_FOUND: there is none. WEFT_ERROR_FORMAT: all are damaged. WEFT_ERROR_UNSUPPORTED:
- * the newest has a later format version. */
+/* `path` is a checkpoint or a folder of them, whose newest whole one is taken: the one saved last,
+ * whatever its step. Every checksum is verified here. A damaged one is logged, passed over, and
+ * never deleted, then or later. WEFT_ERROR_NOT_FOUND: there is none. WEFT_ERROR_FORMAT: all are
+ * damaged. WEFT_ERROR_UNSUPPORTED: the newest has a later format version. */
 weft_status wf_checkpoint_open(wf_checkpoint **out, const char *path);
 void wf_checkpoint_close(wf_checkpoint *checkpoint);
 
@@ -58,7 +58,7 @@ const wf_checkpoint_contents *wf_checkpoint_describe(const wf_checkpoint *checkp
 const char *wf_checkpoint_path(const wf_checkpoint *checkpoint);
 
 /* Fills each tensor's local shard. It first checks that all are stored with the same global shape,
- * and changes none of them if one is not. */
+ * and changes none of them if one is not (WEFT_ERROR_FORMAT). */
 weft_status wf_checkpoint_read(const wf_checkpoint *checkpoint, const wf_checkpoint_tensor *tensors,
                                size_t count);
 

@@ -1,0 +1,189 @@
+/* Saving in the background: a copy in host memory, and a thread that lives for one write. */
+#include "engine/checkpoint_files.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "engine/checkpoint_folder.h"
+#include "io/path.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+enum {
+    SHARD_ALIGNMENT = 64,
+    /* Left free beside a copy, for the writing thread and for training to go on. */
+    LEAST_SPARE_MEMORY = 128 << 20
+};
+
+/* Contents that owe nothing to the caller. The tensors keep their layouts, and have no device. */
+typedef struct snapshot {
+    char *folder;
+    wf_checkpoint_contents contents;
+    json_t *state;
+    char *metadata;
+    wf_names names;
+    wf_checkpoint_tensor *tensors;
+    struct detached_tensor {
+        wf_tensor tensor;
+        wf_mesh mesh;
+    } * detached;
+    float **copies; /* into `memory` */
+    void *memory;
+    int64_t bytes;
+} snapshot;
+
+struct wf_checkpoint_writer {
+    bool started; /* and not yet joined */
+    pthread_t thread;
+
+    /* The thread's, while there is one. */
+    wf_retention retention;
+    snapshot pending;
+
+    pthread_mutex_t lock; /* guards `failure` */
+    wf_failure failure;
+    bool told_of_direct;
+};
+
+static void snapshot_release(snapshot *copy) {
+    wf_system_unmap(copy->memory, copy->bytes);
+    wf_free(copy->copies);
+    wf_free(copy->detached);
+    wf_free(copy->tensors);
+    wf_names_release(&copy->names);
+    wf_free(copy->metadata);
+    json_decref(copy->state);
+    wf_free(copy->folder);
+    *copy = (snapshot){0};
+}
+
+static int64_t shard_bytes(const wf_tensor *tensor) {
+    int64_t elements = wf_layout_local_elements(&tensor->layout);
+    return wf_round_up(wf_size_multiply(elements, sizeof(float)), SHARD_ALIGNMENT);
+}
+
+static weft_status copy_description(snapshot *copy, const wf_checkpoint_contents *contents) {
+    WF_TRY(wf_text_copy(&copy->metadata, contents->metadata));
+    copy->state = json_deep_copy(contents->state);
+    if (contents->state && !copy->state)
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory while copying the engine's state");
+    WF_TRY(WF_NEW(copy->tensors, contents->tensor_count));
+    WF_TRY(WF_NEW(copy->detached, contents->tensor_count));
+    for (size_t i = 0; i < contents->tensor_count; i++) {
+        const wf_checkpoint_tensor *given = &contents->tensors[i];
+        struct detached_tensor *detached = &copy->detached[i];
+        detached->mesh = *given->tensor->layout.mesh;
+        detached->tensor.layout = given->tensor->layout;
+        detached->tensor.layout.mesh = &detached->mesh;
+        WF_TRY(wf_names_add(&copy->names, given->group));
+        WF_TRY(wf_names_add(&copy->names, given->name));
+        copy->tensors[i] = (wf_checkpoint_tensor){copy->names.items[2 * i],
+                                                  copy->names.items[2 * i + 1], &detached->tensor};
+    }
+    copy->contents = *contents;
+    copy->contents.state = copy->state;
+    copy->contents.metadata = copy->metadata;
+    copy->contents.tensors = copy->tensors;
+    return WEFT_OK;
+}
+
+/* Fails only for want of memory. */
+static weft_status snapshot_take(snapshot *copy, const char *folder,
+                                 const wf_checkpoint_contents *contents) {
+    for (size_t i = 0; i < contents->tensor_count; i++)
+        copy->bytes = wf_size_add(copy->bytes, shard_bytes(contents->tensors[i].tensor));
+    int64_t spare = wf_max(LEAST_SPARE_MEMORY, copy->bytes / 8);
+    if (wf_size_add(copy->bytes, spare) > wf_system_available_memory())
+        return wf_fail(WEFT_ERROR_MEMORY, "a copy of %s would not fit in memory",
+                       wf_label_bytes(copy->bytes).text);
+    WF_TRY(wf_text_copy(&copy->folder, folder));
+    WF_TRY(copy_description(copy, contents));
+    WF_TRY(WF_NEW(copy->copies, contents->tensor_count));
+    WF_TRY(wf_system_map(&copy->memory, copy->bytes));
+    float *next = copy->memory;
+    for (size_t i = 0; i < contents->tensor_count; i++) {
+        const wf_tensor *tensor = contents->tensors[i].tensor;
+        copy->copies[i] = next;
+        wf_tensor_read_local(next, tensor, 0, wf_layout_local_elements(&tensor->layout));
+        next += shard_bytes(tensor) / (int64_t)sizeof *next;
+    }
+    return WEFT_OK;
+}
+
+static void *write_pending(void *argument) {
+    wf_checkpoint_writer *writer = argument;
+    snapshot *copy = &writer->pending;
+    weft_status status =
+        wf_checkpoint_folder_add(&writer->retention, copy->folder, &copy->contents, copy->copies);
+    snapshot_release(copy);
+    pthread_mutex_lock(&writer->lock);
+    wf_failure_keep(&writer->failure, status);
+    pthread_mutex_unlock(&writer->lock);
+    return NULL;
+}
+
+/* The thread inherits a mask that blocks every signal, so that the host's handlers never run on it.
+ */
+static weft_status start_thread(wf_checkpoint_writer *writer) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error_number = pthread_create(&writer->thread, NULL, write_pending, writer);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    writer->started = error_number == 0;
+    return writer->started ? WEFT_OK : wf_fail_system(error_number, "cannot start a thread");
+}
+
+static void join_thread(wf_checkpoint_writer *writer) {
+    if (writer->started)
+        pthread_join(writer->thread, NULL);
+    writer->started = false;
+}
+
+weft_status wf_checkpoint_writer_open(wf_checkpoint_writer **out, int64_t keep) {
+    WF_TRY(WF_NEW(*out, 1));
+    (*out)->retention.keep = keep;
+    if (pthread_mutex_init(&(*out)->lock, NULL) == 0)
+        return WEFT_OK;
+    wf_free(*out);
+    *out = NULL;
+    return wf_fail(WEFT_ERROR_MEMORY, "out of memory while making a lock");
+}
+
+void wf_checkpoint_writer_close(wf_checkpoint_writer *writer) {
+    if (!writer)
+        return;
+    join_thread(writer);
+    pthread_mutex_destroy(&writer->lock);
+    wf_retention_release(&writer->retention);
+    wf_free(writer);
+}
+
+weft_status wf_checkpoint_poll(wf_checkpoint_writer *writer) {
+    pthread_mutex_lock(&writer->lock);
+    weft_status status = wf_failure_take(&writer->failure);
+    pthread_mutex_unlock(&writer->lock);
+    return status;
+}
+
+weft_status wf_checkpoint_wait(wf_checkpoint_writer *writer) {
+    join_thread(writer);
+    return wf_checkpoint_poll(writer);
+}
+
+weft_status wf_checkpoint_save(wf_checkpoint_writer *writer, const char *folder,
+                               const wf_checkpoint_contents *contents, bool direct) {
+    WF_TRY(wf_checkpoint_check(contents));
+    WF_TRY(wf_checkpoint_wait(writer));
+    if (!direct) {
+        if (snapshot_take(&writer->pending, folder, contents) == WEFT_OK &&
+            start_thread(writer) == WEFT_OK)
+            return WEFT_OK;
+        snapshot_release(&writer->pending);
+        if (!writer->told_of_direct)
+            wf_log_info("training waits while a checkpoint is written: %s", weft_last_error());
+        writer->told_of_direct = true;
+    }
+    return wf_checkpoint_folder_add(&writer->retention, folder, contents, NULL);
+}
