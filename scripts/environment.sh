@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# environment.sh reference|lint: makes that Python environment if need be, and prints its folder.
+# environment.sh NAME: makes that Python environment if need be, and prints its folder.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-name=${1:?which environment: reference or lint}
+name=${1:?which environment: reference, openblas or lint}
 prefix=$WEFT_TOOLS/$name
 
 make_venv() {
@@ -24,19 +24,25 @@ pip_install() {
     fi
 }
 
+# conda-forge has CPU-only builds of PyTorch, a fraction of the size of PyPI's.
+make_conda() {
+    say "creating a Python environment with PyTorch in $prefix"
+    micromamba create -y -q -p "$prefix" -c conda-forge python=3.12 pip "$@"
+}
+
 make_reference() {
     if [[ ! -x $prefix/bin/python ]]; then
-        if command -v micromamba >/dev/null; then
-            # conda-forge has a CPU-only PyTorch, a fraction of the size of PyPI's.
-            say "creating a Python environment with PyTorch in $prefix"
-            micromamba create -y -q -p "$prefix" -c conda-forge python=3.12 pytorch-cpu=2.10 pip
-        else
-            make_venv
-        fi
+        if command -v micromamba >/dev/null; then make_conda pytorch-cpu=2.10; else make_venv; fi
     fi
     pip_install reference
     # With this folder on PYTHONPATH, the same interpreter runs transformers 4.
     pip_install transformers4 --upgrade --no-warn-conflicts --target "$prefix/transformers4"
+}
+
+make_openblas() {
+    [[ -x $prefix/bin/python ]] ||
+        make_conda 'pytorch=2.10=cpu_generic*' 'libblas=*=*openblas' 'libopenblas=*=openmp*'
+    pip_install reference
 }
 
 make_lint() {
@@ -45,7 +51,7 @@ make_lint() {
 }
 
 case $name in
-reference | lint) "make_$name" >&2 ;;
-*) die "there is no environment '$name': choose reference or lint" ;;
+reference | openblas | lint) "make_$name" >&2 ;;
+*) die "there is no environment '$name': choose reference, openblas or lint" ;;
 esac
 echo "$prefix"

@@ -1,0 +1,87 @@
+"""What is timed: whole optimizer steps of a Llama with tied embeddings, on random tokens."""
+
+import json
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+# Both sides train with these. The keys are Weft's optimizer.* settings.
+ADAMW = {"lr": 3e-4, "beta1": 0.9, "beta2": 0.95, "eps": 1e-8, "weight_decay": 0.1, "grad_clip": 1}
+DISTINCT_BATCHES = 16
+
+
+@dataclass(frozen=True)
+class Model:
+    vocabulary: int
+    width: int
+    mlp: int
+    layers: int
+    heads: int
+    kv_heads: int
+
+    def config(self) -> dict[str, object]:
+        return {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "vocab_size": self.vocabulary,
+            "hidden_size": self.width,
+            "intermediate_size": self.mlp,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "max_position_embeddings": 4096,
+            "tie_word_embeddings": True,
+        }
+
+    def matmul_weights(self) -> int:
+        kv_width = self.width // self.heads * self.kv_heads
+        block = self.width * (2 * self.width + 2 * kv_width + 3 * self.mlp)
+        return self.layers * block + self.width * self.vocabulary
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: Model
+    rows: int
+    row_length: int
+    document_length: int
+    target: float  # the least speed that Weft must have, as a ratio to the fastest peer
+    steps_per_turn: int
+
+    @property
+    def tokens(self) -> int:
+        return self.rows * self.row_length
+
+    @property
+    def documents(self) -> int:
+        return self.tokens // self.document_length
+
+    @property
+    def targets(self) -> int:
+        return self.tokens - self.documents
+
+    @property
+    def flops(self) -> int:
+        """A step's useful work: its matmuls, and attention's causal half within each document."""
+        attention = self.model.layers * self.model.width * self.document_length
+        return 6 * self.tokens * (self.model.matmul_weights() + attention)
+
+    def write(self, folder: Path) -> None:
+        """Writes the config.json and data.jsonl that every trainer reads."""
+        (folder / "config.json").write_text(json.dumps(self.model.config()))
+        generator = random.Random(0)
+        with (folder / "data.jsonl").open("w") as data:
+            for _ in range(DISTINCT_BATCHES * self.documents):
+                ids = generator.choices(range(self.model.vocabulary), k=self.document_length)
+                print(json.dumps({"input_ids": ids}), file=data)
+
+
+TINY = Model(vocabulary=4096, width=256, mlp=768, layers=4, heads=4, kv_heads=2)
+SMOL = Model(vocabulary=49152, width=576, mlp=1536, layers=30, heads=9, kv_heads=3)
+
+WORKLOADS = {
+    "tiny": Workload(TINY, 8, 256, document_length=256, target=1.4, steps_per_turn=5),
+    "long": Workload(TINY, 1, 4096, document_length=4096, target=1.4, steps_per_turn=2),
+    "packed": Workload(TINY, 1, 4096, document_length=256, target=4.0, steps_per_turn=2),
+    "smol": Workload(SMOL, 2, 512, document_length=512, target=1.2, steps_per_turn=1),
+}
