@@ -74,6 +74,10 @@ def read_rows(weft, *settings):
     return [json.loads(line) for line in weft("data", *settings).stdout.splitlines()]
 
 
+def read_evaluation(weft, *settings):
+    return json.loads(weft("eval", *settings).stdout)
+
+
 def read_metrics(run):
     return [json.loads(line) for line in (Path(run) / "metrics.jsonl").read_text().splitlines()]
 
@@ -185,3 +189,8 @@ def assert_same_tensors(actual, expected, tolerance, origin=None):
         error = np.linalg.norm(actual[name] - tensor)
         size = np.linalg.norm(tensor - origin[name] if origin else tensor)
         assert error <= tolerance * size, f"{name} is off by {error:.3g} in {size:.3g}"
+
+
+def assert_same_evaluation(actual, expected, tolerance=1e-5):
+    assert actual["tokens"] == expected["tokens"]
+    assert abs(actual["loss"] - expected["loss"]) <= tolerance, (actual, expected)
