@@ -1,0 +1,78 @@
+# The front door. CMake does the building, and scripts/ whatever takes more than a line.
+
+BUILD ?= build
+# WERROR=ON makes warnings errors; the build folder remembers it.
+# PYTEST_ARGS goes to pytest, as in: make test PYTEST_ARGS='-k resume'
+MARKS = not slow
+
+export WEFT_BUILD = $(abspath $(BUILD))
+export CMAKE_GENERATOR ?= Ninja
+
+CONFIGURE = cmake --log-level=WARNING $(if $(WERROR),-DWEFT_WERROR=$(WERROR))
+CTEST = ctest --output-on-failure --no-tests=error
+PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
+
+.PHONY: all demo test test-reference test-sanitize test-neon test-full lint format bench clean help
+.PHONY: configure-tests configure-neon
+.NOTPARALLEL:
+
+all: ## build build/bin/weft and build/lib/libweft.so
+	@scripts/packages.sh build
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD)
+
+demo: all ## train for about a minute on this checkout's text, and print a sample
+	@scripts/demo.sh
+
+configure-tests:
+	@scripts/packages.sh build test
+	$(CONFIGURE) -B $(BUILD) -DWEFT_TESTS=ON
+
+configure-neon:
+	@scripts/packages.sh build neon
+	cmocka=$$(scripts/cmocka-aarch64.sh) && $(CONFIGURE) -S cmake/neon -B $(BUILD)/neon \
+	    -DCMAKE_TOOLCHAIN_FILE="$(CURDIR)/cmake/neon/aarch64.cmake" -DCMOCKA_PREFIX="$$cmocka"
+
+test: configure-tests ## the C unit tests, then whole runs through the command and Python
+	@scripts/packages.sh pytest
+	cmake --build $(BUILD)
+	$(CTEST) --test-dir $(BUILD)
+	python=$$(scripts/python.sh pytest numpy) && "$$python" $(PYTEST) tests/cli tests/python
+
+test-reference: all ## compare with PyTorch and transformers, which it installs apart
+	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" $(PYTEST) tests/reference
+
+test-sanitize: ## the C tests under ASan and UBSan, and the engine's under ThreadSanitizer
+	@scripts/packages.sh build test
+	$(CONFIGURE) -B $(BUILD)/asan -DWEFT_TESTS=ON -DWEFT_SANITIZE=address,undefined
+	cmake --build $(BUILD)/asan
+	$(CTEST) --test-dir $(BUILD)/asan
+	$(CONFIGURE) -B $(BUILD)/tsan -DWEFT_TESTS=ON -DWEFT_SANITIZE=thread
+	cmake --build $(BUILD)/tsan --target tests_engine
+	OMP_NUM_THREADS=1 $(CTEST) --test-dir $(BUILD)/tsan -R '^engine_'
+
+test-neon: configure-neon ## cross-compile the kernel tests for aarch64 and run them in qemu
+	cmake --build $(BUILD)/neon
+	$(CTEST) --test-dir $(BUILD)/neon
+
+test-full: MARKS =
+test-full: test test-reference test-sanitize test-neon lint ## all of these, and the slow tests
+
+lint: configure-tests configure-neon ## formatting, clang-tidy, ruff, mypy and the layering rules
+	@scripts/packages.sh format lint
+	cmake --build $(BUILD) --target weft
+	@scripts/lint.sh
+
+format: ## rewrite the C and the Python in the project's style
+	@scripts/packages.sh format
+	@scripts/lint.sh --fix
+
+bench: all ## time Weft and PyTorch in turns; BENCH_ARGS=--help lists the options
+	@scripts/packages.sh bench
+	@scripts/bench.sh $(BENCH_ARGS)
+
+clean: ## remove the build folder
+	rm -rf $(BUILD)
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile

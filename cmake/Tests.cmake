@@ -1,0 +1,31 @@
+# weft_add_tests(TESTS FOLDER CMOCKA): each TESTS/FOLDER/test_<name>.c becomes one cmocka program,
+# named FOLDER_<name>, and the target tests_FOLDER builds them all. The folder's other C files are
+# their shared helpers, and TESTS/support serves every folder.
+function(weft_add_tests tests folder cmocka)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+  if(NOT TARGET test_support)
+    file(GLOB support CONFIGURE_DEPENDS ${tests}/support/*.c)
+    add_library(test_support STATIC ${support})
+    target_include_directories(test_support PUBLIC ${tests})
+    target_link_libraries(test_support PUBLIC weft_internal ${cmocka})
+  endif()
+
+  file(GLOB helpers CONFIGURE_DEPENDS ${tests}/${folder}/*.c)
+  set(programs ${helpers})
+  list(FILTER programs INCLUDE REGEX "/test_[^/]*$")
+  list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
+  if(helpers)
+    add_library(${folder}_helpers STATIC ${helpers})
+    target_link_libraries(${folder}_helpers PUBLIC test_support)
+  endif()
+
+  add_custom_target(tests_${folder})
+  foreach(source IN LISTS programs)
+    string(REGEX REPLACE ".*/test_(.*)\\.c$" "${folder}_\\1" name ${source})
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:${folder}_helpers> test_support)
+    add_dependencies(tests_${folder} ${name})
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  endforeach()
+endfunction()
