@@ -19,6 +19,12 @@ pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 
+# Only these two files may use wide vectors: the library picks among them at run time.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  set_source_files_properties(src/backend/cpu/isa/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
+  set_source_files_properties(src/backend/cpu/isa/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+endif()
+
 # Tests link this archive, to reach inside. Everything else links the shared library.
 add_library(weft_internal STATIC ${library_sources})
 target_include_directories(weft_internal PUBLIC include src)

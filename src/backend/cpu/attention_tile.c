@@ -1,0 +1,138 @@
+#include "backend/cpu/attention_tile.h"
+
+/* Gives each document at least as many pieces as it needs, without a table of running totals. */
+static int64_t first_piece(const wf_attention_shape *shape, int64_t per_token, int64_t size,
+                           int64_t document) {
+    return shape->starts[document] * per_token / size + document;
+}
+
+int64_t wf_attention_count_tasks(const wf_attention_shape *shape, int64_t per_token, int64_t size) {
+    return first_piece(shape, per_token, size, shape->documents) * shape->kv_heads;
+}
+
+wf_attention_task wf_attention_find_task(const wf_attention_shape *shape, int64_t per_token,
+                                         int64_t size, int64_t index) {
+    int64_t low = 0, high = shape->documents;
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        if (first_piece(shape, per_token, size, middle) * shape->kv_heads <= index)
+            low = middle;
+        else
+            high = middle;
+    }
+    int64_t first = first_piece(shape, per_token, size, low);
+    int64_t pieces = first_piece(shape, per_token, size, high) - first;
+    index -= first * shape->kv_heads;
+    /* Late pieces see the most keys. Taking them first leaves small tasks to even out the end. */
+    return (wf_attention_task){.document = low,
+                               .kv_head = index / pieces,
+                               .start = shape->starts[low],
+                               .tokens = shape->starts[high] - shape->starts[low],
+                               .piece = pieces - 1 - index % pieces};
+}
+
+int64_t wf_attention_cost(const wf_attention_shape *shape) {
+    return wf_size_multiply(shape->tokens * shape->heads * shape->head_size,
+                            1 + shape->longest / 2);
+}
+
+void wf_query_tile_init(wf_query_tile *tile, const wf_isa *isa, const wf_attention_shape *shape,
+                        const wf_attention_task *task, int64_t column, int64_t past) {
+    int64_t group = shape->heads / shape->kv_heads;
+    tile->isa = isa;
+    tile->head_size = shape->head_size;
+    tile->group = group;
+    tile->first = past * group + column;
+    tile->columns = wf_min(task->tokens * group - column, WF_QUERY_COLUMNS);
+    int64_t token = task->start + column / group, member = column % group;
+    for (int64_t i = 0; i < tile->columns; i++) {
+        tile->heads[i] = token * shape->heads + task->kv_head * group + member;
+        if (++member == group) {
+            member = 0;
+            token++;
+        }
+    }
+}
+
+void wf_query_tile_load(const wf_query_tile *tile, float *rows, float *transposed,
+                        const float *from, float factor) {
+    int64_t size = tile->head_size, stride = wf_padded_head_size(size);
+    for (int64_t i = 0; i < tile->columns; i++)
+        tile->isa->scale(rows + i * stride, from + tile->heads[i] * size, factor, size);
+    tile->isa->transpose(transposed, WF_QUERY_COLUMNS, rows, stride, tile->columns, size);
+}
+
+void wf_tile_score(const wf_query_tile *tile, float *scores, const wf_key_tile *keys,
+                   const float *transposed_queries) {
+    tile->isa->multiply(&(wf_product){.out = scores,
+                                      .a = keys->rows,
+                                      .b = transposed_queries,
+                                      .rows = keys->count,
+                                      .columns = tile->columns,
+                                      .depth = tile->head_size,
+                                      .out_stride = WF_QUERY_COLUMNS,
+                                      .a_stride = keys->stride,
+                                      .a_step = 1,
+                                      .b_stride = WF_QUERY_COLUMNS});
+}
+
+/* The causal rule, both ways round. Later columns see no fewer keys. */
+static int64_t keys_seen(const wf_query_tile *tile, const wf_key_tile *keys, int64_t column) {
+    int64_t seen = (tile->first + column) / tile->group + 1 - keys->first;
+    return wf_min(wf_max(seen, 0), keys->count);
+}
+
+static int64_t columns_blind(const wf_query_tile *tile, const wf_key_tile *keys, int64_t key) {
+    return wf_max((keys->first + key) * tile->group - tile->first, 0);
+}
+
+void wf_tile_mask(const wf_query_tile *tile, float *scores, const wf_key_tile *keys, float value) {
+    for (int64_t key = keys_seen(tile, keys, 0); key < keys->count; key++)
+        tile->isa->fill(scores + key * WF_QUERY_COLUMNS, value, columns_blind(tile, keys, key));
+}
+
+/* A weight of zero hides a finite value and leaves a sum's bits as they were. Only where there is
+ * another kind of value do these two have to step around the masked pairs. */
+
+void wf_tile_add_to_queries(const wf_query_tile *tile, float *sums, const wf_key_tile *keys,
+                            const float *weights) {
+    int64_t common = keys_seen(tile, keys, 0);
+    bool together = common == keys->count ||
+                    tile->isa->all_finite(keys->rows + common * keys->stride, keys->stride,
+                                          keys->count - common, tile->head_size);
+    int64_t step = together ? tile->columns : 1;
+    for (int64_t column = 0; column < tile->columns; column += step)
+        tile->isa->multiply(&(wf_product){.out = sums + column,
+                                          .addend = sums + column,
+                                          .a = keys->rows,
+                                          .b = weights + column,
+                                          .rows = tile->head_size,
+                                          .columns = step,
+                                          .depth = keys_seen(tile, keys, column + step - 1),
+                                          .out_stride = WF_QUERY_COLUMNS,
+                                          .a_stride = 1,
+                                          .a_step = keys->stride,
+                                          .b_stride = WF_QUERY_COLUMNS});
+}
+
+void wf_tile_add_to_keys(const wf_query_tile *tile, float *sums, const wf_key_tile *keys,
+                         const float *weights, const float *rows) {
+    int64_t stride = wf_padded_head_size(tile->head_size), step = keys->count;
+    int64_t masked = columns_blind(tile, keys, keys->count - 1);
+    if (masked > 0)
+        step = tile->isa->all_finite(rows, stride, masked, tile->head_size) ? WF_TILE_ROWS : 1;
+    for (int64_t key = 0; key < keys->count; key += step) {
+        int64_t skipped = columns_blind(tile, keys, key);
+        tile->isa->multiply(&(wf_product){.out = sums + key * keys->stride,
+                                          .addend = sums + key * keys->stride,
+                                          .a = weights + key * WF_QUERY_COLUMNS + skipped,
+                                          .b = rows + skipped * stride,
+                                          .rows = wf_min(keys->count - key, step),
+                                          .columns = tile->head_size,
+                                          .depth = tile->columns - skipped,
+                                          .out_stride = keys->stride,
+                                          .a_stride = WF_QUERY_COLUMNS,
+                                          .a_step = 1,
+                                          .b_stride = stride});
+    }
+}

@@ -1,0 +1,156 @@
+/* Opening the CPU: the choice of instruction set, memory, and the table of kernels. */
+#include "backend/cpu/cpu.h"
+
+#include "base/system.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct isa_choice {
+    const char *name;
+    const wf_isa *isa; /* NULL when this processor lacks it */
+} isa_choice;
+
+static weft_status choose_isa(isa_choice *out, const char *name) {
+    isa_choice choices[] = {{"avx512"}, {"avx2"}, {"neon"}, {"c", &wf_isa_portable}};
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512f"))
+        choices[0].isa = &wf_isa_avx512;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        choices[1].isa = &wf_isa_avx2;
+#elif defined(__aarch64__)
+    choices[2].isa = &wf_isa_neon;
+#endif
+    const isa_choice *best = choices;
+    while (!best->isa)
+        best++;
+    const char *source = name ? "" : "WEFT_ISA: ";
+    name = name ? name : getenv("WEFT_ISA");
+    if (!name || !*name)
+        name = best->name;
+    for (size_t i = 0; i < WF_COUNT(choices); i++) {
+        if (strcmp(name, choices[i].name) != 0)
+            continue;
+        if (!choices[i].isa)
+            return wf_fail(WEFT_ERROR_SETTINGS, "%sthis processor lacks %s; the best it has is %s",
+                           source, name, best->name);
+        *out = choices[i];
+        return WEFT_OK;
+    }
+    return wf_fail(WEFT_ERROR_SETTINGS,
+                   "%sunknown instruction set \"%s\"; choose avx512, avx2, neon or c", source,
+                   name);
+}
+
+/* It decides how work is blocked, never the order of a sum. */
+static int64_t level_2_cache_bytes(void) {
+    int64_t bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return bytes > 0 ? wf_min(bytes, 2 << 20) : 512 << 10;
+}
+
+static weft_status create_workers(wf_cpu *cpu) {
+    const int64_t page = 4096, threads = cpu->device.threads;
+    int64_t half_cache = level_2_cache_bytes() / 2 / (int64_t)sizeof(float);
+    cpu->panel_floats = wf_max(wf_round_up(half_cache, WF_LINE_FLOATS),
+                               cpu->isa->max_depth * cpu->isa->panel_columns);
+    int64_t floats = cpu->panel_floats + wf_cpu_strip_floats(cpu->isa);
+    int64_t each = wf_round_up(floats * (int64_t)sizeof(float), page);
+    int64_t header = wf_round_up(threads * (int64_t)sizeof(wf_worker), page);
+    /* In a huge page a packed block spreads evenly over the cache's sets. */
+    cpu->mapped_bytes = wf_round_up(header + threads * each, 2 << 20);
+    void *memory;
+    WF_TRY(wf_system_map(&memory, cpu->mapped_bytes));
+    cpu->workers = memory;
+    for (int i = 0; i < threads; i++) {
+        wf_worker *worker = &cpu->workers[i];
+        worker->index = i;
+        worker->panels = (float *)memory + (header + i * each) / (int64_t)sizeof(float);
+        worker->strip = worker->panels + cpu->panel_floats;
+    }
+    return WEFT_OK;
+}
+
+static weft_status allocate(void **out, wf_device *device, int64_t bytes) {
+    (void)device;
+    return wf_system_map(out, bytes);
+}
+
+static void release(wf_device *device, void *memory, int64_t bytes) {
+    (void)device;
+    wf_system_unmap(memory, bytes);
+}
+
+static int64_t available_memory(const wf_device *device) {
+    (void)device;
+    return wf_system_available_memory();
+}
+
+static void copy(wf_device *device, void *to, const void *from, int64_t bytes) {
+    (void)device;
+    if (bytes > 0)
+        memcpy(to, from, (size_t)bytes);
+}
+
+static void close_device(wf_device *device) {
+    wf_cpu *cpu = (wf_cpu *)device;
+    wf_system_unmap(cpu->workers, cpu->mapped_bytes);
+    wf_free(cpu);
+}
+
+static const wf_device_methods methods = {
+    .allocate = allocate,
+    .release = release,
+    .available_memory = available_memory,
+    .upload = copy,
+    .download = copy,
+    .close = close_device,
+};
+
+static const wf_kernels kernels = {
+    .gather = wf_cpu_gather,
+    .gather_backward = wf_cpu_gather_backward,
+    .rms_norm = wf_cpu_rms_norm,
+    .rms_norm_backward = wf_cpu_rms_norm_backward,
+    .matmul = wf_cpu_matmul,
+    .rotary = wf_cpu_rotary,
+    .attention = wf_cpu_attention,
+    .attention_backward = wf_cpu_attention_backward,
+    .swiglu = wf_cpu_swiglu,
+    .swiglu_backward = wf_cpu_swiglu_backward,
+    .add = wf_cpu_add,
+    .head = wf_cpu_head,
+    .log_softmax = wf_cpu_log_softmax,
+    .adamw = wf_cpu_adamw,
+    .sgd = wf_cpu_sgd,
+    .sum_squares = wf_cpu_sum_squares,
+    .rms_norm_backward_workspace = wf_cpu_rms_norm_backward_workspace,
+    .attention_workspace = wf_cpu_attention_workspace,
+    .attention_backward_workspace = wf_cpu_attention_backward_workspace,
+    .head_workspace = wf_cpu_head_workspace,
+    .kv_page_elements = wf_cpu_kv_page_elements,
+};
+
+weft_status wf_cpu_open(wf_device **out, int threads, const char *isa) {
+    *out = NULL;
+    if (threads < 1)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the CPU needs at least 1 thread, not %d", threads);
+    isa_choice choice;
+    WF_TRY(choose_isa(&choice, isa));
+    wf_cpu *cpu;
+    WF_TRY(WF_NEW(cpu, 1));
+    cpu->device = (wf_device){.methods = &methods, .kernels = &kernels, .threads = threads};
+    cpu->isa = choice.isa;
+    snprintf(cpu->device.description, sizeof cpu->device.description, "cpu (%s, %d thread%s)",
+             choice.name, threads, threads == 1 ? "" : "s");
+    weft_status status = create_workers(cpu);
+    if (status == WEFT_OK)
+        *out = &cpu->device;
+    else
+        wf_free(cpu);
+    return status;
+}

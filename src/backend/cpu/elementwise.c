@@ -1,0 +1,93 @@
+/* Kernels over flat arrays: activations, sums and the optimizers. */
+#include "backend/cpu/cpu.h"
+
+#include <math.h>
+
+static void swiglu_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_swiglu_args *args = job;
+    isa->swiglu(args->out + first, args->gate + first, args->up + first, count);
+}
+
+void wf_cpu_swiglu(wf_device *device, const wf_swiglu_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), swiglu_range, args, args->count, 3);
+}
+
+static void swiglu_backward_range(const wf_isa *isa, const void *job, int64_t first,
+                                  int64_t count) {
+    const wf_swiglu_backward_args *args = job;
+    isa->swiglu_backward(args->d_gate + first, args->d_up + first, args->d_out + first,
+                         args->gate + first, args->up + first, count);
+}
+
+void wf_cpu_swiglu_backward(wf_device *device, const wf_swiglu_backward_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), swiglu_backward_range, args, args->count, 4);
+}
+
+static void add_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_add_args *args = job;
+    isa->add(args->out + first, args->a + first, args->b + first, count);
+}
+
+void wf_cpu_add(wf_device *device, const wf_add_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), add_range, args, args->count, 2);
+}
+
+static void adamw_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_adamw_args *args = job;
+    double updates = (double)args->updates;
+    wf_adamw_factors factors = {
+        .gradient_scale = (float)args->gradient_scale,
+        .decay = (float)(1 - args->learning_rate * args->weight_decay),
+        .step_size = (float)(args->learning_rate / (1 - pow(args->beta1, updates))),
+        .epsilon = (float)args->epsilon,
+        .beta2 = (float)args->beta2,
+        .one_minus_beta1 = (float)(1 - args->beta1),
+        .one_minus_beta2 = (float)(1 - args->beta2),
+        .second_correction = (float)(1 / sqrt(1 - pow(args->beta2, updates)))};
+    isa->adamw(args->weights + first, args->first_moment + first, args->second_moment + first,
+               args->gradient + first, &factors, count);
+}
+
+void wf_cpu_adamw(wf_device *device, const wf_adamw_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), adamw_range, args, args->count, 2);
+}
+
+static void sgd_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_sgd_args *args = job;
+    isa->sgd(args->weights + first, args->gradient + first, (float)args->gradient_scale,
+             (float)args->learning_rate, (float)args->weight_decay, count);
+}
+
+void wf_cpu_sgd(wf_device *device, const wf_sgd_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), sgd_range, args, args->count, 2);
+}
+
+/* The parts depend on the count alone, and are added in order. */
+enum {
+    MAX_PARTS = 512,
+    PART_UNIT = 1 << 13
+};
+
+typedef struct squares_job {
+    double *parts;
+    const float *values;
+    int64_t count, part_size;
+} squares_job;
+
+static void square_part(const wf_cpu *cpu, const void *context, int64_t index, wf_worker *worker) {
+    (void)worker;
+    const squares_job *job = context;
+    int64_t first = index * job->part_size;
+    const float *values = job->values + first;
+    job->parts[index] = cpu->isa->dot(values, values, wf_min(job->part_size, job->count - first));
+}
+
+double wf_cpu_sum_squares(wf_device *device, const float *values, int64_t count) {
+    double parts[MAX_PARTS], total = 0;
+    squares_job job = {parts, values, count, wf_round_up(count / MAX_PARTS + 1, PART_UNIT)};
+    int64_t used = wf_divide_up(count, job.part_size);
+    wf_cpu_run(wf_cpu_of(device), square_part, &job, used, count);
+    for (int64_t i = 0; i < used; i++)
+        total += parts[i];
+    return total;
+}

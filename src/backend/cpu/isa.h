@@ -1,0 +1,104 @@
+/* What one instruction set provides: single-threaded routines over small blocks. The drivers in
+ * this folder do the blocking and threading, and know nothing else of the processor. */
+#ifndef WF_BACKEND_CPU_ISA_H
+#define WF_BACKEND_CPU_ISA_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    WF_LINE_FLOATS = 16,  /* a cache line, and a whole number of vectors everywhere */
+    WF_TILE_ROWS = 6,     /* of a product, held in registers */
+    WF_QUERY_COLUMNS = 64 /* the row length of attention's tiles */
+};
+
+/* out = a b + addend. Each element's products are summed from zero in the order of depth, and the
+ * addend comes last. Rows of `b` are read in whole vectors, so they need padding, of any value. */
+typedef struct wf_product {
+    float *out;
+    const float *addend; /* laid out as `out`, which it may be; or NULL */
+    const float *a, *b;
+    int64_t rows, columns, depth;
+    int64_t out_stride;
+    int64_t a_stride, a_step; /* from row to row, and along depth */
+    int64_t b_stride;         /* along depth */
+} wf_product;
+
+/* What attention keeps for each query column while it passes over the keys. */
+typedef struct wf_running_softmax {
+    float maximum[WF_QUERY_COLUMNS];
+    float total[WF_QUERY_COLUMNS]; /* of exp(score - maximum) */
+} wf_running_softmax;
+
+/* One row of RMS norm's backward pass. */
+typedef struct wf_norm_row {
+    float *d_x, *d_weight; /* d_weight is added to */
+    const float *addend, *d_out, *x, *weight;
+    float inverse_rms;
+} wf_norm_row;
+
+typedef struct wf_adamw_factors {
+    float gradient_scale, decay, step_size, epsilon;
+    float beta2, one_minus_beta1, one_minus_beta2;
+    float second_correction; /* 1 / sqrt(1 - beta2^updates) */
+} wf_adamw_factors;
+
+/* In all of these, an output may be an input of the same shape. */
+typedef struct wf_isa {
+    int64_t panel_columns; /* of a product, held in registers */
+    int64_t max_depth;     /* of one pass of a matmul; a multiple of WF_LINE_FLOATS */
+
+    /* For operands that are in cache. */
+    void (*multiply)(const wf_product *product);
+    /* For operands that are not. `b` is [panels, depth, panel_columns], and a_step is 1. */
+    void (*multiply_panels)(const wf_product *product);
+    /* From [depth, columns] to such panels. */
+    void (*pack_panels)(float *to, const float *from, int64_t from_stride, int64_t depth,
+                        int64_t columns);
+    /* From [rows, columns] to [columns, rows padded with zeros to whole vectors]. */
+    void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns);
+
+    /* Turns `scores` [keys, WF_QUERY_COLUMNS] into exp(score - maximum), and rescales the totals
+     * and `sums` [head_size, WF_QUERY_COLUMNS] to the new maxima. */
+    void (*softmax_tile)(float *scores, wf_running_softmax *running, float *sums, int64_t keys,
+                         int64_t columns, int64_t head_size);
+    /* scores = exp(scores - logsumexp), then gradients = scores * (gradients - expected). */
+    void (*softmax_tile_backward)(float *scores, float *gradients, const float *logsumexp,
+                                  const float *expected, int64_t keys, int64_t columns);
+    bool (*all_finite)(const float *x, int64_t stride, int64_t rows, int64_t columns);
+
+    void (*fill)(float *out, float value, int64_t count);
+    void (*add)(float *out, const float *a, const float *b, int64_t count);
+    void (*scale)(float *out, const float *x, float factor, int64_t count);
+    void (*divide)(float *out, const float *x, float divisor, int64_t count);
+    void (*subtract)(float *out, const float *x, float amount, int64_t count);
+    double (*dot)(const float *a, const float *b, int64_t count);
+    float (*maximum)(const float *x, int64_t count);
+
+    /* The sum of e = exp(x - shift). `out` takes each e, unless it is NULL. */
+    double (*exp_sum)(float *out, const float *x, float shift, int64_t count);
+    /* The sum of y exp(y), where y = x - shift. */
+    double (*exp_moment)(const float *x, float shift, int64_t count);
+    /* x = exp(y) * (constant + slope * y), where y = x - shift. */
+    void (*exp_linear)(float *x, float shift, float constant, float slope, int64_t count);
+
+    void (*normalize)(float *out, const float *x, const float *weight, float inverse_rms,
+                      int64_t width);
+    void (*normalize_backward)(const wf_norm_row *row, int64_t width);
+    /* `angles` is one row of the rotary table, and `direction` is 1 or -1. */
+    void (*rotate)(float *out, const float *x, const float *angles, float direction, int64_t heads,
+                   int64_t head_size);
+    void (*swiglu)(float *out, const float *gate, const float *up, int64_t count);
+    void (*swiglu_backward)(float *d_gate, float *d_up, const float *d_out, const float *gate,
+                            const float *up, int64_t count);
+    void (*adamw)(float *weights, float *first_moment, float *second_moment, const float *gradient,
+                  const wf_adamw_factors *factors, int64_t count);
+    void (*sgd)(float *weights, const float *gradient, float gradient_scale, float learning_rate,
+                float weight_decay, int64_t count);
+} wf_isa;
+
+/* Each exists only on its own architecture, and needs a processor that has it. */
+extern const wf_isa wf_isa_avx512, wf_isa_avx2, wf_isa_neon, wf_isa_portable;
+
+#endif

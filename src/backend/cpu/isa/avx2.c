@@ -1,0 +1,81 @@
+/* The vector layer for AVX2 with FMA. */
+#include "backend/cpu/isa.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define ISA_TABLE wf_isa_avx2
+
+typedef __m256 vec;
+
+enum {
+    LANES = 8,
+    TILE_VECTORS = 2,
+    MAX_DEPTH = 384
+};
+
+static inline vec vec_splat(float value) {
+    return _mm256_set1_ps(value);
+}
+
+static inline vec vec_load(const float *from) {
+    return _mm256_loadu_ps(from);
+}
+
+static inline void vec_store(float *to, vec value) {
+    _mm256_storeu_ps(to, value);
+}
+
+static inline __m256i first_lanes(int64_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+static inline vec vec_load_part(const float *from, int64_t count, float rest) {
+    __m256i mask = first_lanes(count);
+    return _mm256_blendv_ps(vec_splat(rest), _mm256_maskload_ps(from, mask),
+                            _mm256_castsi256_ps(mask));
+}
+
+static inline void vec_store_part(float *to, vec value, int64_t count) {
+    _mm256_maskstore_ps(to, first_lanes(count), value);
+}
+
+static inline vec vec_fma(vec a, vec b, vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+static inline vec vec_max(vec a, vec b) {
+    return _mm256_max_ps(a, b);
+}
+
+static inline vec vec_min(vec a, vec b) {
+    return _mm256_min_ps(a, b);
+}
+
+static inline vec vec_sqrt(vec value) {
+    return _mm256_sqrt_ps(value);
+}
+
+static inline void vec_transpose(vec rows[LANES]) {
+    vec blocks[LANES];
+#pragma GCC unroll 2
+    for (int i = 0; i < LANES; i += 4) {
+        vec top_low = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+        vec top_high = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+        vec bottom_low = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
+        vec bottom_high = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
+        blocks[i] = _mm256_shuffle_ps(top_low, bottom_low, 0x44);
+        blocks[i + 1] = _mm256_shuffle_ps(top_low, bottom_low, 0xee);
+        blocks[i + 2] = _mm256_shuffle_ps(top_high, bottom_high, 0x44);
+        blocks[i + 3] = _mm256_shuffle_ps(top_high, bottom_high, 0xee);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        rows[i] = _mm256_permute2f128_ps(blocks[i], blocks[i + 4], 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(blocks[i], blocks[i + 4], 0x31);
+    }
+}
+
+#include "backend/cpu/isa/table.h"
+#endif

@@ -1,0 +1,86 @@
+/* The vector layer for AVX-512F. */
+#include "backend/cpu/isa.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define ISA_TABLE wf_isa_avx512
+
+typedef __m512 vec;
+
+enum {
+    LANES = 16,
+    TILE_VECTORS = 4,
+    MAX_DEPTH = 576
+};
+
+static inline vec vec_splat(float value) {
+    return _mm512_set1_ps(value);
+}
+
+static inline vec vec_load(const float *from) {
+    return _mm512_loadu_ps(from);
+}
+
+static inline void vec_store(float *to, vec value) {
+    _mm512_storeu_ps(to, value);
+}
+
+static inline __mmask16 first_lanes(int64_t count) {
+    return (__mmask16)((1U << count) - 1);
+}
+
+static inline vec vec_load_part(const float *from, int64_t count, float rest) {
+    return _mm512_mask_loadu_ps(vec_splat(rest), first_lanes(count), from);
+}
+
+static inline void vec_store_part(float *to, vec value, int64_t count) {
+    _mm512_mask_storeu_ps(to, first_lanes(count), value);
+}
+
+static inline vec vec_fma(vec a, vec b, vec c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+static inline vec vec_max(vec a, vec b) {
+    return _mm512_max_ps(a, b);
+}
+
+static inline vec vec_min(vec a, vec b) {
+    return _mm512_min_ps(a, b);
+}
+
+static inline vec vec_sqrt(vec value) {
+    return _mm512_sqrt_ps(value);
+}
+
+static inline void vec_transpose(vec rows[LANES]) {
+    vec mixed[LANES];
+#pragma GCC unroll 8
+    for (int i = 0; i < LANES; i += 2) {
+        mixed[i] = _mm512_unpacklo_ps(rows[i], rows[i + 1]);
+        mixed[i + 1] = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < LANES; i += 4) {
+        rows[i] = _mm512_shuffle_ps(mixed[i], mixed[i + 2], 0x44);
+        rows[i + 1] = _mm512_shuffle_ps(mixed[i], mixed[i + 2], 0xee);
+        rows[i + 2] = _mm512_shuffle_ps(mixed[i + 1], mixed[i + 3], 0x44);
+        rows[i + 3] = _mm512_shuffle_ps(mixed[i + 1], mixed[i + 3], 0xee);
+    }
+    /* Each 4x4 block is now transposed. What is left is to move the blocks. */
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        vec top_even = _mm512_shuffle_f32x4(rows[i], rows[i + 4], 0x88);
+        vec top_odd = _mm512_shuffle_f32x4(rows[i], rows[i + 4], 0xdd);
+        vec bottom_even = _mm512_shuffle_f32x4(rows[i + 8], rows[i + 12], 0x88);
+        vec bottom_odd = _mm512_shuffle_f32x4(rows[i + 8], rows[i + 12], 0xdd);
+        rows[i] = _mm512_shuffle_f32x4(top_even, bottom_even, 0x88);
+        rows[i + 4] = _mm512_shuffle_f32x4(top_odd, bottom_odd, 0x88);
+        rows[i + 8] = _mm512_shuffle_f32x4(top_even, bottom_even, 0xdd);
+        rows[i + 12] = _mm512_shuffle_f32x4(top_odd, bottom_odd, 0xdd);
+    }
+}
+
+#include "backend/cpu/isa/table.h"
+#endif

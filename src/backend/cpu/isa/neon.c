@@ -1,0 +1,66 @@
+/* The vector layer for 64-bit Arm. */
+#include "backend/cpu/isa.h"
+
+#ifdef __aarch64__
+#include <arm_neon.h>
+
+#define ISA_TABLE wf_isa_neon
+
+typedef float32x4_t vec;
+
+enum {
+    LANES = 4,
+    TILE_VECTORS = 4,
+    MAX_DEPTH = 384
+};
+
+static inline vec vec_splat(float value) {
+    return vdupq_n_f32(value);
+}
+
+static inline vec vec_load(const float *from) {
+    return vld1q_f32(from);
+}
+
+static inline void vec_store(float *to, vec value) {
+    vst1q_f32(to, value);
+}
+
+static inline vec vec_load_part(const float *from, int64_t count, float rest) {
+    return (vec){from[0], count > 1 ? from[1] : rest, count > 2 ? from[2] : rest, rest};
+}
+
+static inline void vec_store_part(float *to, vec value, int64_t count) {
+    to[0] = value[0];
+    if (count > 1)
+        to[1] = value[1];
+    if (count > 2)
+        to[2] = value[2];
+}
+
+static inline vec vec_fma(vec a, vec b, vec c) {
+    return vfmaq_f32(c, a, b);
+}
+
+static inline vec vec_max(vec a, vec b) {
+    return vmaxq_f32(a, b);
+}
+
+static inline vec vec_min(vec a, vec b) {
+    return vminq_f32(a, b);
+}
+
+static inline vec vec_sqrt(vec value) {
+    return vsqrtq_f32(value);
+}
+
+static inline void vec_transpose(vec rows[LANES]) {
+    float32x4x2_t even = vzipq_f32(rows[0], rows[2]), odd = vzipq_f32(rows[1], rows[3]);
+    rows[0] = vzip1q_f32(even.val[0], odd.val[0]);
+    rows[1] = vzip2q_f32(even.val[0], odd.val[0]);
+    rows[2] = vzip1q_f32(even.val[1], odd.val[1]);
+    rows[3] = vzip2q_f32(even.val[1], odd.val[1]);
+}
+
+#include "backend/cpu/isa/table.h"
+#endif

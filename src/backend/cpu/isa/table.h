@@ -1,0 +1,47 @@
+/* The microkernels, written once and compiled for each instruction set. The file that includes
+ * this one first defines:
+ *
+ *   ISA_TABLE              the name of its wf_isa
+ *   vec, LANES             a vector of floats, on which + - * / and [] work
+ *   TILE_VECTORS           at most 4: WF_TILE_ROWS rows of this many vectors fit in registers
+ *   MAX_DEPTH              see wf_isa
+ *   vec_splat, vec_load, vec_store, vec_fma, vec_sqrt, vec_transpose
+ *   vec_load_part, vec_store_part    of 1 to LANES - 1 floats, touching no memory beyond them
+ *   vec_max, vec_min                 a NaN in the second operand comes through */
+#ifndef WF_BACKEND_CPU_ISA_TABLE_H
+#define WF_BACKEND_CPU_ISA_TABLE_H
+
+#include "backend/cpu/isa/arrays.h"
+#include "backend/cpu/isa/product.h"
+#include "backend/cpu/isa/softmax.h"
+
+const wf_isa ISA_TABLE = {
+    .panel_columns = PANEL_COLUMNS,
+    .max_depth = MAX_DEPTH,
+    .multiply = multiply,
+    .multiply_panels = multiply_panels,
+    .pack_panels = pack_panels,
+    .transpose = transpose,
+    .softmax_tile = softmax_tile,
+    .softmax_tile_backward = softmax_tile_backward,
+    .all_finite = all_finite,
+    .fill = fill,
+    .add = add,
+    .scale = scale,
+    .divide = divide,
+    .subtract = subtract,
+    .dot = dot,
+    .maximum = maximum,
+    .exp_sum = exp_sum,
+    .exp_moment = exp_moment,
+    .exp_linear = exp_linear,
+    .normalize = normalize,
+    .normalize_backward = normalize_backward,
+    .rotate = rotate,
+    .swiglu = swiglu,
+    .swiglu_backward = swiglu_backward,
+    .adamw = adamw,
+    .sgd = sgd,
+};
+
+#endif

@@ -1,0 +1,65 @@
+/* Operations built from any vector layer (see table.h). */
+#ifndef WF_BACKEND_CPU_ISA_VECTOR_H
+#define WF_BACKEND_CPU_ISA_VECTOR_H
+
+#include "backend/cpu/isa.h"
+#include "base/memory.h"
+
+/* For code that is fast only once its constant arguments are known and its arrays are registers. */
+#define SPECIALISED static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+enum {
+    SUM_BLOCK = 64 * LANES /* long sums are floats within a block, and doubles across blocks */
+};
+
+typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
+
+/* These take the number of floats that are left, which may be more than a vector. An array's tail
+ * thus goes through the same arithmetic as the rest of it. */
+SPECIALISED vec vec_load_or(const float *from, int64_t left, float rest) {
+    return __builtin_expect(left >= LANES, 1) ? vec_load(from) : vec_load_part(from, left, rest);
+}
+
+SPECIALISED vec vec_load_some(const float *from, int64_t left) {
+    return vec_load_or(from, left, 0);
+}
+
+SPECIALISED void vec_store_some(float *to, vec value, int64_t left) {
+    if (__builtin_expect(left >= LANES, 1))
+        vec_store(to, value);
+    else
+        vec_store_part(to, value, left);
+}
+
+SPECIALISED float vec_sum(vec value) {
+    float quarters[4] = {value[0], value[1], value[2], value[3]};
+    UNROLLED
+    for (int i = 4; i < LANES; i++)
+        quarters[i % 4] += value[i];
+    return (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
+}
+
+/* exp(x) for x up to 89, within 3 units in the last place. It is exactly 1 at 0, 0 below -87.7 and
+ * infinite above 88.4. */
+SPECIALISED vec vec_exp_bounded(vec x) {
+    x = vec_max(vec_splat(-88), x);
+    /* x = n ln 2 + r. Adding this rounds to an integer, and leaves n + 127 in the lowest bits. */
+    const vec rounder = vec_splat(0x1.8p23F + 127);
+    vec biased = vec_fma(x, vec_splat(1.44269504F), rounder), n = biased - rounder;
+    vec r = vec_fma(n, vec_splat(-0x1.62e4p-1F), x); /* ln 2 in two parts, the first exact */
+    r = vec_fma(n, vec_splat(-1.42860682e-6F), r);
+    /* The polynomial of least relative error over |r| <= ln 2 / 2. */
+    vec series = vec_fma(vec_splat(0.00829026476F), r, vec_splat(0.0418982431F));
+    series = vec_fma(series, r, vec_splat(0.166676387F));
+    series = vec_fma(series, r, vec_splat(0.499991477F));
+    series = vec_fma(series, r, vec_splat(0.999999702F));
+    series = vec_fma(series, r, vec_splat(1));
+    return series * (vec)((vec_bits)biased << 23);
+}
+
+SPECIALISED vec vec_exp(vec x) {
+    return vec_exp_bounded(vec_min(vec_splat(89), x));
+}
+
+#endif

@@ -1,0 +1,115 @@
+/* The blocked matmul. It makes one pass for each slice of the depth. In a pass, a thread packs a
+ * block of b's columns into its level 2 cache, and runs strips of a's rows past it.
+ *
+ * An element is ((addend + first slice) + second slice) + ..., each slice summed in order. Slices
+ * depend on k alone, so nothing else can change a bit of the result. */
+#include "backend/cpu/cpu.h"
+
+#include <math.h>
+
+enum {
+    STRIP_ROWS = 4 * WF_TILE_ROWS,
+    TRANSPOSED_STRIP_ROWS = 8 * WF_TILE_ROWS /* whole cache lines of a */
+};
+
+typedef struct pass {
+    const wf_matmul_args *args;
+    const float *addend;
+    int64_t start, depth; /* the slice */
+    int64_t blocks;       /* of columns: whole panels, shared out evenly */
+    int64_t strips, strip_rows;
+} pass;
+
+/* An odd number of cache lines, so that the rows fall in different sets. */
+static int64_t strip_stride(int64_t depth) {
+    return (wf_divide_up(depth, WF_LINE_FLOATS) | 1) * WF_LINE_FLOATS;
+}
+
+int64_t wf_cpu_strip_floats(const wf_isa *isa) {
+    return TRANSPOSED_STRIP_ROWS * strip_stride(isa->max_depth);
+}
+
+static void pack_block(const wf_isa *isa, const pass *p, float *panels, int64_t first,
+                       int64_t columns) {
+    const wf_matmul_args *args = p->args;
+    if (!args->transpose_b) {
+        isa->pack_panels(panels, args->b + p->start * args->n + first, args->n, p->depth, columns);
+        return;
+    }
+    for (int64_t column = 0; column < columns; column += isa->panel_columns)
+        isa->transpose(panels + column * p->depth, isa->panel_columns,
+                       args->b + (first + column) * args->k + p->start, args->k,
+                       wf_min(columns - column, isa->panel_columns), p->depth);
+}
+
+static int64_t block_start(const wf_isa *isa, const pass *p, int64_t block) {
+    int64_t panels = wf_divide_up(p->args->n, isa->panel_columns);
+    return wf_min(panels * block / p->blocks * isa->panel_columns, p->args->n);
+}
+
+static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf_worker *worker) {
+    const pass *p = job;
+    const wf_matmul_args *args = p->args;
+    const wf_isa *isa = cpu->isa;
+    int64_t block = index / p->strips, row = index % p->strips * p->strip_rows;
+    int64_t column = block_start(isa, p, block), offset = row * args->n + column;
+    wf_product product = {.out = args->out + offset,
+                          .addend = p->addend ? p->addend + offset : NULL,
+                          .b = worker->panels,
+                          .rows = wf_min(args->m - row, p->strip_rows),
+                          .columns = block_start(isa, p, block + 1) - column,
+                          .depth = p->depth,
+                          .out_stride = args->n,
+                          .a_step = 1,
+                          .b_stride = isa->panel_columns};
+    if (worker->packed_block != block) {
+        pack_block(isa, p, worker->panels, column, product.columns);
+        worker->packed_block = block;
+    }
+    if (args->transpose_a) {
+        product.a = worker->strip;
+        product.a_stride = strip_stride(p->depth);
+        isa->transpose(worker->strip, product.a_stride, args->a + p->start * args->m + row, args->m,
+                       p->depth, product.rows);
+    } else {
+        product.a = args->a + row * args->k + p->start;
+        product.a_stride = args->k;
+    }
+    isa->multiply_panels(&product);
+}
+
+/* A thread reads least when its share of the output is square. The cache may allow less. */
+static int64_t count_blocks(const wf_cpu *cpu, const wf_matmul_args *args, int64_t depth) {
+    int64_t panel = cpu->isa->panel_columns;
+    int64_t side = (int64_t)sqrt((double)args->m * (double)args->n / cpu->device.threads);
+    int64_t panels = wf_min(wf_divide_up(side + 1, panel), cpu->panel_floats / (depth * panel));
+    return wf_divide_up(args->n, panels * panel);
+}
+
+static void copy_addend(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_matmul_args *args = job;
+    if (args->addend)
+        isa->scale(args->out + first, args->addend + first, 1, count);
+    else
+        isa->fill(args->out + first, 0, count);
+}
+
+void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args) {
+    const wf_cpu *cpu = wf_cpu_of(device);
+    if (args->m == 0 || args->n == 0 || args->k == 0) {
+        wf_cpu_run_ranges(cpu, copy_addend, args, args->m * args->n, 1);
+        return;
+    }
+    int64_t slices = wf_divide_up(args->k, cpu->isa->max_depth);
+    int64_t depth = wf_round_up(wf_divide_up(args->k, slices), WF_LINE_FLOATS);
+    pass p = {.args = args,
+              .addend = args->addend,
+              .blocks = count_blocks(cpu, args, depth),
+              .strip_rows = args->transpose_a ? TRANSPOSED_STRIP_ROWS : STRIP_ROWS};
+    p.strips = wf_divide_up(args->m, p.strip_rows);
+    int64_t cost = args->n * depth * (1 + args->m / WF_PRODUCTS_PER_COST);
+    for (; p.start < args->k; p.start += depth, p.addend = args->out) {
+        p.depth = wf_min(depth, args->k - p.start);
+        wf_cpu_run(cpu, multiply_strip, &p, p.blocks * p.strips, cost);
+    }
+}

@@ -1,0 +1,125 @@
+/* Kernels that work token by token: gathering, RMS norm and rotary positions. */
+#include "backend/cpu/cpu.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    NORM_BLOCK_TOKENS = 32, /* share one partial sum of the weight's gradient */
+    TABLE_PARTS_PER_THREAD = 4
+};
+
+static void gather_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    (void)isa;
+    const wf_gather_args *args = job;
+    for (int64_t i = first; i < first + count; i++)
+        memcpy(args->out + i * args->width, args->table + args->ids[i] * args->width,
+               (size_t)args->width * sizeof(float));
+}
+
+void wf_cpu_gather(wf_device *device, const wf_gather_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), gather_rows, args, args->count, 2 * args->width);
+}
+
+static int64_t table_parts(const wf_cpu *cpu) {
+    return (int64_t)TABLE_PARTS_PER_THREAD * cpu->device.threads;
+}
+
+/* A task owns some of the table's rows, and picks their ids out of all of them, in order. */
+static void scatter_rows(const wf_cpu *cpu, const void *job, int64_t index, wf_worker *worker) {
+    (void)worker;
+    const wf_gather_backward_args *args = job;
+    int64_t first = args->rows * index / table_parts(cpu);
+    int64_t end = args->rows * (index + 1) / table_parts(cpu);
+    if (!args->accumulate)
+        cpu->isa->fill(args->d_table + first * args->width, 0, (end - first) * args->width);
+    for (int64_t i = 0; i < args->count; i++) {
+        if (args->ids[i] < first || args->ids[i] >= end)
+            continue;
+        float *row = args->d_table + args->ids[i] * args->width;
+        cpu->isa->add(row, row, args->d_out + i * args->width, args->width);
+    }
+}
+
+void wf_cpu_gather_backward(wf_device *device, const wf_gather_backward_args *args) {
+    const wf_cpu *cpu = wf_cpu_of(device);
+    int64_t rows = 2 * args->count + (args->accumulate ? 0 : args->rows);
+    wf_cpu_run(cpu, scatter_rows, args, table_parts(cpu), rows * args->width);
+}
+
+static void normalize_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_rms_norm_args *args = job;
+    for (int64_t i = first; i < first + count; i++) {
+        const float *x = args->x + i * args->width;
+        float mean_square = (float)isa->dot(x, x, args->width) / (float)args->width;
+        args->inverse_rms[i] = 1 / sqrtf(mean_square + args->epsilon);
+    }
+    /* A loop of its own, so that no row waits for its square root. */
+    for (int64_t i = first; i < first + count; i++)
+        isa->normalize(args->out + i * args->width, args->x + i * args->width, args->weight,
+                       args->inverse_rms[i], args->width);
+}
+
+void wf_cpu_rms_norm(wf_device *device, const wf_rms_norm_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), normalize_rows, args, args->tokens, 2 * args->width);
+}
+
+static int64_t norm_blocks(const wf_rms_norm_backward_args *args) {
+    return wf_divide_up(args->tokens, NORM_BLOCK_TOKENS);
+}
+
+int64_t wf_cpu_rms_norm_backward_workspace(const wf_device *device,
+                                           const wf_rms_norm_backward_args *args) {
+    (void)device;
+    return norm_blocks(args) * args->width * (int64_t)sizeof(float);
+}
+
+static void norm_block_backward(const wf_cpu *cpu, const void *job, int64_t block,
+                                wf_worker *worker) {
+    (void)worker;
+    const wf_rms_norm_backward_args *args = job;
+    float *partial = (float *)args->workspace + block * args->width;
+    cpu->isa->fill(partial, 0, args->width);
+    int64_t first = block * NORM_BLOCK_TOKENS;
+    for (int64_t i = first; i < wf_min(first + NORM_BLOCK_TOKENS, args->tokens); i++) {
+        int64_t offset = i * args->width;
+        wf_norm_row row = {.d_x = args->d_x + offset,
+                           .d_weight = partial,
+                           .addend = args->addend ? args->addend + offset : NULL,
+                           .d_out = args->d_out + offset,
+                           .x = args->x + offset,
+                           .weight = args->weight,
+                           .inverse_rms = args->inverse_rms[i]};
+        cpu->isa->normalize_backward(&row, args->width);
+    }
+}
+
+static void add_partials(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_rms_norm_backward_args *args = job;
+    const float *partials = args->workspace;
+    float *d_weight = args->d_weight + first;
+    if (!args->accumulate)
+        isa->fill(d_weight, 0, count);
+    for (int64_t block = 0; block < norm_blocks(args); block++)
+        isa->add(d_weight, d_weight, partials + block * args->width + first, count);
+}
+
+void wf_cpu_rms_norm_backward(wf_device *device, const wf_rms_norm_backward_args *args) {
+    const wf_cpu *cpu = wf_cpu_of(device);
+    wf_cpu_run(cpu, norm_block_backward, args, norm_blocks(args), 4 * args->tokens * args->width);
+    wf_cpu_run_ranges(cpu, add_partials, args, args->width, norm_blocks(args));
+}
+
+static void rotate_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_rotary_args *args = job;
+    int64_t width = args->heads * args->head_size;
+    for (int64_t i = first; i < first + count; i++)
+        isa->rotate(args->out + i * width, args->x + i * width,
+                    args->table + args->positions[i] * args->head_size, args->inverse ? -1 : 1,
+                    args->heads, args->head_size);
+}
+
+void wf_cpu_rotary(wf_device *device, const wf_rotary_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), rotate_rows, args, args->tokens,
+                      2 * args->heads * args->head_size);
+}
