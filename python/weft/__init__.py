@@ -1,0 +1,70 @@
+"""Weft trains language models. This package binds its C library; docs/library.md is the manual."""
+
+from weft._info import EngineInfo, ModelInfo, Progress
+from weft._library import lib as _lib
+from weft._settings import Settings
+from weft.batch import NO_TARGET, Batch
+from weft.engine import Engine, Scores
+from weft.errors import (
+    ArgumentError,
+    BusyError,
+    CallbackError,
+    DivergedError,
+    FormatError,
+    InternalError,
+    NotFoundError,
+    OutOfMemoryError,
+    SettingsError,
+    StateError,
+    StorageError,
+    UnsupportedError,
+    WeftError,
+)
+from weft.generation import Sample
+from weft.loader import Loader, LoaderInfo
+from weft.loss import CrossEntropy, LossInput, LossOutput
+from weft.metrics import Last, Max, Mean, Min, Sum
+from weft.run import TrainPlan, TrainResult, evaluate, train
+from weft.tokenizer import Tokenizer
+
+__version__: str = _lib.weft_version().decode()
+
+__all__ = [
+    "NO_TARGET",
+    "ArgumentError",
+    "Batch",
+    "BusyError",
+    "CallbackError",
+    "CrossEntropy",
+    "DivergedError",
+    "Engine",
+    "EngineInfo",
+    "FormatError",
+    "InternalError",
+    "Last",
+    "Loader",
+    "LoaderInfo",
+    "LossInput",
+    "LossOutput",
+    "Max",
+    "Mean",
+    "Min",
+    "ModelInfo",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "Progress",
+    "Sample",
+    "Scores",
+    "Settings",
+    "SettingsError",
+    "StateError",
+    "StorageError",
+    "Sum",
+    "Tokenizer",
+    "TrainPlan",
+    "TrainResult",
+    "UnsupportedError",
+    "WeftError",
+    "evaluate",
+    "train",
+]

@@ -1,0 +1,348 @@
+"""include/weft/*.h as ctypes, under the same names. A test holds the two together."""
+
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint,
+    c_uint8,
+    c_uint64,
+    c_void_p,
+    sizeof,
+)
+from typing import Any, ClassVar
+
+WEFT_OK = 0
+WEFT_NO_TARGET = -100
+WEFT_LOG_PROGRESS, WEFT_LOG_INFO, WEFT_LOG_WARNING = range(3)
+WEFT_REDUCE_MEAN, WEFT_REDUCE_SUM, WEFT_REDUCE_MIN, WEFT_REDUCE_MAX, WEFT_REDUCE_LAST = range(5)
+WEFT_LOSS_PER_TOKEN, WEFT_LOSS_PER_SAMPLE, WEFT_LOSS_CALLBACK = range(3)
+WEFT_SPLIT_TRAIN, WEFT_SPLIT_EVAL = range(2)
+WEFT_METRICS_WAIT, WEFT_METRICS_CLEAR = 1, 2
+
+
+class Status(c_int):
+    """A result that the library's loader turns into an exception."""
+
+
+class Sized(Structure):
+    """A struct that starts with its own size."""
+
+    _fields_: ClassVar[list[tuple[str, Any]]] = [("struct_size", c_size_t)]
+
+    def __init__(self, **fields: object) -> None:
+        super().__init__(sizeof(self), **fields)
+
+
+def _opaque(name: str) -> type[Any]:
+    return POINTER(type(name, (Structure,), {}))
+
+
+completion_p = _opaque("weft_completion")
+engine_p = _opaque("weft_engine")
+history_p = _opaque("weft_history")
+loader_p = _opaque("weft_loader")
+metrics_p = _opaque("weft_metrics")
+model_p = _opaque("weft_model")
+settings_p = _opaque("weft_settings")
+tokenizer_p = _opaque("weft_tokenizer")
+text_p = POINTER(c_char)  # unlike c_char_p, it keeps its address for weft_free
+floats_p = POINTER(c_float)
+ids_p = POINTER(c_int32)
+
+
+class weft_batch(Sized):
+    _fields_ = [
+        ("rows", c_int64),
+        ("row_length", c_int64),
+        ("input_ids", ids_p),
+        ("targets", ids_p),
+        ("mask", POINTER(c_uint8)),
+        ("segment_ids", ids_p),
+        ("array_count", c_size_t),
+        ("array_names", POINTER(c_char_p)),
+        ("arrays", POINTER(floats_p)),
+    ]
+
+
+class weft_metric(Sized):
+    _fields_ = [
+        ("name", c_char_p),
+        ("reduction", c_int),
+        ("value", c_double),
+        ("denominator", c_double),
+    ]
+
+
+class weft_loss_input(Sized):
+    _fields_ = [
+        ("batch", POINTER(weft_batch)),
+        ("logprobs", floats_p),
+        ("logsumexp", floats_p),
+        ("entropy", floats_p),
+        ("step", c_int64),
+        ("training", c_bool),
+    ]
+
+
+class weft_loss_output(Sized):
+    _fields_ = [
+        ("sum", c_double),
+        ("weight", c_double),
+        ("d_logprobs", floats_p),
+        ("d_logsumexp", floats_p),
+        ("d_entropy", floats_p),
+        ("metrics", metrics_p),
+    ]
+
+
+weft_log_fn = CFUNCTYPE(None, c_int, c_char_p, c_void_p)
+weft_loss_fn = CFUNCTYPE(c_int, POINTER(weft_loss_output), POINTER(weft_loss_input), c_void_p)
+weft_token_fn = CFUNCTYPE(c_bool, c_size_t, c_int32, c_void_p)
+
+
+class weft_loss(Sized):
+    _fields_ = [
+        ("kind", c_int),
+        ("weights", c_char_p),
+        ("temperature", c_double),
+        ("callback", weft_loss_fn),
+        ("user", c_void_p),
+        ("entropy", c_bool),
+    ]
+
+
+class weft_model_info(Sized):
+    _fields_ = [
+        ("family", c_char_p),
+        ("folder", c_char_p),
+        ("parameters", c_int64),
+        ("vocab_size", c_int64),
+        ("width", c_int64),
+        ("layers", c_int64),
+        ("max_positions", c_int64),
+        ("default_row_length", c_int64),
+        ("end_id_count", c_size_t),
+        ("end_ids", ids_p),
+    ]
+
+
+class weft_engine_info(Sized):
+    _fields_ = [
+        ("device", c_char_p),
+        ("rows", c_int64),
+        ("row_length", c_int64),
+        ("memory_bytes", c_int64),
+    ]
+
+
+class weft_update_options(Sized):
+    _fields_ = [("learning_rate", POINTER(c_double))]
+
+
+class weft_progress(Sized):
+    _fields_ = [
+        ("step", c_int64),
+        ("micro_step", c_int64),
+        ("finished_step", c_int64),
+        ("inflight", c_int64),
+        ("peak_inflight", c_int64),
+    ]
+
+
+class weft_scores(Sized):
+    _fields_ = [("logprobs", floats_p), ("logsumexp", floats_p), ("entropy", floats_p)]
+
+
+class weft_generate_options(Sized):
+    _fields_ = [
+        ("prompt_count", c_size_t),
+        ("prompts", POINTER(ids_p)),
+        ("prompt_lengths", POINTER(c_size_t)),
+        ("max_tokens", c_int64),
+        ("temperature", c_double),
+        ("top_p", c_double),
+        ("seed", c_uint64),
+        ("stop_id_count", c_size_t),
+        ("stop_ids", ids_p),
+        ("vocab_limit", c_int64),
+        ("on_token", weft_token_fn),
+        ("user", c_void_p),
+    ]
+
+
+class weft_sample(Sized):
+    _fields_ = [("length", c_size_t), ("ids", ids_p), ("logprobs", floats_p), ("stopped", c_bool)]
+
+
+class weft_parameter_info(Sized):
+    _fields_ = [
+        ("name", c_char_p),
+        ("elements", c_int64),
+        ("rank", c_size_t),
+        ("shape", POINTER(c_int64)),
+    ]
+
+
+class weft_save_options(Sized):
+    _fields_ = [("folder", c_char_p), ("metadata", c_char_p), ("direct", c_bool)]
+
+
+class weft_tokenizer_info(Sized):
+    _fields_ = [("vocab_size", c_int64), ("start_id", c_int32), ("end_id", c_int32)]
+
+
+class weft_loader_info(Sized):
+    _fields_ = [
+        ("documents", c_int64),
+        ("tokens", c_int64),
+        ("targets", c_int64),
+        ("rows", c_int64),
+        ("row_length", c_int64),
+        ("steps_per_epoch", c_int64),
+        ("fill_rate", c_double),
+        ("fingerprint", c_uint64),
+    ]
+
+
+class weft_setting_info(Sized):
+    _fields_ = [
+        ("key", c_char_p),
+        ("values", c_char_p),
+        ("default_value", c_char_p),
+        ("help", c_char_p),
+        ("commands", c_uint),
+        ("resume", c_int),
+    ]
+
+
+class weft_train_plan(Sized):
+    _fields_ = [
+        ("settings", settings_p),
+        ("first_step", c_int64),
+        ("steps", c_int64),
+        ("steps_per_epoch", c_int64),
+    ]
+
+
+on_start_fn = CFUNCTYPE(c_int, POINTER(weft_train_plan), c_void_p)
+on_step_fn = CFUNCTYPE(c_int, metrics_p, c_void_p)
+should_stop_fn = CFUNCTYPE(c_bool, c_void_p)
+
+
+class weft_train_options(Sized):
+    _fields_ = [
+        ("on_start", on_start_fn),
+        ("on_step", on_step_fn),
+        ("should_stop", should_stop_fn),
+        ("user", c_void_p),
+    ]
+
+
+class weft_train_result(Sized):
+    _fields_ = [("folder", text_p), ("step", c_int64), ("finished", c_bool)]
+
+
+class weft_evaluate_options(Sized):
+    _fields_ = [("should_stop", should_stop_fn), ("user", c_void_p)]
+
+
+# The result, then the arguments, of each function that the binding calls.
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "weft_last_error": (c_char_p,),
+    "weft_set_error": (c_int, c_char_p),
+    "weft_version": (c_char_p,),
+    "weft_free": (None, c_void_p),
+    "weft_log_set": (None, weft_log_fn, c_void_p),
+    "weft_settings_new": (Status, POINTER(settings_p)),
+    "weft_settings_free": (None, settings_p),
+    "weft_settings_set": (Status, settings_p, c_char_p, c_char_p),
+    "weft_settings_load": (Status, settings_p, c_char_p),
+    "weft_settings_get": (Status, POINTER(text_p), settings_p, c_char_p),
+    "weft_setting_count": (c_size_t,),
+    "weft_setting_at": (Status, POINTER(weft_setting_info), c_size_t),
+    "weft_metrics_new": (Status, POINTER(metrics_p)),
+    "weft_metrics_free": (None, metrics_p),
+    "weft_metrics_add_sum": (Status, metrics_p, c_char_p, c_double, c_double),
+    "weft_metrics_add_scalar": (Status, metrics_p, c_char_p, c_double, c_int),
+    "weft_metrics_count": (c_size_t, metrics_p),
+    "weft_metrics_at": (Status, POINTER(weft_metric), metrics_p, c_size_t),
+    "weft_history_count": (c_size_t, history_p),
+    "weft_history_at": (metrics_p, history_p, c_size_t),
+    "weft_history_free": (None, history_p),
+    "weft_model_get_info": (Status, POINTER(weft_model_info), model_p),
+    "weft_engine_open": (Status, POINTER(engine_p), settings_p),
+    "weft_engine_close": (Status, engine_p),
+    "weft_engine_settings": (settings_p, engine_p),
+    "weft_engine_model": (model_p, engine_p),
+    "weft_engine_set_loss": (Status, engine_p, POINTER(weft_loss)),
+    "weft_engine_compile": (Status, engine_p, c_int64, c_int64),
+    "weft_engine_get_info": (Status, POINTER(weft_engine_info), engine_p),
+    "weft_engine_fwd_bwd": (Status, engine_p, POINTER(weft_batch)),
+    "weft_engine_update": (Status, engine_p, POINTER(weft_update_options)),
+    "weft_engine_discard": (Status, engine_p),
+    "weft_engine_wait": (Status, engine_p),
+    "weft_engine_poll": (Status, POINTER(c_bool), engine_p, c_int64, c_double),
+    "weft_engine_get_progress": (Status, POINTER(weft_progress), engine_p),
+    "weft_engine_eval_step": (Status, engine_p, POINTER(weft_batch)),
+    "weft_engine_eval_finish": (Status, POINTER(metrics_p), engine_p, c_char_p),
+    "weft_engine_score": (Status, POINTER(weft_scores), engine_p, POINTER(weft_batch), c_double),
+    "weft_engine_record": (Status, engine_p, metrics_p),
+    "weft_engine_get_metrics": (Status, POINTER(history_p), engine_p, c_uint),
+    "weft_engine_generate": (
+        Status,
+        POINTER(completion_p),
+        engine_p,
+        POINTER(weft_generate_options),
+    ),
+    "weft_completion_get": (Status, POINTER(weft_sample), completion_p, c_size_t),
+    "weft_completion_free": (None, completion_p),
+    "weft_engine_parameter_count": (c_size_t, engine_p),
+    "weft_engine_parameter_at": (Status, POINTER(weft_parameter_info), engine_p, c_size_t),
+    "weft_engine_parameter_find": (Status, POINTER(weft_parameter_info), engine_p, c_char_p),
+    "weft_engine_read_parameter": (Status, floats_p, c_size_t, engine_p, c_char_p),
+    "weft_engine_write_parameter": (Status, engine_p, c_char_p, floats_p, c_size_t),
+    "weft_engine_read_gradient": (Status, floats_p, c_size_t, engine_p, c_char_p),
+    "weft_engine_save": (Status, engine_p, POINTER(weft_save_options)),
+    "weft_engine_restore": (Status, POINTER(text_p), engine_p, c_char_p),
+    "weft_engine_export": (Status, engine_p, c_char_p),
+    "weft_tokenizer_open": (Status, POINTER(tokenizer_p), c_char_p),
+    "weft_tokenizer_learn": (Status, POINTER(tokenizer_p), settings_p, c_int64),
+    "weft_tokenizer_close": (None, tokenizer_p),
+    "weft_tokenizer_save": (Status, tokenizer_p, c_char_p),
+    "weft_tokenizer_get_info": (Status, POINTER(weft_tokenizer_info), tokenizer_p),
+    "weft_tokenizer_encode": (
+        Status,
+        POINTER(ids_p),
+        POINTER(c_size_t),
+        tokenizer_p,
+        c_char_p,
+        c_size_t,
+        c_bool,
+    ),
+    "weft_tokenizer_decode": (
+        Status,
+        POINTER(text_p),
+        POINTER(c_size_t),
+        tokenizer_p,
+        ids_p,
+        c_size_t,
+        c_bool,
+    ),
+    "weft_loader_close": (None, loader_p),
+    "weft_loader_get_info": (Status, POINTER(weft_loader_info), loader_p),
+    "weft_loader_read": (Status, POINTER(weft_batch), loader_p, c_int64, c_int64, c_int64),
+    "weft_run_open_tokenizer": (Status, POINTER(tokenizer_p), settings_p),
+    "weft_run_open_loader": (Status, POINTER(loader_p), settings_p, c_int),
+    "weft_train": (Status, POINTER(weft_train_result), settings_p, POINTER(weft_train_options)),
+    "weft_evaluate": (Status, POINTER(metrics_p), settings_p, POINTER(weft_evaluate_options)),
+}

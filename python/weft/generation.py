@@ -1,0 +1,81 @@
+"""Completing prompts with the engine's weights."""
+
+from collections.abc import Callable, Iterable
+from ctypes import c_size_t
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from weft import _abi, _convert
+from weft._convert import Floats, Ids
+from weft._library import Pointer, freeing, lib
+from weft._worker import Worker
+from weft.errors import CallbackError
+
+# Takes the prompt's index and the id just sampled. Returning False ends that prompt's completion.
+TokenFunction: TypeAlias = Callable[[int, int], bool | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One prompt's completion."""
+
+    ids: Ids  # the new tokens, with the stop id if one came
+    logprobs: Floats  # after the temperature (1 when greedy), before top_p and vocab_limit
+    stopped: bool  # by a stop id, not by length or the callback
+
+
+def add_prompts(
+    options: _abi.weft_generate_options, prompts: Iterable[ArrayLike], stop_ids: ArrayLike | None
+) -> None:
+    arrays = [_convert.ids(prompt, f"prompts[{i}]", 1) for i, prompt in enumerate(prompts)]
+    options.keep = arrays
+    options.prompt_count = len(arrays)
+    options.prompts = (_abi.ids_p * len(arrays))(*(_convert.pointer(a, _abi.ids_p) for a in arrays))
+    options.prompt_lengths = (c_size_t * len(arrays))(*map(len, arrays))
+    if stop_ids is not None:
+        stops = _convert.ids(stop_ids, "stop_ids", 1)
+        options.stop_id_count = len(stops)
+        options.stop_ids = _convert.pointer(stops, _abi.ids_p)
+
+
+def generate(
+    engine: Pointer,
+    options: _abi.weft_generate_options,
+    on_token: TokenFunction | None,
+    worker: Worker,
+) -> list[Sample]:
+    failed = False
+
+    def callback(prompt: int, token: int, _user: object) -> bool:
+        nonlocal failed
+        go_on = not failed and not worker.cancelled
+
+        def ask(function: TokenFunction) -> None:
+            nonlocal go_on
+            answer = function(prompt, token)
+            go_on = answer is None or bool(answer)
+
+        if go_on and on_token is not None:
+            failed = worker.run_callback(lambda: ask(on_token)) != _abi.WEFT_OK
+        return go_on and not failed
+
+    options.on_token = _abi.weft_token_fn(callback)
+    with freeing(_abi.completion_p(), lib.weft_completion_free) as completion:
+        lib.weft_engine_generate(completion, engine, options)
+        worker.raise_if_cancelled()
+        if failed:
+            raise CallbackError("on_token failed")
+        return [_read_sample(completion, prompt) for prompt in range(options.prompt_count)]
+
+
+def _read_sample(completion: Pointer, prompt: int) -> Sample:
+    sample = _abi.weft_sample()
+    lib.weft_completion_get(sample, completion, prompt)
+    return Sample(
+        ids=_convert.copied(sample.ids, np.int32, (sample.length,)),
+        logprobs=_convert.copied(sample.logprobs, np.float32, (sample.length,)),
+        stopped=sample.stopped,
+    )

@@ -1,0 +1,95 @@
+"""Whole runs, as the commands do them."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from weft import _abi, _info, _settings, metrics
+from weft._library import Pointer, freeing, lib
+from weft._settings import Settings
+from weft._worker import Worker
+from weft.errors import CallbackError
+
+
+@dataclass(frozen=True)
+class TrainPlan:
+    settings: dict[str, str | None]  # with their defaults worked out
+    first_step: int  # 1 unless the run resumes
+    steps: int  # the number of the last step
+    steps_per_epoch: int
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    folder: Path
+    step: int  # the last step done and saved
+    finished: bool  # false when on_step ended the run early
+
+
+def train(
+    *settings: Settings,
+    on_start: Callable[[TrainPlan], object] | None = None,
+    on_step: Callable[[dict[str, float]], bool | None] | None = None,
+) -> TrainResult:
+    """Does what `weft train` does: starts the run in run.dir or resumes it, then exports model/.
+
+    `on_step` sees each step's metrics, and returning False saves and stops. Ctrl-C, or an exception
+    in a callback, also saves the run before it is raised. Callbacks run on another thread.
+    """
+    native = _settings.to_native(settings)
+    worker = Worker("run")
+    stopping = False
+
+    def start(plan: _abi.weft_train_plan) -> None:
+        if on_start is not None:
+            resolved = _settings.from_native(plan.settings)
+            on_start(_info.from_native(TrainPlan, plan, settings=resolved))
+
+    def step(values: Pointer) -> None:
+        nonlocal stopping
+        answer = None if on_step is None else on_step(metrics.from_native(values))
+        stopping |= answer is not None and not answer
+
+    options = _abi.weft_train_options(
+        on_start=_abi.on_start_fn(lambda plan, _: worker.run_callback(lambda: start(plan[0]))),
+        on_step=_abi.on_step_fn(lambda values, _: worker.run_callback(lambda: step(values))),
+        should_stop=_abi.should_stop_fn(lambda _: stopping or worker.cancelled),
+    )
+
+    def run() -> TrainResult:
+        result = _abi.weft_train_result()
+        with worker.naming_cause():
+            lib.weft_train(result, native, options)
+        with freeing(result.folder, lib.weft_free) as folder:
+            path = Path(os.fsdecode(ctypes.string_at(folder)))
+            return _info.from_native(TrainResult, result, folder=path)
+
+    try:
+        return worker.call(run)
+    finally:
+        worker.close(quietly=True)
+
+
+def evaluate(*settings: Settings) -> dict[str, float]:
+    """Does what `weft eval` does: one pass over data.path, for "loss", "tokens", "perplexity"."""
+    native = _settings.to_native(settings)
+    worker = Worker("evaluation")
+    options = _abi.weft_evaluate_options(
+        should_stop=_abi.should_stop_fn(lambda _: worker.cancelled)
+    )
+
+    def run() -> dict[str, float]:
+        with freeing(_abi.metrics_p(), lib.weft_metrics_free) as values:
+            try:
+                lib.weft_evaluate(values, native, options)
+            except CallbackError:
+                worker.raise_if_cancelled()
+                raise
+            return metrics.from_native(values)
+
+    try:
+        return worker.call(run)
+    finally:
+        worker.drop()
