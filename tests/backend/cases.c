@@ -1,0 +1,82 @@
+#include "backend/cases.h"
+
+#define CASE(kernel, flags, ...)                                                                   \
+    { #kernel "(" #__VA_ARGS__ "; " #flags ")", kernel, {__VA_ARGS__ }, flags }
+
+const kernel_case kernel_cases[] = {
+    CASE(case_matmul, 0, 1, 1, 1),
+    CASE(case_matmul, TRANSPOSE_B, 0, 5, 3),
+    CASE(case_matmul, TRANSPOSE_A, 7, 19, 0),
+    CASE(case_matmul, TRANSPOSE_A | ADDEND, 7, 19, 0),
+    CASE(case_matmul, ADDEND, 13, 77, 35),
+    CASE(case_matmul, TRANSPOSE_A, 53, 97, 18),
+    CASE(case_matmul, TRANSPOSE_B | ADDEND, 8, 113, 33),
+    CASE(case_matmul, TRANSPOSE_B | LARGE, 1, 333, 1601),
+    CASE(case_matmul, TRANSPOSE_B | ADDEND | LARGE, 27, 130, 800),
+    CASE(case_matmul, TRANSPOSE_A | ADDEND | LARGE, 100, 67, 790),
+    CASE(case_matmul, LARGE, 52, 1100, 40),
+    CASE(case_matmul, LARGE, 192, 128, 64),
+
+    CASE(case_gather, 0, 0, 5, 3),
+    CASE(case_gather, 0, 23, 7, 11),
+    CASE(case_gather, ACCUMULATE, 5, 33, 40),
+    CASE(case_gather, LARGE, 700, 50, 101),
+
+    CASE(case_rms_norm, 0, 0, 9),
+    CASE(case_rms_norm, ACCUMULATE, 0, 9),
+    CASE(case_rms_norm, 0, 5, 3),
+    CASE(case_rms_norm, ADDEND | ACCUMULATE, 37, 50),
+    CASE(case_rms_norm, ADDEND | LARGE, 70, 1100),
+
+    CASE(case_rotary, 0, 0, 2, 4),
+    CASE(case_rotary, 0, 5, 3, 2),
+    CASE(case_rotary, 0, 7, 2, 38),
+    CASE(case_rotary, LARGE, 150, 3, 80),
+
+    CASE(case_swiglu, 0, 0),
+    CASE(case_swiglu, 0, 37),
+    CASE(case_swiglu, EXTREME, 200),
+    CASE(case_swiglu, LARGE, 40003),
+    CASE(case_add, 0, 0),
+    CASE(case_add, 0, 21),
+    CASE(case_add, LARGE, 50001),
+    CASE(case_adamw, 0, 0, 1),
+    CASE(case_adamw, 0, 35, 1),
+    CASE(case_adamw, LARGE, 50001, 12),
+    CASE(case_sgd, 0, 19),
+    CASE(case_sgd, LARGE, 50001),
+    CASE(case_sum_squares, 0, 0),
+    CASE(case_sum_squares, 0, 13),
+    CASE(case_sum_squares, LARGE, 300007),
+
+    CASE(case_log_softmax, 0, 0, 4),
+    CASE(case_log_softmax, 0, 3, 1),
+    CASE(case_log_softmax, TEMPERATURE, 4, 45),
+    CASE(case_log_softmax, EXTREME, 4, 45),
+    CASE(case_log_softmax, TEMPERATURE | LARGE, 5, 9001),
+
+    CASE(case_head, BACKWARD, 0, 5, 7),
+    CASE(case_head, BACKWARD | ACCUMULATE, 0, 5, 7),
+    CASE(case_head, 0, 4, 9, 3),
+    CASE(case_head, ENTROPY | TEMPERATURE, 6, 10, 37),
+    CASE(case_head, BACKWARD | TEMPERATURE, 9, 20, 70),
+    CASE(case_head, BACKWARD | ENTROPY | ACCUMULATE, 5, 6, 19),
+    CASE(case_head, BACKWARD | ENTROPY | DERIVATIVES | TEMPERATURE, 11, 18, 45),
+    CASE(case_head, BACKWARD | DERIVATIVES, 3, 4, 21),
+    CASE(case_head, BACKWARD | LARGE, 1100, 8, 50),
+    CASE(case_head, BACKWARD | ENTROPY | DERIVATIVES | LARGE, 14, 12, 2111),
+
+    CASE(case_attention, 0, 2, 1, 4),
+    CASE(case_attention, 0, 1, 1, 2, 1),
+    CASE(case_attention, 0, 4, 2, 6, 3, 7, 1, 20),
+    CASE(case_attention, 0, 3, 1, 8, 2, 75),
+    CASE(case_attention, 0, 1, 1, 80, 13),
+    CASE(case_attention, EXTREME, 1, 1, 2, 70),
+    CASE(case_attention, LARGE, 2, 2, 256, 9, 12),
+    CASE(case_attention, LARGE, 70, 1, 4, 5, 2),
+    CASE(case_attention, LARGE, 2, 1, 64, 64, 65),
+    CASE(case_attention, LARGE, 6, 2, 4, 1, 129, 63, 2, 30, 1, 1),
+    CASE(case_attention, LARGE, 2, 2, 2, 530),
+};
+
+const size_t kernel_case_count = WF_COUNT(kernel_cases);

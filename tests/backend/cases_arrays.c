@@ -1,0 +1,234 @@
+/* The cases of matmul, and of the kernels that work by row or by element. */
+#include "backend/cases.h"
+
+#include <math.h>
+
+void case_matmul(trial *t, const kernel_case *c) {
+    int64_t m = c->sizes[0], n = c->sizes[1], k = c->sizes[2];
+    wf_matmul_args args = {.m = m,
+                           .n = n,
+                           .k = k,
+                           .transpose_a = c->flags & TRANSPOSE_A,
+                           .transpose_b = c->flags & TRANSPOSE_B};
+    args.a = trial_input(t, m * k, 1);
+    args.b = trial_input(t, k * n, 1);
+    args.addend = c->flags & ADDEND ? trial_input(t, m * n, 1) : NULL;
+    args.out = trial_output_over(t, &args.addend, m * n);
+    t->device->kernels->matmul(t->device, &args);
+
+    double *out = trial_expected(t, args.out);
+    for (int64_t i = 0; t->reference && i < m * n; i++) {
+        int64_t row = i / n, column = i % n;
+        out[i] = args.addend ? args.addend[i] : 0;
+        for (int64_t j = 0; j < k; j++)
+            out[i] += (double)args.a[args.transpose_a ? j * m + row : row * k + j] *
+                      args.b[args.transpose_b ? column * k + j : j * n + column];
+    }
+}
+
+void case_gather(trial *t, const kernel_case *c) {
+    int64_t count = c->sizes[0], width = c->sizes[1], rows = c->sizes[2];
+    bool accumulate = c->flags & ACCUMULATE;
+    int32_t *ids = trial_integers(t, count);
+    for (int64_t i = 0; i < count; i++)
+        ids[i] = (int32_t)(rows - 1 - i * i % rows); /* some repeat, and some never come */
+    const float *table = trial_input(t, rows * width, 1);
+    const float *d_out = trial_input(t, count * width, 1);
+    const float *before = accumulate ? trial_input(t, rows * width, 1) : NULL;
+    float *out = trial_output(t, count * width);
+    float *d_table = trial_output_from(t, before, rows * width);
+    t->device->kernels->gather(t->device, &(wf_gather_args){out, table, ids, count, width});
+    t->device->kernels->gather_backward(
+        t->device, &(wf_gather_backward_args){d_table, d_out, ids, count, width, rows, accumulate});
+    trial_add_objective(t, d_out, out, count * width);
+    trial_add_objective(t, before, table, rows * width);
+    trial_set_gradient(t, table, d_table);
+
+    double *expected = trial_expected(t, out), *d_expected = trial_expected(t, d_table);
+    for (int64_t i = 0; t->reference && i < count * width; i++) {
+        expected[i] = table[ids[i / width] * width + i % width];
+        d_expected[ids[i / width] * width + i % width] += d_out[i];
+    }
+}
+
+static void expect_rms_norm(trial *t, const wf_rms_norm_args *forward,
+                            const wf_rms_norm_backward_args *args) {
+    double *out = trial_expected(t, forward->out), *d_x = trial_expected(t, args->d_x);
+    double *d_weight = trial_expected(t, args->d_weight);
+    int64_t width = args->width;
+    for (int64_t token = 0; token < args->tokens; token++) {
+        double squares = 0, along = 0;
+        for (int64_t j = 0, i = token * width; j < width; j++, i++) {
+            squares += (double)args->x[i] * args->x[i];
+            along += (double)args->d_out[i] * args->weight[j] * args->x[i];
+        }
+        double r = 1 / sqrt(squares / (double)width + forward->epsilon);
+        trial_expected(t, args->inverse_rms)[token] = r;
+        for (int64_t j = 0, i = token * width; j < width; j++, i++) {
+            out[i] = r * args->x[i] * args->weight[j];
+            d_weight[j] += r * args->x[i] * args->d_out[i];
+            d_x[i] = r * args->d_out[i] * args->weight[j] -
+                     r * r * r * args->x[i] * along / (double)width +
+                     (args->addend ? args->addend[i] : 0);
+        }
+    }
+}
+
+void case_rms_norm(trial *t, const kernel_case *c) {
+    const wf_kernels *kernels = t->device->kernels;
+    int64_t tokens = c->sizes[0], width = c->sizes[1], count = tokens * width;
+    wf_rms_norm_args forward = {.tokens = tokens, .width = width, .epsilon = 0.01F};
+    forward.x = trial_input(t, count, 2);
+    forward.weight = trial_input(t, width, 1);
+    forward.out = trial_output(t, count);
+    forward.inverse_rms = trial_output(t, tokens);
+    kernels->rms_norm(t->device, &forward);
+
+    wf_rms_norm_backward_args args = {.x = forward.x,
+                                      .weight = forward.weight,
+                                      .inverse_rms = forward.inverse_rms,
+                                      .tokens = tokens,
+                                      .width = width,
+                                      .accumulate = c->flags & ACCUMULATE};
+    args.d_out = trial_input(t, count, 1);
+    args.addend = c->flags & ADDEND ? trial_input(t, count, 1) : NULL;
+    const float *before = args.accumulate ? trial_input(t, width, 1) : NULL;
+    args.d_x = trial_output_over(t, args.addend ? &args.addend : &args.d_out, count);
+    args.d_weight = trial_output_from(t, before, width);
+    args.workspace = trial_workspace(t, kernels->rms_norm_backward_workspace(t->device, &args));
+    kernels->rms_norm_backward(t->device, &args);
+
+    trial_add_objective(t, args.d_out, forward.out, count);
+    trial_add_objective(t, args.addend, args.x, count);
+    trial_add_objective(t, before, args.weight, width);
+    trial_set_gradient(t, args.x, args.d_x);
+    trial_set_gradient(t, args.weight, args.d_weight);
+    if (t->reference)
+        expect_rms_norm(t, &forward, &args);
+}
+
+static void rotate(trial *t, const wf_rotary_args *args) {
+    t->device->kernels->rotary(t->device, args);
+    double *out = trial_expected(t, args->out);
+    int64_t size = args->head_size, half = size / 2;
+    for (int64_t head = 0; t->reference && head < args->tokens * args->heads; head++) {
+        const float *angles = args->table + args->positions[head / args->heads] * size;
+        for (int64_t j = 0, i = head * size; j < half; j++, i++) {
+            double cosine = angles[j], sine = args->inverse ? -angles[half + j] : angles[half + j];
+            out[i] = args->x[i] * cosine - args->x[i + half] * sine;
+            out[i + half] = args->x[i + half] * cosine + args->x[i] * sine;
+        }
+    }
+}
+
+void case_rotary(trial *t, const kernel_case *c) {
+    const int64_t longest = 5;
+    wf_rotary_args forward = {
+        .tokens = c->sizes[0], .heads = c->sizes[1], .head_size = c->sizes[2]};
+    int64_t count = forward.tokens * forward.heads * forward.head_size;
+    int32_t *positions = trial_integers(t, forward.tokens);
+    for (int64_t i = 0; i < forward.tokens; i++)
+        positions[i] = (int32_t)((i + 3) % longest);
+    forward.positions = positions;
+    forward.table = trial_input(t, longest * forward.head_size, 1);
+    forward.x = trial_input(t, count, 1);
+    forward.out = trial_output_over(t, &forward.x, count);
+    rotate(t, &forward);
+
+    wf_rotary_args backward = forward;
+    backward.inverse = true;
+    backward.x = trial_input(t, count, 1);
+    backward.out = trial_output_over(t, &backward.x, count);
+    rotate(t, &backward);
+    trial_add_objective(t, backward.x, forward.out, count);
+    trial_set_gradient(t, forward.x, backward.out);
+}
+
+void case_swiglu(trial *t, const kernel_case *c) {
+    int64_t count = c->sizes[0];
+    const float *gate = trial_input(t, count, c->flags & EXTREME ? 200 : 6);
+    const float *up = trial_input(t, count, 1), *d_out = trial_input(t, count, 1);
+    wf_swiglu_args forward = {.gate = gate, .up = up, .count = count};
+    forward.out = trial_output_over(t, &forward.gate, count);
+    t->device->kernels->swiglu(t->device, &forward);
+    wf_swiglu_backward_args args = {.d_out = d_out, .gate = gate, .up = up, .count = count};
+    args.d_gate = trial_output_over(t, &args.gate, count);
+    args.d_up = trial_output_over(t, &args.up, count);
+    t->device->kernels->swiglu_backward(t->device, &args);
+    trial_add_objective(t, d_out, forward.out, count);
+    trial_set_gradient(t, gate, args.d_gate);
+    trial_set_gradient(t, up, args.d_up);
+
+    double *out = trial_expected(t, forward.out), *d_up = trial_expected(t, args.d_up);
+    double *d_gate = trial_expected(t, args.d_gate);
+    for (int64_t i = 0; t->reference && i < count; i++) {
+        double sigmoid = 1 / (1 + exp(-(double)gate[i])), silu = gate[i] * sigmoid;
+        out[i] = silu * up[i];
+        d_up[i] = silu * d_out[i];
+        d_gate[i] = (sigmoid + silu * (1 - sigmoid)) * up[i] * d_out[i];
+    }
+}
+
+void case_add(trial *t, const kernel_case *c) {
+    wf_add_args args = {.count = c->sizes[0]};
+    args.a = trial_input(t, args.count, 1);
+    args.b = trial_input(t, args.count, 1);
+    args.out = trial_output_over(t, t->shifted ? &args.a : &args.b, args.count);
+    t->device->kernels->add(t->device, &args);
+    double *out = trial_expected(t, args.out);
+    for (int64_t i = 0; t->reference && i < args.count; i++)
+        out[i] = (double)args.a[i] + args.b[i];
+}
+
+void case_adamw(trial *t, const kernel_case *c) {
+    wf_adamw_args args = {.count = c->sizes[0],
+                          .updates = c->sizes[1],
+                          .gradient_scale = 0.7,
+                          .learning_rate = 0.3,
+                          .beta1 = 0.9,
+                          .beta2 = 0.95,
+                          .epsilon = 0.01,
+                          .weight_decay = 0.1};
+    args.gradient = trial_input(t, args.count, 2);
+    args.weights = trial_output_from(t, trial_input(t, args.count, 1), args.count);
+    args.first_moment = trial_output_from(t, trial_input(t, args.count, 1), args.count);
+    args.second_moment = trial_output_from(t, trial_input(t, args.count, 1), args.count);
+    double *weights = trial_expected(t, args.weights);
+    double *first = trial_expected(t, args.first_moment);
+    double *second = trial_expected(t, args.second_moment);
+    for (int64_t i = 0; i < args.count; i++)
+        second[i] = args.second_moment[i] = fabsf(args.second_moment[i]);
+    t->device->kernels->adamw(t->device, &args);
+
+    for (int64_t i = 0; t->reference && i < args.count; i++) {
+        double g = args.gradient[i] * args.gradient_scale;
+        first[i] = args.beta1 * first[i] + (1 - args.beta1) * g;
+        second[i] = args.beta2 * second[i] + (1 - args.beta2) * g * g;
+        double mean = first[i] / (1 - pow(args.beta1, (double)args.updates));
+        double size = sqrt(second[i] / (1 - pow(args.beta2, (double)args.updates)));
+        weights[i] -=
+            args.learning_rate * (args.weight_decay * weights[i] + mean / (size + args.epsilon));
+    }
+}
+
+void case_sgd(trial *t, const kernel_case *c) {
+    wf_sgd_args args = {
+        .count = c->sizes[0], .gradient_scale = 0.7, .learning_rate = 0.3, .weight_decay = 0.1};
+    args.gradient = trial_input(t, args.count, 2);
+    args.weights = trial_output_from(t, trial_input(t, args.count, 1), args.count);
+    t->device->kernels->sgd(t->device, &args);
+    double *weights = trial_expected(t, args.weights);
+    for (int64_t i = 0; t->reference && i < args.count; i++)
+        weights[i] -= args.learning_rate *
+                      (args.gradient[i] * args.gradient_scale + args.weight_decay * weights[i]);
+}
+
+void case_sum_squares(trial *t, const kernel_case *c) {
+    const float *values = trial_input(t, c->sizes[0], 3);
+    double sum = t->device->kernels->sum_squares(t->device, values, c->sizes[0]);
+    float *out = trial_output(t, 1);
+    *out = (float)sum;
+    double *expected = trial_expected(t, out);
+    for (int64_t i = 0; t->reference && i < c->sizes[0]; i++)
+        *expected += (double)values[i] * values[i];
+}

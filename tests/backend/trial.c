@@ -1,0 +1,195 @@
+#include "backend/trial.h"
+
+#include "base/random.h"
+#include "base/system.h"
+
+#include <math.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    GUARD = 0xff, /* a NaN as a float */
+    GUARD_BYTES = 256
+};
+
+static const double tolerance = 1e-5;
+
+wf_device *open_or_skip(const char *isa, int threads) {
+    wf_device *device;
+    weft_status status = wf_cpu_open(&device, threads, isa);
+    if (status != WEFT_OK && strstr(weft_last_error(), "lacks")) {
+        print_message("skipped: %s\n", weft_last_error());
+        skip();
+    }
+    assert_ok(status);
+    return device;
+}
+
+static trial_buffer *add_buffer(trial *t, int64_t bytes, int64_t gap) {
+    assert_true(t->count < TRIAL_MAX_BUFFERS);
+    int64_t page = sysconf(_SC_PAGESIZE), open = wf_round_up(GUARD_BYTES + bytes + gap, page);
+    void *memory;
+    assert_ok(wf_system_map(&memory, open + page));
+    unsigned char *mapping = memory;
+    memset(mapping, GUARD, (size_t)open);
+    assert_int_equal(mprotect(mapping + open, (size_t)page, PROT_NONE), 0);
+    t->buffers[t->count] = (trial_buffer){.mapping = mapping,
+                                          .data = mapping + open - gap - bytes,
+                                          .mapped = open + page,
+                                          .bytes = bytes};
+    return &t->buffers[t->count++];
+}
+
+static trial_buffer *add_array(trial *t, int64_t count) {
+    return add_buffer(t, count * 4, t->shifted ? 4 : 0);
+}
+
+static float *floats_of(const trial_buffer *buffer) {
+    return (float *)(void *)buffer->data;
+}
+
+static trial_buffer *buffer_of(trial *t, const void *data) {
+    int i = 0;
+    while (i + 1 < t->count && t->buffers[i].data != data)
+        i++;
+    assert_ptr_equal(t->buffers[i].data, data);
+    return &t->buffers[i];
+}
+
+static float random_value(uint64_t key, int64_t index) {
+    return (float)(2 * wf_random_uniform(key, (uint64_t)index) - 1);
+}
+
+float trial_direction(int64_t index) {
+    return random_value(0, index);
+}
+
+const float *trial_input(trial *t, int64_t count, float scale) {
+    trial_buffer *buffer = add_array(t, count);
+    float *values = floats_of(buffer);
+    bool changed = ++t->inputs == t->changed_input;
+    uint64_t key = wf_random_bits(1, (uint64_t)t->inputs);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = scale * random_value(key, i) + (changed ? t->nudge * trial_direction(i) : 0);
+    if (changed && t->poison != 0 && count > 0)
+        values[count * 5 / 8] = t->poison;
+    assert_ok(WF_NEW(buffer->original, count));
+    memcpy(buffer->original, values, (size_t)buffer->bytes);
+    return values;
+}
+
+int32_t *trial_integers(trial *t, int64_t count) {
+    return (int32_t *)(void *)add_array(t, count)->data;
+}
+
+void *trial_workspace(trial *t, int64_t bytes) {
+    return add_buffer(t, bytes, wf_round_up(bytes, 64) - bytes)->data;
+}
+
+float *trial_output(trial *t, int64_t count) {
+    trial_buffer *buffer = add_array(t, count);
+    assert_ok(WF_NEW(buffer->expected, count));
+    return floats_of(buffer);
+}
+
+float *trial_output_from(trial *t, const float *initial, int64_t count) {
+    float *output = trial_output(t, count);
+    double *expected = trial_expected(t, output);
+    for (int64_t i = 0; initial && i < count; i++)
+        expected[i] = output[i] = initial[i];
+    return output;
+}
+
+float *trial_output_over(trial *t, const float **input, int64_t count) {
+    float *output = trial_output(t, count);
+    if (t->aliased && *input)
+        *input = memcpy(output, *input, (size_t)count * sizeof(float));
+    return output;
+}
+
+double *trial_expected(trial *t, const float *output) {
+    return buffer_of(t, output)->expected;
+}
+
+void trial_add_objective(trial *t, const float *weights, const float *values, int64_t count) {
+    for (int64_t i = 0; weights && i < count; i++)
+        t->objective += (double)weights[i] * values[i];
+}
+
+void trial_set_gradient(trial *t, const float *input, const float *gradient) {
+    buffer_of(t, input)->gradient = gradient;
+}
+
+/* Rounding errors follow the size of the terms, for which the output's typical size stands. */
+static double typical_size(const trial_buffer *buffer) {
+    double squares = 0, count = 1;
+    for (int64_t i = 0; i < buffer->bytes / 4; i++) {
+        if (isfinite(buffer->expected[i])) {
+            squares += buffer->expected[i] * buffer->expected[i];
+            count++;
+        }
+    }
+    return fmax(sqrt(squares / count), 0.05);
+}
+
+/* Against `other`'s outputs, or against the expected values if it is NULL. */
+static void compare(const trial *t, const trial *other) {
+    for (int b = 0; b < t->count; b++) {
+        const trial_buffer *buffer = &t->buffers[b];
+        if (!buffer->expected)
+            continue;
+        double size = typical_size(buffer);
+        for (int64_t i = 0; i < buffer->bytes / 4; i++) {
+            double actual = floats_of(buffer)[i];
+            double wanted = other ? floats_of(&other->buffers[b])[i] : buffer->expected[i];
+            bool agrees = isfinite(wanted)
+                              ? fabs(actual - wanted) <= tolerance * (size + fabs(wanted))
+                              : t->poison != 0 && !isfinite(actual);
+            if (!agrees)
+                fail_msg("%s on %s, input %d changed: buffer %d has %.9g at %lld, not %.9g",
+                         t->name, t->device->description, t->changed_input, b, actual, (long long)i,
+                         wanted);
+        }
+    }
+}
+
+void trial_check_expected(const trial *t) {
+    compare(t, NULL);
+}
+
+void trial_check_close(const trial *t, const trial *other) {
+    compare(t, other);
+}
+
+void trial_check_identical(const trial *t, const trial *other) {
+    for (int b = 0; b < t->count; b++) {
+        const trial_buffer *buffer = &t->buffers[b];
+        if (buffer->expected &&
+            memcmp(buffer->data, other->buffers[b].data, (size_t)buffer->bytes) != 0)
+            fail_msg("%s: buffer %d differs between %s and %s", t->name, b, t->device->description,
+                     other->device->description);
+    }
+}
+
+static bool is_guard(const unsigned char *first, const unsigned char *end) {
+    while (first < end && *first == GUARD)
+        first++;
+    return first == end;
+}
+
+void trial_finish(trial *t) {
+    for (int b = 0; b < t->count; b++) {
+        trial_buffer *buffer = &t->buffers[b];
+        const unsigned char *end = buffer->mapping + buffer->mapped - sysconf(_SC_PAGESIZE);
+        if (!is_guard(buffer->mapping, buffer->data) ||
+            !is_guard(buffer->data + buffer->bytes, end))
+            fail_msg("%s wrote outside buffer %d", t->name, b);
+        if (buffer->original && memcmp(buffer->original, buffer->data, (size_t)buffer->bytes) != 0)
+            fail_msg("%s changed its input, buffer %d", t->name, b);
+        wf_free(buffer->original);
+        wf_free(buffer->expected);
+        wf_system_unmap(buffer->mapping, buffer->mapped);
+    }
+    t->count = 0;
+}
