@@ -54,6 +54,9 @@ test-sanitize: ## the C tests under ASan and UBSan, and the engine's under Threa
 test-neon: configure-neon ## cross-compile the kernel tests for aarch64 and run them in qemu
 	cmake --build $(BUILD)/neon
 	$(CTEST) --test-dir $(BUILD)/neon
+	@log=$(BUILD)/neon/Testing/Temporary/LastTest.log; \
+	! grep 'SKIPPED \] .* on neon$$' $$log && grep 'OK \] .* on neon$$' $$log || \
+	    { echo 'weft: the NEON kernels did not all run' >&2; exit 1; }
 
 test-full: MARKS =
 test-full: test test-reference test-sanitize test-neon lint ## all of these, and the slow tests
