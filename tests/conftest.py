@@ -25,10 +25,6 @@ _user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 os.environ.setdefault("HF_HOME", str(_user_cache / "huggingface"))
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: takes minutes; only `make test-full` runs it")
-
-
 class Command:
     """Runs the built `weft`. `env` is added to the environment, where None removes a name."""
 
