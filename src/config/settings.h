@@ -28,7 +28,7 @@ enum wf_export_dtype {
 };
 
 /* The optional passes of model.compile, as bits. */
-enum wf_pass {
+enum wf_compile_pass {
     WF_PASS_FUSE = 1, /* "fuse": additions become part of the op that makes their operand */
     WF_PASS_REUSE = 2 /* "reuse": values whose lives do not overlap share memory */
 };
@@ -86,7 +86,7 @@ struct weft_settings {
         char *config;
         char *preset;
         int precision;    /* enum wf_precision */
-        unsigned compile; /* enum wf_pass bits */
+        unsigned compile; /* enum wf_compile_pass bits */
         double recompute;
         int export_dtype; /* enum wf_export_dtype */
     } model;
