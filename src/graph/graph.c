@@ -1,0 +1,95 @@
+#include "graph/graph.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "graph/op.h"
+
+/* Records a failure, and says whether building can go on. */
+static bool succeeds(wf_graph *graph, weft_status status) {
+    wf_failure_keep(&graph->failure, status);
+    return graph->failure.status == WEFT_OK;
+}
+
+void wf_graph_begin(wf_graph *out, const wf_mesh *mesh, wf_purpose purpose, wf_capacity capacity) {
+    *out = (wf_graph){.mesh = mesh,
+                      .purpose = purpose,
+                      .capacity = capacity,
+                      .layer = WF_NO_LAYER,
+                      .stage = WF_STAGE_TRUNK};
+    wf_graph_value(out, (wf_value){.kind = WF_VALUE_CONSTANT, .type.layout.mesh = mesh});
+}
+
+void wf_graph_release(wf_graph *graph) {
+    for (size_t i = 0; i < graph->value_count; i++)
+        wf_free(graph->values[i].constant);
+    for (size_t i = 0; i < graph->parameter_count; i++)
+        wf_free(graph->parameters[i].name);
+    wf_free(graph->values);
+    wf_free(graph->nodes);
+    wf_free(graph->parameters);
+    *graph = (wf_graph){0};
+}
+
+weft_status wf_graph_status(wf_graph *graph) {
+    return wf_failure_take(&graph->failure);
+}
+
+void wf_graph_begin_layer(wf_graph *graph) {
+    graph->layer = graph->layer_count++;
+}
+
+void wf_graph_end_layer(wf_graph *graph) {
+    graph->layer = WF_NO_LAYER;
+}
+
+wf_value_id wf_graph_value(wf_graph *graph, wf_value value) {
+    if (!succeeds(graph, WF_RESERVE(graph->values, graph->value_capacity, graph->value_count + 1)))
+        return WF_NO_VALUE;
+    graph->values[graph->value_count] = value;
+    return (wf_value_id)graph->value_count++;
+}
+
+wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_shape shape,
+                               wf_initializer initializer) {
+    size_t index = graph->parameter_count;
+    wf_parameter parameter = {.layout = {graph->mesh, shape}, .initializer = initializer};
+    if (!succeeds(graph, WF_RESERVE(graph->parameters, graph->parameter_capacity, index + 1)) ||
+        !succeeds(graph, wf_text_copy(&parameter.name, name)))
+        return WF_NO_VALUE;
+    graph->parameters[graph->parameter_count++] = parameter;
+    return wf_graph_value(
+        graph,
+        (wf_value){.kind = WF_VALUE_PARAMETER, .type = {parameter.layout}, .parameter = index});
+}
+
+wf_value_id wf_graph_constant(float **values, wf_graph *graph, wf_shape shape) {
+    *values = NULL;
+    wf_value_id id = wf_graph_value(
+        graph, (wf_value){.kind = WF_VALUE_CONSTANT, .type.layout = {graph->mesh, shape}});
+    if (id == WF_NO_VALUE || !succeeds(graph, WF_NEW(*values, wf_shape_elements(&shape))))
+        return WF_NO_VALUE;
+    graph->values[id].constant = *values;
+    return id;
+}
+
+wf_node wf_graph_add(wf_graph *graph, wf_node node) {
+    wf_type types[WF_MAX_OUTPUTS];
+    if (!succeeds(graph, WF_RESERVE(graph->nodes, graph->node_capacity, graph->node_count + 1)) ||
+        !succeeds(graph, wf_op_infer(types, graph, &node)))
+        return (wf_node){0};
+    for (int i = 0; i < node.op->output_count; i++)
+        if (node.outputs[i] == WF_NO_VALUE)
+            node.outputs[i] = wf_graph_value(graph, (wf_value){.type = types[i]});
+    node.stage = graph->stage;
+    node.layer = graph->layer;
+    graph->nodes[graph->node_count++] = node;
+    return node;
+}
+
+void wf_graph_compact(wf_graph *graph) {
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i].op)
+            graph->nodes[kept++] = graph->nodes[i];
+    graph->node_count = kept;
+}

@@ -1,0 +1,139 @@
+/* A model as a list of coarse ops over values, in the order in which they run.
+ *
+ * Building never returns a status. The first failure sticks in the graph, later calls do nothing,
+ * and wf_graph_status reports it; so a model reads as its formulas do. */
+#ifndef WF_GRAPH_GRAPH_H
+#define WF_GRAPH_GRAPH_H
+
+#include "base/error.h"
+#include "spmd/tensor.h"
+
+enum {
+    WF_MAX_INPUTS = 6,
+    WF_MAX_OUTPUTS = 3,
+    WF_NO_VALUE = 0,
+    WF_NO_LAYER = -1
+};
+
+typedef int32_t wf_value_id;
+
+/* Which count of a pass says how many of a value's rows are in use. */
+typedef enum wf_extent {
+    WF_EXTENT_FIXED,
+    WF_EXTENT_TOKENS,
+    WF_EXTENT_OUTPUTS
+} wf_extent;
+
+/* An activation is [rows, features], with as many rows as the capacity allows. */
+typedef struct wf_type {
+    wf_layout layout;
+    wf_extent extent;
+} wf_type;
+
+typedef enum wf_value_kind {
+    WF_VALUE_ACTIVATION, /* made by one node; lives in the arena */
+    WF_VALUE_PARAMETER,
+    WF_VALUE_GRADIENT, /* of a parameter; any number of nodes add to it */
+    WF_VALUE_CONSTANT
+} wf_value_kind;
+
+typedef struct wf_value {
+    wf_value_kind kind;
+    wf_type type;
+    size_t parameter; /* its index, for a parameter or a gradient */
+    float *constant;  /* owned, on the host */
+} wf_value;
+
+typedef enum wf_initializer {
+    WF_INITIALIZE_NORMAL,
+    WF_INITIALIZE_ONES
+} wf_initializer;
+
+typedef struct wf_parameter {
+    char *name; /* Hugging Face's */
+    wf_layout layout;
+    wf_initializer initializer;
+} wf_parameter;
+
+/* A program's parts, in order. The host may act between them, and may leave out scoring. */
+typedef enum wf_stage {
+    WF_STAGE_TRUNK = 1,
+    WF_STAGE_SCORE = 2,
+    WF_STAGE_BACKWARD = 4
+} wf_stage;
+
+/* What an op needs beyond its inputs. Each op reads only its own. */
+typedef struct wf_attributes {
+    int64_t head_size;
+    int64_t cache_layer;
+    int32_t padding_id; /* an embedding row that its lookups do not train, or -1 */
+    float epsilon;
+    bool inverse;
+} wf_attributes;
+
+typedef struct wf_op wf_op;
+
+typedef struct wf_node {
+    const wf_op *op; /* NULL once a pass has removed the node */
+    wf_value_id inputs[WF_MAX_INPUTS];
+    wf_value_id outputs[WF_MAX_OUTPUTS];
+    wf_attributes attributes;
+    wf_stage stage;
+    int layer;
+} wf_node;
+
+/* The largest pass that a graph can take. */
+typedef struct wf_capacity {
+    int64_t tokens;
+    int64_t outputs;   /* rows that reach the head */
+    int64_t positions; /* tokens in one document */
+} wf_capacity;
+
+typedef enum wf_purpose {
+    WF_PURPOSE_TRAIN,
+    WF_PURPOSE_SCORE,
+    WF_PURPOSE_GENERATE
+} wf_purpose;
+
+typedef struct wf_graph {
+    const wf_mesh *mesh;
+    wf_purpose purpose;
+    wf_capacity capacity;
+
+    wf_value *values; /* element WF_NO_VALUE is unused */
+    size_t value_count, value_capacity;
+    wf_node *nodes;
+    size_t node_count, node_capacity;
+    wf_parameter *parameters;
+    size_t parameter_count, parameter_capacity;
+
+    int layer_count;
+    int layer; /* these two go to the nodes added next */
+    wf_stage stage;
+    wf_failure failure;
+} wf_graph;
+
+void wf_graph_begin(wf_graph *out, const wf_mesh *mesh, wf_purpose purpose, wf_capacity capacity);
+void wf_graph_release(wf_graph *graph);
+weft_status wf_graph_status(wf_graph *graph);
+
+/* The nodes between these two calls are one layer: the unit that is recomputed. */
+void wf_graph_begin_layer(wf_graph *graph);
+void wf_graph_end_layer(wf_graph *graph);
+
+wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_shape shape,
+                               wf_initializer initializer);
+
+/* `*values` is the graph's own, to be filled by the caller; NULL after a failure. */
+wf_value_id wf_graph_constant(float **values, wf_graph *graph, wf_shape shape);
+
+wf_value_id wf_graph_value(wf_graph *graph, wf_value value);
+
+/* Appends a node, making a value for each output that the op has and `node` does not name. Returns
+ * the node as it was added. */
+wf_node wf_graph_add(wf_graph *graph, wf_node node);
+
+/* Closes the gaps that removed nodes have left. */
+void wf_graph_compact(wf_graph *graph);
+
+#endif

@@ -1,0 +1,78 @@
+/* What an op is: one row of rules. The rows are in graph/ops/, and the passes know ops only through
+ * them. */
+#ifndef WF_GRAPH_OP_H
+#define WF_GRAPH_OP_H
+
+#include "graph/graph.h"
+#include "graph/pass.h"
+
+/* One node as its shape rule sees it. */
+typedef struct wf_signature {
+    const wf_graph *graph;
+    const wf_attributes *attributes;
+    wf_type in[WF_MAX_INPUTS];
+    wf_type *out;
+} wf_signature;
+
+/* One node as its backward rule sees it. */
+typedef struct wf_derivation {
+    wf_graph *graph;
+    wf_node forward;   /* with the values that the backward pass may read, recomputed if need be */
+    wf_value_id d_out; /* of the first output; the others take no gradient */
+
+    /* For a parameter, given: the gradient to add to. For an activation, the rule's result. */
+    wf_value_id d_in[WF_MAX_INPUTS];
+} wf_derivation;
+
+/* An operand's local shard, seen as a matrix with the rows that this pass uses. */
+typedef struct wf_operand {
+    float *data; /* NULL when the node has no such operand */
+    int64_t rows, width;
+} wf_operand;
+
+/* One node as its kernel sees it. */
+typedef struct wf_call {
+    wf_device *device;
+    const wf_pass *pass;
+    const wf_attributes *attributes;
+    wf_operand in[WF_MAX_INPUTS], out[WF_MAX_OUTPUTS];
+    bool accumulate; /* whether the gradient among the outputs already holds a sum */
+    void *workspace;
+} wf_call;
+
+#define WF_INPUT(index) (1U << (index))
+
+struct wf_op {
+    const char *name;
+    int input_count, output_count;
+
+    /* Whether one more input may follow, which is added to the first output. */
+    bool takes_addend;
+
+    /* Whether it writes to the pass, and so is needed even if no node reads its outputs. */
+    bool is_result;
+
+    /* For each output, the inputs whose memory it may take: WF_INPUT bits. */
+    unsigned may_overwrite[WF_MAX_OUTPUTS];
+
+    /* Sets the outputs' types; false if the inputs do not fit together. */
+    bool (*shape)(const wf_signature *signature);
+
+    /* Adds the nodes that give the inputs' gradients. NULL for an op that only runs backward. */
+    void (*backward)(wf_derivation *derivation);
+
+    void (*run)(const wf_call *call);
+    int64_t (*workspace)(const wf_call *call); /* in bytes; NULL for none */
+    double (*flops)(const wf_call *call);      /* of a forward op's matmuls; NULL for none */
+};
+
+/* Applies a node's shape rule. */
+weft_status wf_op_infer(wf_type out[WF_MAX_OUTPUTS], const wf_graph *graph, const wf_node *node);
+
+/* For shape rules. A type's width is its last dimension. */
+int64_t wf_type_rows(const wf_type *type);
+int64_t wf_type_width(const wf_type *type);
+bool wf_type_equal(const wf_type *a, const wf_type *b);
+wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t width);
+
+#endif

@@ -1,0 +1,59 @@
+#include "graph/op.h"
+#include "graph/ops.h"
+
+/* (d_out, table) -> d_table. Only the table's shape is read. */
+static bool backward_shape(const wf_signature *s) {
+    s->out[0] = s->in[1];
+    return wf_type_width(&s->in[0]) == wf_type_width(&s->in[1]);
+}
+
+static void backward_run(const wf_call *call) {
+    wf_gather_backward_args args = {.d_table = call->out[0].data,
+                                    .d_out = call->in[0].data,
+                                    .ids = call->pass->ids,
+                                    .count = call->pass->tokens,
+                                    .width = call->out[0].width,
+                                    .rows = call->out[0].rows,
+                                    .accumulate = call->accumulate};
+    call->device->kernels->gather_backward(call->device, &args);
+}
+
+static const wf_op embed_backward = {.name = "embed_backward",
+                                     .input_count = 2,
+                                     .output_count = 1,
+                                     .shape = backward_shape,
+                                     .run = backward_run};
+
+/* (table) -> out */
+static bool shape(const wf_signature *s) {
+    s->out[0] = wf_type_activation(s->graph, WF_EXTENT_TOKENS, wf_type_width(&s->in[0]));
+    return true;
+}
+
+static void backward(wf_derivation *d) {
+    wf_graph_add(d->graph, (wf_node){&embed_backward,
+                                     {d->d_out, d->forward.inputs[0]},
+                                     {d->d_in[0]},
+                                     d->forward.attributes});
+}
+
+static void run(const wf_call *call) {
+    wf_gather_args args = {.out = call->out[0].data,
+                           .table = call->in[0].data,
+                           .ids = call->pass->ids,
+                           .count = call->pass->tokens,
+                           .width = call->out[0].width};
+    call->device->kernels->gather(call->device, &args);
+}
+
+static const wf_op embed = {.name = "embed",
+                            .input_count = 1,
+                            .output_count = 1,
+                            .shape = shape,
+                            .backward = backward,
+                            .run = run};
+
+wf_value_id wf_embed(wf_graph *graph, wf_value_id table, int32_t padding_id) {
+    return wf_graph_add(graph, (wf_node){&embed, {table}, .attributes.padding_id = padding_id})
+        .outputs[0];
+}

@@ -1,0 +1,121 @@
+#include "graph/op.h"
+#include "graph/ops.h"
+
+/* (x, weight) -> () when scoring, and -> (d_x, d_weight) when going backward. The backward op
+ * scores as well, so a loss whose derivatives are known beforehand needs only that one. */
+static bool head_shape(const wf_signature *s) {
+    s->out[0] = s->in[0];
+    s->out[1] = s->in[1];
+    return wf_type_width(&s->in[0]) == wf_type_width(&s->in[1]);
+}
+
+static wf_head_args head_arguments(const wf_call *call) {
+    const wf_pass *pass = call->pass;
+    return (wf_head_args){.logprobs = pass->logprobs,
+                          .logsumexp = pass->logsumexp,
+                          .entropy = pass->entropy,
+                          .x = call->in[0].data,
+                          .weight = call->in[1].data,
+                          .rows = pass->output_rows,
+                          .targets = pass->targets,
+                          .count = pass->outputs,
+                          .tokens = pass->tokens,
+                          .width = call->in[1].width,
+                          .vocab = call->in[1].rows,
+                          .temperature = pass->temperature,
+                          .d_x = call->out[0].data,
+                          .d_weight = call->out[1].data,
+                          .d_logprobs = pass->d_logprobs,
+                          .d_logsumexp = pass->d_logsumexp,
+                          .d_entropy = pass->d_entropy,
+                          .accumulate = call->accumulate,
+                          .workspace = call->workspace};
+}
+
+static void head_run(const wf_call *call) {
+    wf_head_args args = head_arguments(call);
+    call->device->kernels->head(call->device, &args);
+}
+
+static int64_t head_workspace(const wf_call *call) {
+    wf_head_args args = head_arguments(call);
+    return call->device->kernels->head_workspace(call->device, &args);
+}
+
+static const wf_op head_gradient = {.name = "head_backward",
+                                    .input_count = 2,
+                                    .output_count = 2,
+                                    .is_result = true,
+                                    .shape = head_shape,
+                                    .run = head_run,
+                                    .workspace = head_workspace};
+
+static void head_backward(wf_derivation *d) {
+    const wf_value_id *in = d->forward.inputs;
+    wf_node node = {&head_gradient, {in[0], in[1]}, {WF_NO_VALUE, d->d_in[1]}};
+    d->d_in[0] = wf_graph_add(d->graph, node).outputs[0];
+}
+
+static double head_flops(const wf_call *call) {
+    return 2 * (double)call->pass->outputs * (double)call->in[1].rows * (double)call->in[1].width;
+}
+
+static const wf_op head = {.name = "head",
+                           .input_count = 2,
+                           .is_result = true,
+                           .shape = head_shape,
+                           .backward = head_backward,
+                           .run = head_run,
+                           .workspace = head_workspace,
+                           .flops = head_flops};
+
+/* (x) -> the pass's output rows of it */
+static bool pick_shape(const wf_signature *s) {
+    s->out[0] = wf_type_activation(s->graph, WF_EXTENT_OUTPUTS, wf_type_width(&s->in[0]));
+    return s->in[0].extent == WF_EXTENT_TOKENS;
+}
+
+static void pick_run(const wf_call *call) {
+    wf_gather_args args = {.out = call->out[0].data,
+                           .table = call->in[0].data,
+                           .ids = call->pass->output_rows,
+                           .count = call->out[0].rows,
+                           .width = call->out[0].width};
+    call->device->kernels->gather(call->device, &args);
+}
+
+static const wf_op pick = {.name = "pick_outputs",
+                           .input_count = 1,
+                           .output_count = 1,
+                           .shape = pick_shape,
+                           .run = pick_run};
+
+/* (logits) -> () */
+static bool distribution_shape(const wf_signature *s) {
+    return s->in[0].extent == WF_EXTENT_OUTPUTS;
+}
+
+static void distribution_run(const wf_call *call) {
+    wf_log_softmax_args args = {.out = call->pass->distributions,
+                                .x = call->in[0].data,
+                                .rows = call->in[0].rows,
+                                .width = call->in[0].width,
+                                .temperature = call->pass->temperature};
+    call->device->kernels->log_softmax(call->device, &args);
+}
+
+static const wf_op distribution = {.name = "distribution",
+                                   .input_count = 1,
+                                   .is_result = true,
+                                   .shape = distribution_shape,
+                                   .run = distribution_run};
+
+void wf_head(wf_graph *graph, wf_value_id x, wf_value_id weight) {
+    graph->stage = WF_STAGE_SCORE;
+    if (graph->purpose == WF_PURPOSE_GENERATE) {
+        wf_value_id rows = wf_graph_add(graph, (wf_node){&pick, {x}}).outputs[0];
+        wf_graph_add(graph, (wf_node){&distribution, {wf_linear(graph, rows, weight)}});
+    } else {
+        wf_graph_add(graph, (wf_node){&head, {x, weight}});
+    }
+}

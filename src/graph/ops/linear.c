@@ -1,0 +1,86 @@
+#include "graph/op.h"
+#include "graph/ops.h"
+
+/* out = in[0] in[1] + addend, with the given operand transposed. */
+static void multiply(const wf_call *call, bool transpose_a, bool transpose_b, const float *addend) {
+    wf_matmul_args args = {.out = call->out[0].data,
+                           .a = call->in[0].data,
+                           .b = call->in[1].data,
+                           .addend = addend,
+                           .m = call->out[0].rows,
+                           .n = call->out[0].width,
+                           .k = transpose_a ? call->in[0].rows : call->in[0].width,
+                           .transpose_a = transpose_a,
+                           .transpose_b = transpose_b};
+    call->device->kernels->matmul(call->device, &args);
+}
+
+/* (d_out, weight) -> d_x */
+static bool input_gradient_shape(const wf_signature *s) {
+    s->out[0] = wf_type_activation(s->graph, s->in[0].extent, wf_type_width(&s->in[1]));
+    return wf_type_width(&s->in[0]) == wf_type_rows(&s->in[1]);
+}
+
+static void input_gradient_run(const wf_call *call) {
+    multiply(call, false, false, call->in[2].data);
+}
+
+static const wf_op input_gradient = {.name = "linear_input_gradient",
+                                     .input_count = 2,
+                                     .output_count = 1,
+                                     .takes_addend = true,
+                                     .may_overwrite = {WF_INPUT(2)},
+                                     .shape = input_gradient_shape,
+                                     .run = input_gradient_run};
+
+/* (d_out, x) -> d_weight */
+static bool weight_gradient_shape(const wf_signature *s) {
+    wf_shape shape = {2, {wf_type_width(&s->in[0]), wf_type_width(&s->in[1])}};
+    s->out[0] = (wf_type){.layout = {s->graph->mesh, shape}};
+    return s->in[0].extent == s->in[1].extent;
+}
+
+static void weight_gradient_run(const wf_call *call) {
+    multiply(call, true, false, call->accumulate ? call->out[0].data : NULL);
+}
+
+static const wf_op weight_gradient = {.name = "linear_weight_gradient",
+                                      .input_count = 2,
+                                      .output_count = 1,
+                                      .shape = weight_gradient_shape,
+                                      .run = weight_gradient_run};
+
+/* (x, weight) -> out */
+static bool shape(const wf_signature *s) {
+    s->out[0] = wf_type_activation(s->graph, s->in[0].extent, wf_type_rows(&s->in[1]));
+    return wf_type_width(&s->in[0]) == wf_type_width(&s->in[1]);
+}
+
+/* The weight's gradient comes first, so that d_x can take x's memory while that is in cache. */
+static void backward(wf_derivation *d) {
+    const wf_value_id *in = d->forward.inputs;
+    wf_graph_add(d->graph, (wf_node){&weight_gradient, {d->d_out, in[0]}, {d->d_in[1]}});
+    d->d_in[0] = wf_graph_add(d->graph, (wf_node){&input_gradient, {d->d_out, in[1]}}).outputs[0];
+}
+
+static void run(const wf_call *call) {
+    multiply(call, false, true, call->in[2].data);
+}
+
+static double flops(const wf_call *call) {
+    return 2 * (double)call->in[0].rows * (double)call->in[1].rows * (double)call->in[1].width;
+}
+
+static const wf_op linear = {.name = "linear",
+                             .input_count = 2,
+                             .output_count = 1,
+                             .takes_addend = true,
+                             .may_overwrite = {WF_INPUT(2)},
+                             .shape = shape,
+                             .backward = backward,
+                             .run = run,
+                             .flops = flops};
+
+wf_value_id wf_linear(wf_graph *graph, wf_value_id x, wf_value_id weight) {
+    return wf_graph_add(graph, (wf_node){&linear, {x, weight}}).outputs[0];
+}

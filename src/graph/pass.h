@@ -1,0 +1,34 @@
+/* Everything that changes from one run of a program to the next. Arrays are device memory. */
+#ifndef WF_GRAPH_PASS_H
+#define WF_GRAPH_PASS_H
+
+#include "spmd/tensor.h"
+
+/* Documents end to end, with no padding. */
+typedef struct wf_pass {
+    const wf_tensor *weights;   /* by parameter index */
+    const wf_tensor *gradients; /* likewise, for the backward stage */
+    bool accumulate;            /* whether they already hold a sum */
+
+    int64_t tokens;
+    const int32_t *ids, *positions; /* [tokens] */
+    int64_t documents;
+    const int32_t *starts; /* [documents + 1] */
+    int64_t longest;
+    int64_t attended_pairs; /* (query, key) pairs in all the documents */
+
+    int64_t outputs;
+    const int32_t *output_rows; /* [outputs]: the tokens that reach the head */
+    float temperature;
+
+    /* Scoring and training. Each is [outputs]; those about entropy and d_logsumexp may be NULL. */
+    const int32_t *targets;
+    float *logprobs, *logsumexp, *entropy;
+    const float *d_logprobs, *d_logsumexp, *d_entropy;
+
+    /* Generation. */
+    const wf_kv_pages *caches; /* by layer */
+    float *distributions;      /* [outputs, vocabulary]: log-probabilities */
+} wf_pass;
+
+#endif

@@ -1,0 +1,204 @@
+#include "graph/program.h"
+
+#include "base/memory.h"
+#include "graph/op.h"
+#include "graph/passes.h"
+
+#include <math.h>
+
+struct wf_program {
+    wf_graph graph;
+    wf_device *device;
+    wf_memory_plan plan;
+    float **constants;      /* by value: device copies */
+    bool *follows_a_writer; /* by node: an earlier node wrote the gradient that this one adds to */
+};
+
+/* Stands for an operand that is present but has no memory yet. */
+static float placeholder;
+
+static int64_t value_bytes(const wf_value *value) {
+    return wf_layout_local_elements(&value->type.layout) * (int64_t)sizeof(float);
+}
+
+static float *locate(const wf_program *program, wf_value_id id, const wf_pass *pass, void *arena) {
+    const wf_value *value = &program->graph.values[id];
+    switch (value->kind) {
+    case WF_VALUE_PARAMETER:
+        return pass->weights[value->parameter].data;
+    case WF_VALUE_GRADIENT:
+        return pass->gradients[value->parameter].data;
+    case WF_VALUE_CONSTANT:
+        return program->constants[id];
+    default:
+        return (float *)((char *)arena + program->plan.value_offsets[id]);
+    }
+}
+
+static wf_operand bind_operand(const wf_program *program, wf_value_id id, const wf_pass *pass,
+                               void *arena) {
+    if (id == WF_NO_VALUE)
+        return (wf_operand){0};
+    const wf_type *type = &program->graph.values[id].type;
+    wf_shape local = wf_layout_local(&type->layout).shape;
+    int64_t rows[] = {[WF_EXTENT_FIXED] = local.rank > 1 ? local.dims[0] : 1,
+                      [WF_EXTENT_TOKENS] = pass->tokens,
+                      [WF_EXTENT_OUTPUTS] = pass->outputs};
+    return (wf_operand){.data = arena ? locate(program, id, pass, arena) : &placeholder,
+                        .rows = rows[type->extent],
+                        .width = local.dims[local.rank - 1]};
+}
+
+/* Without an arena, the call is good only for asking about sizes. */
+static wf_call bind(const wf_program *program, size_t n, const wf_pass *pass, void *arena) {
+    const wf_node *node = &program->graph.nodes[n];
+    wf_call call = {.device = program->device, .pass = pass, .attributes = &node->attributes};
+    for (int i = 0; i < WF_MAX_INPUTS; i++)
+        call.in[i] = bind_operand(program, node->inputs[i], pass, arena);
+    for (int i = 0; i < WF_MAX_OUTPUTS; i++)
+        call.out[i] = bind_operand(program, node->outputs[i], pass, arena);
+    if (arena) {
+        call.accumulate = pass->accumulate || program->follows_a_writer[n];
+        call.workspace = (char *)arena + program->plan.workspace_offsets[n];
+    }
+    return call;
+}
+
+static weft_status transform(wf_graph *graph, const wf_compile_options *options) {
+    WF_TRY(wf_graph_status(graph));
+    WF_TRY(wf_pass_verify(graph));
+    if (graph->purpose == WF_PURPOSE_TRAIN) {
+        /* The small term keeps 0.1 * 30 from rounding up to 4. */
+        int recomputed = (int)ceil(options->recompute * graph->layer_count - 1e-9);
+        WF_TRY(wf_pass_backward(graph, recomputed));
+        WF_TRY(wf_pass_prune(graph));
+        WF_TRY(wf_pass_verify(graph));
+    }
+    if (options->fuse) {
+        WF_TRY(wf_pass_fuse(graph));
+        WF_TRY(wf_pass_verify(graph));
+    }
+    return WEFT_OK;
+}
+
+static weft_status plan_memory(wf_program *program, bool reuse) {
+    const wf_graph *graph = &program->graph;
+    wf_pass largest = {.tokens = graph->capacity.tokens,
+                       .documents = graph->capacity.tokens,
+                       .longest = graph->capacity.positions,
+                       .outputs = graph->capacity.outputs,
+                       .entropy = &placeholder,
+                       .d_logprobs = &placeholder,
+                       .d_logsumexp = &placeholder,
+                       .d_entropy = &placeholder};
+    int64_t *workspace_bytes = NULL;
+    wf_kv_pages *caches = NULL;
+    weft_status status;
+    WF_CHECK(WF_NEW(workspace_bytes, graph->node_count));
+    if (graph->purpose == WF_PURPOSE_GENERATE) {
+        WF_CHECK(WF_NEW(caches, graph->layer_count));
+        largest.caches = caches;
+    }
+    for (size_t n = 0; n < graph->node_count; n++) {
+        wf_call call = bind(program, n, &largest, NULL);
+        if (graph->nodes[n].op->workspace)
+            workspace_bytes[n] = graph->nodes[n].op->workspace(&call);
+    }
+    status = wf_plan_memory(&program->plan, graph, workspace_bytes, reuse);
+done:
+    wf_free(workspace_bytes);
+    wf_free(caches);
+    return status;
+}
+
+static weft_status find_later_writers(wf_program *program) {
+    const wf_graph *graph = &program->graph;
+    bool *written;
+    WF_TRY(WF_NEW(program->follows_a_writer, graph->node_count));
+    WF_TRY(WF_NEW(written, graph->value_count));
+    for (size_t n = 0; n < graph->node_count; n++)
+        for (int i = 0; i < graph->nodes[n].op->output_count; i++) {
+            wf_value_id id = graph->nodes[n].outputs[i];
+            program->follows_a_writer[n] |= written[id];
+            written[id] = true;
+        }
+    wf_free(written);
+    return WEFT_OK;
+}
+
+static weft_status upload_constants(wf_program *program) {
+    const wf_graph *graph = &program->graph;
+    wf_device *device = program->device;
+    WF_TRY(WF_NEW(program->constants, graph->value_count));
+    for (size_t id = 0; id < graph->value_count; id++) {
+        const wf_value *value = &graph->values[id];
+        if (!value->constant)
+            continue;
+        void *memory;
+        WF_TRY(device->methods->allocate(&memory, device, value_bytes(value)));
+        device->methods->upload(device, memory, value->constant, value_bytes(value));
+        program->constants[id] = memory;
+    }
+    return WEFT_OK;
+}
+
+weft_status wf_program_compile(wf_program **out, wf_graph *graph, wf_device *device,
+                               const wf_compile_options *options) {
+    *out = NULL;
+    wf_program *program;
+    weft_status status;
+    WF_CHECK(WF_NEW(program, 1));
+    program->device = device;
+    program->graph = *graph;
+    *graph = (wf_graph){0};
+    WF_CHECK(transform(&program->graph, options));
+    WF_CHECK(plan_memory(program, options->reuse));
+    WF_CHECK(find_later_writers(program));
+    WF_CHECK(upload_constants(program));
+    *out = program;
+    program = NULL;
+done:
+    wf_graph_release(graph);
+    wf_program_free(program);
+    return status;
+}
+
+void wf_program_free(wf_program *program) {
+    if (!program)
+        return;
+    for (size_t id = 0; program->constants && id < program->graph.value_count; id++)
+        if (program->constants[id])
+            program->device->methods->release(program->device, program->constants[id],
+                                              value_bytes(&program->graph.values[id]));
+    wf_free(program->constants);
+    wf_free(program->follows_a_writer);
+    wf_memory_plan_release(&program->plan);
+    wf_graph_release(&program->graph);
+    wf_free(program);
+}
+
+int64_t wf_program_arena_bytes(const wf_program *program) {
+    return program->plan.bytes;
+}
+
+void wf_program_run(const wf_program *program, unsigned stages, const wf_pass *pass, void *arena) {
+    for (size_t n = 0; n < program->graph.node_count; n++) {
+        const wf_node *node = &program->graph.nodes[n];
+        if (!(node->stage & stages))
+            continue;
+        wf_call call = bind(program, n, pass, arena);
+        node->op->run(&call);
+    }
+}
+
+double wf_program_forward_flops(const wf_program *program, const wf_pass *pass) {
+    double flops = 0;
+    for (size_t n = 0; n < program->graph.node_count; n++) {
+        const wf_node *node = &program->graph.nodes[n];
+        if (node->stage == WF_STAGE_BACKWARD || !node->op->flops)
+            continue;
+        wf_call call = bind(program, n, pass, NULL);
+        flops += node->op->flops(&call);
+    }
+    return flops;
+}

@@ -1,0 +1,24 @@
+/* Tensors of one kind, such as all the weights, in a single allocation. */
+#ifndef WF_SPMD_TENSOR_SET_H
+#define WF_SPMD_TENSOR_SET_H
+
+#include "spmd/tensor.h"
+
+/* Zeroed, it is empty. The gaps between shards hold zeros, so a sum may run over all of `data`. */
+typedef struct wf_tensor_set {
+    wf_tensor *tensors;
+    size_t count;
+    wf_device *device;
+    float *data;
+    int64_t elements;
+} wf_tensor_set;
+
+/* What a set of these layouts takes on this rank. */
+int64_t wf_tensor_set_bytes(const wf_layout *layouts, size_t count);
+
+/* The tensors start as zeros. On failure the set is empty. */
+weft_status wf_tensor_set_allocate(wf_tensor_set *out, wf_device *device, const wf_layout *layouts,
+                                   size_t count);
+void wf_tensor_set_release(wf_tensor_set *set);
+
+#endif
