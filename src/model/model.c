@@ -1,0 +1,200 @@
+#include "model/model.h"
+
+#include "base/abi.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "config/settings.h"
+#include "model/family.h"
+#include "model/fields.h"
+
+#include <weft/tokenizer.h>
+
+#include <string.h>
+
+enum {
+    LONGEST_DEFAULT_ROW = 1024
+};
+
+/* model.path is a Hugging Face folder, or a run's folder with one inside. */
+static weft_status find_folder(char **out, const char *path) {
+    if (!wf_path_exists(path))
+        return wf_fail(WEFT_ERROR_NOT_FOUND,
+                       "model.path: there is no folder %s; give a local Hugging Face folder or a "
+                       "run's folder",
+                       path);
+    if (!wf_path_is_folder(path))
+        return wf_fail(WEFT_ERROR_FORMAT,
+                       "model.path: %s is a file; give the folder that holds config.json and the "
+                       "weights, or use model.config to start from random weights",
+                       path);
+    if (wf_folder_has(path, "config.json"))
+        return wf_text_copy(out, path);
+    if (wf_folder_has(path, "model/config.json"))
+        return wf_path_join(out, path, "model");
+    if (wf_folder_has(path, "config.yaml"))
+        return wf_fail(WEFT_ERROR_NOT_FOUND,
+                       "model.path: the run in %s has not finished, so it has no model yet; "
+                       "`weft train` with its config.yaml finishes it",
+                       path);
+    return wf_fail(WEFT_ERROR_NOT_FOUND, "model.path: %s has no config.json", path);
+}
+
+static weft_status load_generation_config(weft_model *model) {
+    char *path;
+    WF_TRY(wf_path_join(&path, model->folder, "generation_config.json"));
+    weft_status status =
+        wf_path_exists(path) ? wf_json_load(&model->generation_json, path) : WEFT_OK;
+    wf_free(path);
+    return status;
+}
+
+/* `*origin` names the config in messages, and is the caller's to free. */
+static weft_status load_config(char **origin, weft_model *model, const weft_settings *settings) {
+    const char *config = settings->model.config;
+    if (settings->model.path) {
+        WF_TRY(find_folder(&model->folder, settings->model.path));
+        WF_TRY(load_generation_config(model));
+        WF_TRY(wf_path_join(origin, model->folder, "config.json"));
+    } else if (config) {
+        WF_TRY(wf_path_is_folder(config) ? wf_path_join(origin, config, "config.json")
+                                         : wf_text_copy(origin, config));
+    } else {
+        WF_TRY(wf_text_copy(origin, "model.preset"));
+        const char *name = settings->model.preset ? settings->model.preset : "tiny";
+        return wf_preset_config(&model->config_json, name, settings->data.seq_len);
+    }
+    return wf_json_load(&model->config_json, *origin);
+}
+
+/* A model that starts at random has no special tokens of its own, and a preset no vocabulary. */
+static weft_status adopt_tokenizer(json_t *config, const char *path, bool is_preset) {
+    weft_tokenizer *tokenizer;
+    WF_TRY(weft_tokenizer_open(&tokenizer, path));
+    weft_tokenizer_info info = WEFT_INIT(weft_tokenizer_info);
+    weft_status status = weft_tokenizer_get_info(&info, tokenizer);
+    weft_tokenizer_close(tokenizer);
+    WF_TRY(status);
+    if (is_preset)
+        WF_TRY(wf_json_set(config, "vocab_size", json_integer(info.vocab_size)));
+    if (info.end_id < 0)
+        return WEFT_OK;
+    WF_TRY(wf_json_set(config, "bos_token_id",
+                       info.start_id < 0 ? json_null() : json_integer(info.start_id)));
+    return wf_json_set(config, "eos_token_id", json_integer(info.end_id));
+}
+
+static weft_status add_end_id(weft_model *model, const json_t *value) {
+    json_int_t id = json_integer_value(value);
+    if (!json_is_integer(value) || id < 0 || id > INT32_MAX)
+        return wf_fail(WEFT_ERROR_FORMAT, "\"eos_token_id\" must be a token id or a list of them");
+    for (size_t i = 0; i < model->end_id_count; i++)
+        if (model->end_ids[i] == id)
+            return WEFT_OK;
+    WF_TRY(WF_RESERVE(model->end_ids, model->end_id_capacity, model->end_id_count + 1));
+    model->end_ids[model->end_id_count++] = (int32_t)id;
+    return WEFT_OK;
+}
+
+static weft_status add_end_ids(weft_model *model, const json_t *config) {
+    const json_t *ids = wf_field(config, "eos_token_id");
+    if (ids && !json_is_array(ids))
+        return add_end_id(model, ids);
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        WF_TRY(add_end_id(model, json_array_get(ids, i)));
+    return WEFT_OK;
+}
+
+static weft_status interpret_config(weft_model *model) {
+    WF_TRY(wf_config_read(&model->config, &model->notices, model->config_json));
+    WF_TRY(add_end_ids(model, model->config_json));
+    return add_end_ids(model, model->generation_json);
+}
+
+static weft_status list_parameters(weft_model *model) {
+    model->mesh = wf_mesh_of_one();
+    wf_model_build(&model->outline, model, WF_PURPOSE_SCORE, (wf_capacity){1, 1, 1});
+    WF_TRY(wf_graph_status(&model->outline));
+    WF_TRY(WF_NEW(model->layouts, model->outline.parameter_count));
+    for (size_t i = 0; i < model->outline.parameter_count; i++)
+        model->layouts[i] = model->outline.parameters[i].layout;
+    return WEFT_OK;
+}
+
+weft_status weft_model_open(weft_model **out, const weft_settings *settings) {
+    WF_REQUIRE(out);
+    *out = NULL;
+    WF_REQUIRE(settings);
+    WF_TRY(wf_settings_check(settings));
+    const char *tokenizer = settings->tokenizer.path;
+    weft_model *model;
+    char *origin = NULL;
+    weft_status status;
+    WF_CHECK(WF_NEW(model, 1));
+    WF_CHECK(load_config(&origin, model, settings));
+    if (tokenizer && !model->folder)
+        WF_CHECK(adopt_tokenizer(model->config_json, tokenizer, !settings->model.config));
+    WF_CHECK(wf_text_copy(&model->tokenizer_path, tokenizer ? tokenizer : model->folder));
+    status = interpret_config(model);
+    if (status != WEFT_OK)
+        WF_CHECK(wf_fail_within(status, "%s", origin));
+    model->default_row_length = wf_min(model->config.max_positions, LONGEST_DEFAULT_ROW);
+    WF_CHECK(list_parameters(model));
+    *out = model;
+    model = NULL;
+done:
+    wf_free(origin);
+    weft_model_close(model);
+    return status;
+}
+
+void weft_model_close(weft_model *model) {
+    if (!model)
+        return;
+    json_decref(model->config_json);
+    json_decref(model->generation_json);
+    wf_free(model->folder);
+    wf_free(model->tokenizer_path);
+    wf_names_release(&model->notices);
+    wf_free(model->end_ids);
+    wf_graph_release(&model->outline);
+    wf_free(model->layouts);
+    wf_free(model);
+}
+
+weft_status weft_model_get_info(weft_model_info *out, const weft_model *model) {
+    WF_REQUIRE(model);
+    weft_model_info info = {.family = model->config.family->model_type,
+                            .folder = model->folder,
+                            .parameters = wf_model_parameter_elements(model),
+                            .vocab_size = model->config.vocab_size,
+                            .width = model->config.width,
+                            .layers = model->config.layers,
+                            .max_positions = model->config.max_positions,
+                            .default_row_length = model->default_row_length,
+                            .end_id_count = model->end_id_count,
+                            .end_ids = model->end_ids};
+    return WF_STRUCT_OUT(out, info);
+}
+
+void wf_model_build(wf_graph *out, const weft_model *model, wf_purpose purpose,
+                    wf_capacity capacity) {
+    wf_graph_begin(out, &model->mesh, purpose, capacity);
+    model->config.family->build(out, &model->config);
+}
+
+weft_status wf_model_find_parameter(size_t *out, const weft_model *model, const char *name) {
+    const wf_family *family = model->config.family;
+    if (model->config.tied_head && strcmp(name, family->head_name) == 0)
+        name = family->embedding_name;
+    for (*out = 0; *out < model->outline.parameter_count; ++*out)
+        if (strcmp(model->outline.parameters[*out].name, name) == 0)
+            return WEFT_OK;
+    return wf_fail(WEFT_ERROR_NOT_FOUND, "the model has no parameter named %s", name);
+}
+
+int64_t wf_model_parameter_elements(const weft_model *model) {
+    int64_t elements = 0;
+    for (size_t i = 0; i < model->outline.parameter_count; i++)
+        elements = wf_size_add(elements, wf_shape_elements(&model->layouts[i].shape));
+    return elements;
+}

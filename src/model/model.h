@@ -1,0 +1,35 @@
+/* A model without its weights: where it comes from, its config, and its parameters. */
+#ifndef WF_MODEL_MODEL_H
+#define WF_MODEL_MODEL_H
+
+#include "graph/graph.h"
+#include "model/config.h"
+
+#include <weft/model.h>
+
+struct weft_model {
+    wf_model_config config;
+    json_t *config_json;     /* as given, with the tokenizer's ids where the model is new */
+    json_t *generation_json; /* the folder's generation_config.json, or NULL */
+    char *folder;            /* NULL for a model that starts at random */
+    char *tokenizer_path;    /* whose files an export takes; may be NULL */
+    wf_names notices;        /* about the config, for whoever runs the model to announce */
+    int32_t *end_ids;
+    size_t end_id_count, end_id_capacity;
+    int64_t default_row_length;
+
+    wf_mesh mesh;
+    wf_graph outline;   /* the graph for one token: its parameters are every graph's */
+    wf_layout *layouts; /* by parameter */
+};
+
+/* A failure is left in the graph. */
+void wf_model_build(wf_graph *out, const weft_model *model, wf_purpose purpose,
+                    wf_capacity capacity);
+
+/* A tied parameter answers to both its names. */
+weft_status wf_model_find_parameter(size_t *out, const weft_model *model, const char *name);
+
+int64_t wf_model_parameter_elements(const weft_model *model);
+
+#endif

@@ -1,0 +1,36 @@
+#include "model/config.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+/* All are Llama models with a tied head. */
+static const struct preset {
+    const char *name;
+    int vocab_size, width, mlp_width, layers, heads, kv_heads, row_length;
+} presets[] = {
+    {"micro", 1024, 128, 384, 2, 4, 2, 128},
+    {"tiny", 4096, 256, 768, 4, 4, 2, 256},
+    {"small", 16384, 512, 1408, 8, 8, 4, 512},
+    {"smol", 49152, 576, 1536, 30, 9, 3, 1024},
+};
+
+weft_status wf_preset_config(json_t **out, const char *name, int64_t row_length) {
+    *out = NULL;
+    for (size_t i = 0; i < WF_COUNT(presets); i++) {
+        const struct preset *p = &presets[i];
+        if (strcmp(p->name, name) != 0)
+            continue;
+        json_int_t positions = row_length > 0 ? row_length : p->row_length;
+        /* The null ids keep transformers from assuming Llama's own. */
+        *out = json_pack("{ss si si si si si si sI sf sb sn sn}", "model_type", "llama",
+                         "vocab_size", p->vocab_size, "hidden_size", p->width, "intermediate_size",
+                         p->mlp_width, "num_hidden_layers", p->layers, "num_attention_heads",
+                         p->heads, "num_key_value_heads", p->kv_heads, "max_position_embeddings",
+                         positions, "rms_norm_eps", 1e-5, "tie_word_embeddings", 1, "bos_token_id",
+                         "eos_token_id");
+        return *out ? WEFT_OK : wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+    }
+    return wf_fail(WEFT_ERROR_SETTINGS,
+                   "model.preset: there is no \"%s\"; choose micro, tiny, small or smol", name);
+}

@@ -1,0 +1,31 @@
+#include "optim/optimizer.h"
+
+#include <math.h>
+
+/* From scratch the best rate falls about as 1 / width: 2e-3 at 256. */
+static double default_rate(int64_t width, bool pretrained) {
+    return pretrained ? 2e-5 : fmin(0.512 / (double)width, 4e-3);
+}
+
+static void apply(const wf_update *update) {
+    wf_adamw_args args = {.weights = update->weight->data,
+                          .first_moment = update->slots[0]->data,
+                          .second_moment = update->slots[1]->data,
+                          .gradient = update->gradient->data,
+                          .count = wf_layout_local_elements(&update->weight->layout),
+                          .updates = update->updates,
+                          .gradient_scale = update->gradient_scale,
+                          .learning_rate = update->learning_rate,
+                          .beta1 = update->settings->beta1,
+                          .beta2 = update->settings->beta2,
+                          .epsilon = update->settings->eps,
+                          .weight_decay = update->weight_decay};
+    wf_device *device = update->weight->device;
+    device->kernels->adamw(device, &args);
+}
+
+const wf_optimizer wf_adamw = {.name = "adamw",
+                               .slot_count = 2,
+                               .slot_names = {"first_moment", "second_moment"},
+                               .default_rate = default_rate,
+                               .apply = apply};

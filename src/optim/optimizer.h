@@ -1,0 +1,38 @@
+/* Optimizers. Each is one wf_optimizer, in a file of its own. */
+#ifndef WF_OPTIM_OPTIMIZER_H
+#define WF_OPTIM_OPTIMIZER_H
+
+#include "config/settings.h"
+#include "spmd/tensor.h"
+
+enum {
+    WF_MAX_SLOTS = 2
+};
+
+/* One parameter's update. */
+typedef struct wf_update {
+    const wf_optimizer_settings *settings;
+    const wf_tensor *weight, *gradient;
+    const wf_tensor *slots[WF_MAX_SLOTS];
+    int64_t updates;       /* this one included, skipped steps not */
+    double gradient_scale; /* the loss's denominator and the clip */
+    double learning_rate;
+    double weight_decay; /* already 0 for a parameter that does not decay */
+} wf_update;
+
+typedef struct wf_optimizer {
+    const char *name;
+
+    /* State shaped like the parameter, starting at zero. Checkpoints store it by these names. */
+    size_t slot_count;
+    const char *slot_names[WF_MAX_SLOTS];
+
+    double (*default_rate)(int64_t width, bool pretrained);
+    void (*apply)(const wf_update *update);
+} wf_optimizer;
+
+extern const wf_optimizer wf_adamw, wf_sgd;
+
+const wf_optimizer *wf_optimizer_for(const wf_optimizer_settings *settings);
+
+#endif

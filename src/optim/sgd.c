@@ -1,0 +1,19 @@
+#include "optim/optimizer.h"
+
+static double default_rate(int64_t width, bool pretrained) {
+    (void)width;
+    return pretrained ? 1e-3 : 0.1;
+}
+
+static void apply(const wf_update *update) {
+    wf_sgd_args args = {.weights = update->weight->data,
+                        .gradient = update->gradient->data,
+                        .count = wf_layout_local_elements(&update->weight->layout),
+                        .gradient_scale = update->gradient_scale,
+                        .learning_rate = update->learning_rate,
+                        .weight_decay = update->weight_decay};
+    wf_device *device = update->weight->device;
+    device->kernels->sgd(device, &args);
+}
+
+const wf_optimizer wf_sgd = {.name = "sgd", .default_rate = default_rate, .apply = apply};
