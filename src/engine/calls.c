@@ -1,0 +1,112 @@
+/* How a call reaches the engine's thread, and how a failure comes back. */
+#include "engine/engine.h"
+
+#include "base/abi.h"
+
+#include <math.h>
+#include <unistd.h>
+
+static weft_status check_caller(const weft_engine *engine) {
+    if (!engine)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the engine is NULL");
+    if (engine->process != getpid())
+        return wf_fail(WEFT_ERROR_STATE,
+                       "an engine cannot be used after a fork; open one in this process");
+    if (wf_queue_is_own_thread(engine->queue))
+        return wf_fail(WEFT_ERROR_STATE, "a callback cannot call the engine that is running it");
+    return WEFT_OK;
+}
+
+static weft_status take_failure(weft_engine *engine) {
+    weft_status status = wf_queue_take_failure(engine->queue);
+    if (status != WEFT_OK)
+        wf_engine_catch_up(engine);
+    return status;
+}
+
+void wf_engine_catch_up(weft_engine *engine) {
+    for (int64_t ahead = 2; ahead <= engine->recorded_count; ahead++)
+        wf_metrics_clear(wf_engine_recorded(engine, engine->finished_steps + ahead));
+    engine->accepted_steps = engine->finished_steps;
+    engine->accepted_batches = engine->step_totals.batches;
+}
+
+weft_metrics *wf_engine_recorded(const weft_engine *engine, int64_t step) {
+    return engine->recorded[step % engine->recorded_count];
+}
+
+weft_status wf_engine_check_whole(const weft_engine *engine) {
+    if (engine->is_half_restored)
+        return wf_fail(WEFT_ERROR_STATE, "a restore failed part of the way through, so the weights "
+                                         "are mixed; restore a checkpoint before going on");
+    return WEFT_OK;
+}
+
+weft_status wf_engine_enter(weft_engine *engine) {
+    WF_TRY(check_caller(engine));
+    WF_TRY(take_failure(engine));
+    return wf_checkpoint_poll(engine->writer);
+}
+
+weft_status wf_engine_drain(weft_engine *engine) {
+    WF_TRY(wf_engine_enter(engine));
+    wf_queue_wait(engine->queue, 0, -1);
+    return take_failure(engine);
+}
+
+weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context) {
+    WF_TRY(wf_engine_drain(engine));
+    wf_queue_submit(engine->queue, job, context);
+    wf_queue_wait(engine->queue, 0, -1);
+    return take_failure(engine);
+}
+
+weft_status wf_engine_reserve(wf_job **out, weft_engine *engine) {
+    *out = &engine->jobs[wf_queue_reserve(engine->queue)];
+    return take_failure(engine);
+}
+
+weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job) {
+    return wf_queue_submit(engine->queue, run, job) ? WEFT_OK : take_failure(engine);
+}
+
+static weft_status sync_journal(void *engine) {
+    return wf_journal_sync(((weft_engine *)engine)->journal);
+}
+
+weft_status weft_engine_wait(weft_engine *engine) {
+    WF_TRY(wf_engine_call(engine, sync_journal, engine));
+    return wf_checkpoint_wait(engine->writer);
+}
+
+weft_status weft_engine_poll(bool *reached, weft_engine *engine, int64_t inflight, double seconds) {
+    WF_REQUIRE(reached);
+    *reached = false;
+    WF_TRY(wf_engine_enter(engine));
+    if (inflight < 0 || isnan(seconds) || seconds < 0)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "a poll's count and time must not be negative");
+    *reached = wf_queue_wait(engine->queue, inflight, seconds);
+    return take_failure(engine);
+}
+
+weft_status weft_engine_get_progress(weft_progress *out, weft_engine *engine) {
+    WF_TRY(check_caller(engine));
+    wf_queue_state queue = wf_queue_inspect(engine->queue);
+    if (queue.has_failed)
+        wf_engine_catch_up(engine);
+    weft_progress progress = {.step = engine->accepted_steps,
+                              .micro_step = engine->accepted_batches,
+                              .finished_step = wf_journal_last_step(engine->journal),
+                              .inflight = queue.outstanding,
+                              .peak_inflight = queue.peak};
+    return WF_STRUCT_OUT(out, progress);
+}
+
+weft_status weft_engine_get_metrics(weft_history **out, weft_engine *engine, unsigned flags) {
+    WF_REQUIRE(out);
+    *out = NULL;
+    if (flags & ~(unsigned)(WEFT_METRICS_WAIT | WEFT_METRICS_CLEAR))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "%#x is not a set of WEFT_METRICS flags", flags);
+    WF_TRY(flags & WEFT_METRICS_WAIT ? wf_engine_drain(engine) : wf_engine_enter(engine));
+    return wf_journal_history(out, engine->journal, flags & WEFT_METRICS_CLEAR);
+}

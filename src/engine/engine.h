@@ -1,0 +1,80 @@
+/* The engine's state, and the rules by which its public functions reach it. */
+#ifndef WF_ENGINE_ENGINE_H
+#define WF_ENGINE_ENGINE_H
+
+#include "engine/checkpoint.h"
+#include "engine/journal.h"
+#include "engine/loss.h"
+#include "engine/queue.h"
+#include "engine/spikes.h"
+#include "io/file.h"
+
+#include <sys/types.h>
+
+/* What one queued computation needs: one for each slot of the queue. */
+typedef struct wf_job {
+    weft_engine *engine;
+    wf_staged_batch staged;
+    double learning_rate;
+} wf_job;
+
+struct weft_engine {
+    /* Fixed once open. */
+    weft_settings *settings;
+    weft_model *model;
+    wf_file run_lock;
+    pid_t process;
+    wf_queue *queue;
+    wf_job *jobs;
+    wf_journal *journal;
+    wf_checkpoint_writer *writer;
+
+    /* The caller's. */
+    weft_adapter_fn adapter;
+    void *adapter_user;
+    int64_t accepted_steps, accepted_batches;
+    bool can_train, can_score; /* the program and its memory are ready */
+
+    /* The caller's metrics for the steps not yet finished, in a ring: see wf_engine_recorded. */
+    weft_metrics **recorded;
+    int64_t recorded_count;
+
+    /* The engine thread's. The caller may touch these while the queue is empty, and may always read
+     * the executor's capacity and memory and the loss's definition, which change only then. */
+    wf_executor executor;
+    wf_loss loss;
+    wf_totals step_totals, eval_totals;
+    wf_spike_guard spikes;
+    weft_metrics *row;
+    int64_t finished_steps, applied_updates;
+    double step_began;
+    bool is_half_restored;
+};
+
+/* Every public function starts here. It refuses a call that cannot be served, and returns a failure
+ * that queued work or the checkpoint writer has left. */
+weft_status wf_engine_enter(weft_engine *engine);
+
+/* Enters, and waits until the queue is empty. */
+weft_status wf_engine_drain(weft_engine *engine);
+
+/* Drains the queue, then runs `job` on the engine's thread and returns its result. */
+weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context);
+
+/* Waits for room in the queue; `*out` is then the caller's to fill and submit. */
+weft_status wf_engine_reserve(wf_job **out, weft_engine *engine);
+weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job);
+
+/* Sets the caller's counts to what has really run. The queue must be empty. */
+void wf_engine_catch_up(weft_engine *engine);
+
+/* The caller's own metrics for `step`, which is theirs until its update is submitted. */
+weft_metrics *wf_engine_recorded(const weft_engine *engine, int64_t step);
+
+/* Refuses to use weights that a failed restore left half replaced. */
+weft_status wf_engine_check_whole(const weft_engine *engine);
+
+/* The job behind weft_engine_update. */
+weft_status wf_engine_run_update(void *job);
+
+#endif

@@ -1,0 +1,255 @@
+#include "engine/executor.h"
+
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <inttypes.h>
+
+enum {
+    /* Enough rows for a matmul to run at full speed; more only pushes activations out of cache. */
+    TOKENS_PER_THREAD = 512,
+    LEAST_TOKENS_PER_PASS = 2048,
+    MOST_TOKENS_PER_PASS = 1 << 28
+};
+
+weft_status wf_device_buffer_reserve(wf_device_buffer *buffer, wf_device *device, int64_t bytes) {
+    if (buffer->data && bytes <= buffer->bytes)
+        return WEFT_OK;
+    void *data;
+    WF_TRY(device->methods->allocate(&data, device, bytes));
+    wf_device_buffer_release(buffer, device);
+    *buffer = (wf_device_buffer){data, bytes};
+    return WEFT_OK;
+}
+
+void wf_device_buffer_release(wf_device_buffer *buffer, wf_device *device) {
+    if (buffer->data)
+        device->methods->release(device, buffer->data, buffer->bytes);
+    *buffer = (wf_device_buffer){0};
+}
+
+static int64_t parameter_bytes(const wf_executor *executor) {
+    return wf_tensor_set_bytes(executor->model->layouts, executor->model->outline.parameter_count);
+}
+
+/* The weights, gradients and optimizer state that training needs and does not have yet. */
+static int64_t missing_state_bytes(const wf_executor *executor) {
+    int64_t sets = !executor->weights.data;
+    if (!executor->gradients.data)
+        sets += 1 + (int64_t)executor->optimizer->slot_count;
+    return wf_size_multiply(parameter_bytes(executor), sets);
+}
+
+static int64_t available_bytes(const wf_executor *executor) {
+    return executor->device->methods->available_memory(executor->device);
+}
+
+static weft_status batch_capacity(wf_capacity *out, int64_t rows, int64_t row_length) {
+    int64_t tokens = wf_size_multiply(rows, row_length);
+    *out = (wf_capacity){.tokens = tokens, .outputs = tokens, .positions = row_length};
+    if (tokens > MOST_TOKENS_PER_PASS)
+        return wf_fail(WEFT_ERROR_MEMORY,
+                       "a pass over %" PRId64 " rows of %" PRId64
+                       " tokens cannot fit in memory; lower train.micro_batch_size or data.seq_len",
+                       rows, row_length);
+    return WEFT_OK;
+}
+
+static weft_status build(wf_program **out, const wf_executor *executor, wf_purpose purpose,
+                         wf_capacity capacity) {
+    wf_graph graph;
+    wf_model_build(&graph, executor->model, purpose, capacity);
+    return wf_program_compile(out, &graph, executor->device, &executor->options);
+}
+
+static weft_status check_fit(const wf_executor *executor, const wf_program *program,
+                             wf_purpose purpose) {
+    int64_t state = purpose == WF_PURPOSE_TRAIN ? missing_state_bytes(executor) : 0;
+    int64_t activations = wf_program_arena_bytes(program), available = available_bytes(executor);
+    int64_t growth = wf_max(activations - executor->arena.bytes, 0);
+    if (wf_size_add(state, growth) <= available)
+        return WEFT_OK;
+    if (state > available)
+        return wf_fail(WEFT_ERROR_MEMORY,
+                       "not enough memory: training this model needs %s for its weights, gradients "
+                       "and optimizer state, and %s is available; choose a smaller model, or "
+                       "optimizer.name=sgd, which keeps no state",
+                       wf_label_bytes(state).text, wf_label_bytes(available).text);
+    return wf_fail(WEFT_ERROR_MEMORY,
+                   "not enough memory: a pass needs %s for activations, and %s is available; lower "
+                   "train.micro_batch_size or data.seq_len%s",
+                   wf_label_bytes(activations).text, wf_label_bytes(available - state).text,
+                   purpose == WF_PURPOSE_TRAIN && executor->options.recompute < 1
+                       ? ", or set model.recompute=1"
+                       : "");
+}
+
+weft_status wf_executor_check_training(wf_executor *executor) {
+    wf_capacity capacity;
+    wf_program *program;
+    WF_TRY(batch_capacity(&capacity, executor->rows, executor->row_length));
+    WF_TRY(build(&program, executor, WF_PURPOSE_TRAIN, capacity));
+    weft_status status = check_fit(executor, program, WF_PURPOSE_TRAIN);
+    wf_program_free(program);
+    return status;
+}
+
+/* The fewest equal passes that are no larger than speed asks for and memory allows. */
+static void choose_rows(wf_executor *executor, int64_t batch_size) {
+    int64_t tokens =
+        wf_max(LEAST_TOKENS_PER_PASS, (int64_t)TOKENS_PER_THREAD * executor->device->threads);
+    for (int64_t most = wf_max(tokens / executor->row_length, 1);; most = executor->rows / 2) {
+        executor->rows = wf_divide_up(batch_size, wf_divide_up(batch_size, most));
+        if (executor->rows == 1 || wf_executor_check_training(executor) != WEFT_ERROR_MEMORY)
+            return;
+    }
+}
+
+weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings) {
+    *out = (wf_executor){.model = model,
+                         .optimizer = wf_optimizer_for(&settings->optimizer),
+                         .options = {.fuse = settings->model.compile & WF_PASS_FUSE,
+                                     .reuse = settings->model.compile & WF_PASS_REUSE,
+                                     .recompute = settings->model.recompute},
+                         .rows = settings->train.micro_batch_size,
+                         .row_length = settings->data.seq_len};
+    settings->run.threads = wf_system_threads(settings->run.threads);
+    WF_TRY(wf_cpu_open(&out->device, (int)settings->run.threads, NULL));
+    if (out->rows == WF_AUTO)
+        choose_rows(out, settings->train.batch_size);
+    settings->train.micro_batch_size = out->rows;
+    return WEFT_OK;
+}
+
+static void release_training_state(wf_executor *executor) {
+    wf_tensor_set_release(&executor->gradients);
+    for (size_t i = 0; i < WF_MAX_SLOTS; i++)
+        wf_tensor_set_release(&executor->slots[i]);
+}
+
+void wf_executor_close(wf_executor *executor) {
+    wf_device *device = executor->device;
+    if (!device)
+        return;
+    wf_program_free(executor->trainer);
+    wf_program_free(executor->scorer);
+    wf_tensor_set_release(&executor->weights);
+    release_training_state(executor);
+    wf_device_buffer_release(&executor->arena, device);
+    wf_device_buffer_release(&executor->token_list, device);
+    wf_device_buffer_release(&executor->columns, device);
+    device->methods->close(device);
+    *executor = (wf_executor){0};
+}
+
+static weft_status allocate_like_weights(wf_tensor_set *out, const wf_executor *executor) {
+    return wf_tensor_set_allocate(out, executor->device, executor->model->layouts,
+                                  executor->model->outline.parameter_count);
+}
+
+static weft_status check_room(const wf_executor *executor, int64_t bytes, const char *what) {
+    int64_t available = available_bytes(executor);
+    if (bytes <= available)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_MEMORY,
+                   "not enough memory: the model's %s need %s, and %s is available; choose a "
+                   "smaller model",
+                   what, wf_label_bytes(bytes).text, wf_label_bytes(available).text);
+}
+
+weft_status wf_executor_allocate_weights(wf_executor *executor) {
+    WF_TRY(check_room(executor, parameter_bytes(executor), "weights"));
+    return allocate_like_weights(&executor->weights, executor);
+}
+
+weft_status wf_executor_allocate_training_state(wf_executor *executor) {
+    if (executor->gradients.data)
+        return WEFT_OK;
+    WF_TRY(check_room(executor, missing_state_bytes(executor), "gradients and optimizer state"));
+    weft_status status = allocate_like_weights(&executor->gradients, executor);
+    for (size_t i = 0; status == WEFT_OK && i < executor->optimizer->slot_count; i++)
+        status = allocate_like_weights(&executor->slots[i], executor);
+    if (status != WEFT_OK)
+        release_training_state(executor);
+    return status;
+}
+
+weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purpose purpose,
+                                wf_capacity capacity) {
+    *out = NULL;
+    wf_device *device = executor->device;
+    int64_t list_bytes = WF_TOKEN_LIST_ARRAYS * (capacity.tokens + 1) * (int64_t)sizeof(int32_t);
+    int64_t column_bytes = WF_COLUMNS * capacity.outputs * (int64_t)sizeof(float);
+    wf_program *program;
+    weft_status status;
+    WF_CHECK(build(&program, executor, purpose, capacity));
+    WF_CHECK(check_fit(executor, program, purpose));
+    if (purpose == WF_PURPOSE_TRAIN)
+        WF_CHECK(wf_executor_allocate_training_state(executor));
+    WF_CHECK(wf_device_buffer_reserve(&executor->arena, device, wf_program_arena_bytes(program)));
+    WF_CHECK(wf_device_buffer_reserve(&executor->token_list, device, list_bytes));
+    WF_CHECK(wf_device_buffer_reserve(&executor->columns, device, column_bytes));
+    *out = program;
+    program = NULL;
+done:
+    wf_program_free(program);
+    return status;
+}
+
+weft_status wf_executor_resize(wf_executor *executor, int64_t rows, int64_t row_length) {
+    wf_capacity capacity;
+    wf_program *trainer;
+    WF_TRY(batch_capacity(&capacity, rows, row_length));
+    WF_TRY(wf_executor_compile(&trainer, executor, WF_PURPOSE_TRAIN, capacity));
+    wf_program_free(executor->trainer);
+    wf_program_free(executor->scorer);
+    executor->trainer = trainer;
+    executor->scorer = NULL;
+    executor->rows = rows;
+    executor->row_length = row_length;
+    return WEFT_OK;
+}
+
+weft_status wf_executor_prepare(wf_executor *executor, wf_purpose purpose) {
+    wf_program **program = purpose == WF_PURPOSE_TRAIN ? &executor->trainer : &executor->scorer;
+    if (*program)
+        return WEFT_OK;
+    wf_capacity capacity;
+    WF_TRY(batch_capacity(&capacity, executor->rows, executor->row_length));
+    return wf_executor_compile(program, executor, purpose, capacity);
+}
+
+wf_pass wf_executor_begin_pass(wf_executor *executor, const wf_token_list *list,
+                               float temperature) {
+    int32_t *block = executor->token_list.data;
+    executor->device->methods->upload(executor->device, block, list->block,
+                                      WF_TOKEN_LIST_ARRAYS * list->stride *
+                                          (int64_t)sizeof(int32_t));
+    return (wf_pass){.weights = executor->weights.tensors,
+                     .gradients = executor->gradients.tensors,
+                     .tokens = list->tokens,
+                     .ids = block + (list->ids - list->block),
+                     .positions = block + (list->positions - list->block),
+                     .documents = list->documents,
+                     .starts = block + (list->starts - list->block),
+                     .longest = list->longest,
+                     .attended_pairs = list->attended_pairs,
+                     .outputs = list->outputs,
+                     .output_rows = block + (list->output_rows - list->block),
+                     .temperature = temperature,
+                     .targets = block + (list->targets - list->block),
+                     .logprobs = wf_executor_column(executor, WF_LOGPROBS),
+                     .logsumexp = wf_executor_column(executor, WF_LOGSUMEXP),
+                     .d_logprobs = wf_executor_column(executor, WF_D_LOGPROBS)};
+}
+
+float *wf_executor_column(const wf_executor *executor, wf_column column) {
+    int64_t height = executor->columns.bytes / WF_COLUMNS / (int64_t)sizeof(float);
+    return (float *)executor->columns.data + column * height;
+}
+
+int64_t wf_executor_memory_bytes(const wf_executor *executor) {
+    int64_t sets = executor->gradients.data ? 2 + (int64_t)executor->optimizer->slot_count : 1;
+    return sets * parameter_bytes(executor) + executor->arena.bytes + executor->token_list.bytes +
+           executor->columns.bytes;
+}

@@ -1,0 +1,75 @@
+/* The model on its device: weights, gradients, optimizer state, compiled programs, and the memory
+ * that a pass uses. */
+#ifndef WF_ENGINE_EXECUTOR_H
+#define WF_ENGINE_EXECUTOR_H
+
+#include "engine/batch.h"
+#include "graph/program.h"
+#include "model/model.h"
+#include "optim/optimizer.h"
+#include "spmd/tensor_set.h"
+
+/* Device memory that only grows. Zeroed, it is empty. */
+typedef struct wf_device_buffer {
+    void *data;
+    int64_t bytes;
+} wf_device_buffer;
+
+/* Growing loses the contents. On failure the buffer is as it was. */
+weft_status wf_device_buffer_reserve(wf_device_buffer *buffer, wf_device *device, int64_t bytes);
+void wf_device_buffer_release(wf_device_buffer *buffer, wf_device *device);
+
+/* What a pass reads or writes for each of its outputs. */
+typedef enum wf_column {
+    WF_LOGPROBS,
+    WF_LOGSUMEXP,
+    WF_ENTROPY,
+    WF_D_LOGPROBS,
+    WF_D_LOGSUMEXP,
+    WF_D_ENTROPY,
+    WF_COLUMNS
+} wf_column;
+
+typedef struct wf_executor {
+    const weft_model *model;
+    const wf_optimizer *optimizer;
+    wf_compile_options options;
+    wf_device *device;
+
+    wf_tensor_set weights;
+    wf_tensor_set gradients, slots[WF_MAX_SLOTS]; /* empty until training needs them */
+
+    int64_t rows, row_length;     /* the capacity of these two */
+    wf_program *trainer, *scorer; /* NULL until first used */
+    wf_device_buffer arena;       /* shared by every program */
+    wf_device_buffer token_list, columns;
+} wf_executor;
+
+/* Opens the device and chooses the capacity, resolving those settings. No weights are made yet. */
+weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings);
+void wf_executor_close(wf_executor *executor);
+
+/* Fails, saying what to change, if training at the present capacity would not fit in memory. */
+weft_status wf_executor_check_training(wf_executor *executor);
+
+weft_status wf_executor_allocate_weights(wf_executor *executor);
+weft_status wf_executor_allocate_training_state(wf_executor *executor);
+
+/* Makes the trainer for a new capacity. On failure the old capacity stands. */
+weft_status wf_executor_resize(wf_executor *executor, int64_t rows, int64_t row_length);
+
+/* Makes the trainer or the scorer, and its memory, unless they are there. */
+weft_status wf_executor_prepare(wf_executor *executor, wf_purpose purpose);
+
+/* Compiles a program that the caller owns, and makes sure of the memory for its passes. */
+weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purpose purpose,
+                                wf_capacity capacity);
+
+/* Sends the tokens to the device. The pass has every column but those about entropy and
+ * d_logsumexp, which cost extra work and are the caller's to add. */
+wf_pass wf_executor_begin_pass(wf_executor *executor, const wf_token_list *list, float temperature);
+
+float *wf_executor_column(const wf_executor *executor, wf_column column);
+int64_t wf_executor_memory_bytes(const wf_executor *executor);
+
+#endif

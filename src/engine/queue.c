@@ -1,0 +1,154 @@
+#include "engine/queue.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <time.h>
+
+typedef struct job {
+    wf_job_fn run;
+    void *context;
+} job;
+
+struct wf_queue {
+    pthread_t thread;
+    int64_t limit;
+    job *jobs; /* [limit], a ring */
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t submitted_one, finished_one;
+    int64_t submitted, finished, peak;
+    wf_failure failure;
+    bool closing;
+};
+
+static void *work(void *argument) {
+    wf_queue *queue = argument;
+    pthread_mutex_lock(&queue->lock);
+    while (!queue->closing || queue->finished < queue->submitted) {
+        if (queue->finished == queue->submitted) {
+            pthread_cond_wait(&queue->submitted_one, &queue->lock);
+            continue;
+        }
+        job next = queue->jobs[queue->finished % queue->limit];
+        pthread_mutex_unlock(&queue->lock);
+        weft_status status = next.run(next.context);
+        pthread_mutex_lock(&queue->lock);
+        wf_failure_keep(&queue->failure, status);
+        queue->finished = status == WEFT_OK ? queue->finished + 1 : queue->submitted;
+        pthread_cond_signal(&queue->finished_one);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return NULL;
+}
+
+static void destroy(wf_queue *queue) {
+    pthread_cond_destroy(&queue->submitted_one);
+    pthread_cond_destroy(&queue->finished_one);
+    pthread_mutex_destroy(&queue->lock);
+    wf_free(queue->jobs);
+    wf_free(queue);
+}
+
+/* Signals belong to the host program's threads. The compute threads inherit this mask. */
+static weft_status start_thread(wf_queue *queue) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error_number = pthread_create(&queue->thread, NULL, work, queue);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error_number ? wf_fail_system(error_number, "cannot start a thread") : WEFT_OK;
+}
+
+weft_status wf_queue_open(wf_queue **out, int64_t limit) {
+    *out = NULL;
+    wf_queue *queue;
+    WF_TRY(WF_NEW(queue, 1));
+    queue->limit = limit;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_mutex_init(&queue->lock, NULL);
+    pthread_cond_init(&queue->submitted_one, NULL);
+    pthread_cond_init(&queue->finished_one, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    weft_status status = WF_NEW(queue->jobs, limit);
+    if (status == WEFT_OK)
+        status = start_thread(queue);
+    if (status == WEFT_OK)
+        *out = queue;
+    else
+        destroy(queue);
+    return status;
+}
+
+void wf_queue_close(wf_queue *queue) {
+    if (!queue)
+        return;
+    pthread_mutex_lock(&queue->lock);
+    queue->closing = true;
+    pthread_cond_signal(&queue->submitted_one);
+    pthread_mutex_unlock(&queue->lock);
+    pthread_join(queue->thread, NULL);
+    destroy(queue);
+}
+
+static struct timespec deadline_after(double seconds) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    double whole, fraction = modf(fmin(fmax(seconds, 0), 1e9) + (double)now.tv_nsec * 1e-9, &whole);
+    return (struct timespec){now.tv_sec + (time_t)whole, (long)(fraction * 1e9)};
+}
+
+bool wf_queue_wait(wf_queue *queue, int64_t outstanding, double seconds) {
+    struct timespec deadline = deadline_after(seconds);
+    pthread_mutex_lock(&queue->lock);
+    int timed_out = 0;
+    while (!timed_out && queue->submitted - queue->finished > outstanding)
+        timed_out = seconds < 0
+                        ? pthread_cond_wait(&queue->finished_one, &queue->lock)
+                        : pthread_cond_timedwait(&queue->finished_one, &queue->lock, &deadline);
+    bool reached = queue->submitted - queue->finished <= outstanding;
+    pthread_mutex_unlock(&queue->lock);
+    return reached;
+}
+
+size_t wf_queue_reserve(wf_queue *queue) {
+    wf_queue_wait(queue, queue->limit - 1, -1);
+    return (size_t)(queue->submitted % queue->limit);
+}
+
+bool wf_queue_submit(wf_queue *queue, wf_job_fn run, void *context) {
+    pthread_mutex_lock(&queue->lock);
+    bool accepted = queue->failure.status == WEFT_OK;
+    if (accepted) {
+        queue->jobs[queue->submitted++ % queue->limit] = (job){run, context};
+        queue->peak = wf_max(queue->peak, queue->submitted - queue->finished);
+        pthread_cond_signal(&queue->submitted_one);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return accepted;
+}
+
+weft_status wf_queue_take_failure(wf_queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    weft_status status = wf_failure_take(&queue->failure);
+    pthread_mutex_unlock(&queue->lock);
+    return status;
+}
+
+wf_queue_state wf_queue_inspect(wf_queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    wf_queue_state state = {.outstanding = queue->submitted - queue->finished,
+                            .peak = queue->peak,
+                            .has_failed = queue->failure.status != WEFT_OK};
+    pthread_mutex_unlock(&queue->lock);
+    return state;
+}
+
+bool wf_queue_is_own_thread(const wf_queue *queue) {
+    return pthread_equal(pthread_self(), queue->thread);
+}

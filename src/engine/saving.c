@@ -1,0 +1,186 @@
+/* Saving, restoring and exporting an engine. */
+#include "engine/snapshot.h"
+
+#include "base/abi.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "model/weights.h"
+
+#define SWAP(a, b)                                                                                 \
+    do {                                                                                           \
+        __typeof__(a) held = (a);                                                                  \
+        (a) = (b);                                                                                 \
+        (b) = held;                                                                                \
+    } while (0)
+
+typedef struct tensor_list {
+    wf_checkpoint_tensor *items;
+    size_t count;
+} tensor_list;
+
+static void list_set(tensor_list *list, const char *group, const wf_tensor_set *set,
+                     const weft_model *model) {
+    for (size_t p = 0; p < set->count; p++)
+        list->items[list->count++] =
+            (wf_checkpoint_tensor){group, model->outline.parameters[p].name, &set->tensors[p]};
+}
+
+/* Every checkpoint holds the optimizer's state, even before its first update, so that restoring one
+ * leaves nothing of the engine's past. */
+static weft_status list_tensors(tensor_list *out, wf_executor *executor, bool with_gradients) {
+    WF_TRY(wf_executor_allocate_training_state(executor));
+    WF_TRY(WF_NEW(out->items, (2 + WF_MAX_SLOTS) * executor->weights.count));
+    list_set(out, "model", &executor->weights, executor->model);
+    for (size_t i = 0; i < executor->optimizer->slot_count; i++)
+        list_set(out, executor->optimizer->slot_names[i], &executor->slots[i], executor->model);
+    if (with_gradients)
+        list_set(out, "gradient", &executor->gradients, executor->model);
+    return WEFT_OK;
+}
+
+/* `*out` is the caller's to free. */
+static weft_status choose_folder(char **out, const weft_engine *engine, const char *given) {
+    if (given)
+        return wf_text_copy(out, given);
+    if (!engine->settings->run.dir)
+        return wf_fail(WEFT_ERROR_STATE, "checkpoints need a folder: give one, or set run.dir");
+    return wf_path_join(out, engine->settings->run.dir, "checkpoints");
+}
+
+typedef struct save_request {
+    weft_engine *engine;
+    weft_save_options options;
+} save_request;
+
+static weft_status save(void *context) {
+    const save_request *request = context;
+    weft_engine *engine = request->engine;
+    char *folder = NULL;
+    json_t *state = NULL;
+    tensor_list tensors = {0};
+    weft_status status;
+    WF_CHECK(wf_engine_check_whole(engine));
+    WF_CHECK(choose_folder(&folder, engine, request->options.folder));
+    /* A checkpoint in the run's folder must belong with the metrics there, and not outlive them. */
+    if (!request->options.folder)
+        WF_CHECK(wf_journal_prepare(engine->journal));
+    WF_CHECK(wf_journal_sync(engine->journal));
+    WF_CHECK(wf_snapshot_write(&state, engine));
+    WF_CHECK(list_tensors(&tensors, &engine->executor, engine->step_totals.has_gradient));
+    wf_checkpoint_contents contents = {.step = engine->finished_steps,
+                                       .micro_step = engine->step_totals.batches,
+                                       .state = state,
+                                       .metadata = request->options.metadata,
+                                       .tensors = tensors.items,
+                                       .tensor_count = tensors.count};
+    status = wf_checkpoint_save(engine->writer, folder, &contents, request->options.direct);
+done:
+    wf_free(folder);
+    json_decref(state);
+    wf_free(tensors.items);
+    return status;
+}
+
+weft_status weft_engine_save(weft_engine *engine, const weft_save_options *options) {
+    save_request request = {.engine = engine};
+    WF_TRY(WF_STRUCT_IN(request.options, options));
+    return wf_engine_call(engine, save, &request);
+}
+
+static weft_status read_tensors(weft_engine *engine, const wf_checkpoint *checkpoint,
+                                bool with_gradients) {
+    tensor_list tensors = {0};
+    weft_status status;
+    WF_CHECK(list_tensors(&tensors, &engine->executor, with_gradients));
+    size_t stored = wf_checkpoint_describe(checkpoint)->tensor_count;
+    if (stored != tensors.count)
+        WF_CHECK(wf_fail(WEFT_ERROR_FORMAT,
+                         "it is of another model: it has %zu tensors, and this one needs %zu",
+                         stored, tensors.count));
+    status = wf_checkpoint_read(checkpoint, tensors.items, tensors.count);
+    /* Tensors that do not match are refused before any is read; only the disk can stop it later. */
+    if (status == WEFT_OK || status == WEFT_ERROR_IO)
+        engine->is_half_restored = status != WEFT_OK;
+done:
+    wf_free(tensors.items);
+    return status;
+}
+
+/* Leaves the engine's former state in `snapshot`, to be released. */
+static void adopt(weft_engine *engine, wf_snapshot *snapshot, const wf_checkpoint_contents *saved) {
+    engine->finished_steps = saved->step;
+    engine->applied_updates = snapshot->applied_updates;
+    engine->step_began = wf_system_seconds();
+    snapshot->totals.batches = saved->micro_step;
+    SWAP(engine->step_totals, snapshot->totals);
+    SWAP(engine->spikes, snapshot->spikes);
+    SWAP(engine->recorded[(saved->step + 1) % engine->recorded_count], snapshot->recorded);
+    wf_totals_clear(&engine->eval_totals);
+    wf_engine_catch_up(engine);
+}
+
+typedef struct restore_request {
+    weft_engine *engine;
+    const char *path;
+    char *metadata;
+} restore_request;
+
+static weft_status restore(void *context) {
+    restore_request *request = context;
+    weft_engine *engine = request->engine;
+    char *path = NULL;
+    wf_checkpoint *checkpoint = NULL;
+    wf_snapshot snapshot = {0};
+    weft_status status;
+    WF_CHECK(wf_checkpoint_wait(engine->writer));
+    WF_CHECK(choose_folder(&path, engine, request->path));
+    WF_CHECK(wf_checkpoint_open(&checkpoint, path));
+    const wf_checkpoint_contents *saved = wf_checkpoint_describe(checkpoint);
+    WF_CHECK(wf_text_copy(&request->metadata, saved->metadata));
+    WF_CHECK(wf_snapshot_read(&snapshot, saved->state, engine));
+    WF_CHECK(read_tensors(engine, checkpoint, snapshot.totals.has_gradient));
+    adopt(engine, &snapshot, saved);
+    status = wf_journal_rewind(engine->journal, saved->step, snapshot.last_row);
+done:
+    if (status != WEFT_OK && checkpoint)
+        status = wf_fail_within(status, "cannot restore %s", wf_checkpoint_path(checkpoint));
+    wf_snapshot_release(&snapshot);
+    wf_checkpoint_close(checkpoint);
+    wf_free(path);
+    return status;
+}
+
+weft_status weft_engine_restore(char **metadata, weft_engine *engine, const char *path) {
+    restore_request request = {.engine = engine, .path = path};
+    weft_status status = wf_engine_call(engine, restore, &request);
+    if (status != WEFT_OK || !metadata) {
+        wf_free(request.metadata);
+        request.metadata = NULL;
+    }
+    if (metadata)
+        *metadata = request.metadata;
+    return status;
+}
+
+typedef struct export_request {
+    weft_engine *engine;
+    const char *folder;
+} export_request;
+
+static weft_status export_model(void *context) {
+    static const wf_dtype dtypes[] = {[WF_EXPORT_FP32] = WF_DTYPE_F32,
+                                      [WF_EXPORT_BF16] = WF_DTYPE_BF16,
+                                      [WF_EXPORT_FP16] = WF_DTYPE_F16};
+    const export_request *request = context;
+    const weft_engine *engine = request->engine;
+    WF_TRY(wf_engine_check_whole(engine));
+    return wf_model_export(engine->model, engine->executor.weights.tensors,
+                           dtypes[engine->settings->model.export_dtype], request->folder);
+}
+
+weft_status weft_engine_export(weft_engine *engine, const char *folder) {
+    WF_REQUIRE(folder);
+    if (!folder[0])
+        return wf_fail(WEFT_ERROR_ARGUMENT, "an export needs a folder's name");
+    return wf_engine_call(engine, export_model, &(export_request){engine, folder});
+}

@@ -1,0 +1,124 @@
+#include "engine/snapshot.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+static const struct {
+    const char *name;
+    size_t offset; /* of a double in wf_sums */
+} sum_fields[] = {
+    {"loss", offsetof(wf_sums, loss)},
+    {"weight", offsetof(wf_sums, weight)},
+    {"targets", offsetof(wf_sums, targets)},
+    {"flops", offsetof(wf_sums, flops)},
+};
+
+static weft_status write_metrics(json_t *state, const char *key, const weft_metrics *metrics) {
+    json_t *json;
+    WF_TRY(wf_metrics_to_json(&json, metrics));
+    return wf_json_set(state, key, json);
+}
+
+/* As a set of metrics, which keeps a sum exact even when it is not finite. */
+static weft_status write_sums(json_t *state, const wf_sums *sums) {
+    weft_metrics *metrics;
+    weft_status status = weft_metrics_new(&metrics);
+    for (size_t i = 0; status == WEFT_OK && i < WF_COUNT(sum_fields); i++) {
+        double value = *(const double *)((const char *)sums + sum_fields[i].offset);
+        status = weft_metrics_add_scalar(metrics, sum_fields[i].name, value, WEFT_REDUCE_LAST);
+    }
+    if (status == WEFT_OK)
+        status = write_metrics(state, "sums", metrics);
+    weft_metrics_free(metrics);
+    return status;
+}
+
+static weft_status write_spikes(json_t *state, const wf_spike_guard *guard) {
+    json_t *recent = json_array();
+    WF_TRY(wf_json_set(state, "recent_steps", recent));
+    for (int64_t i = 0; i < guard->count; i++)
+        WF_TRY(wf_json_append(recent, json_pack("[ff]", guard->recent[i][0], guard->recent[i][1])));
+    return WEFT_OK;
+}
+
+static weft_status write_fields(json_t *state, const weft_engine *engine) {
+    const wf_totals *totals = &engine->step_totals;
+    json_t *config;
+    WF_TRY(wf_config_write(&config, &engine->model->config, engine->model->config_json));
+    WF_TRY(wf_json_set(state, "model", config));
+    WF_TRY(wf_json_set(state, "optimizer", json_string(engine->executor.optimizer->name)));
+    WF_TRY(wf_json_set(state, "applied_updates", json_integer(engine->applied_updates)));
+    WF_TRY(wf_json_set(state, "has_gradient", json_boolean(totals->has_gradient)));
+    WF_TRY(write_sums(state, &totals->sums));
+    WF_TRY(write_metrics(state, "loss_metrics", totals->extras));
+    WF_TRY(write_metrics(state, "recorded_metrics",
+                         wf_engine_recorded(engine, engine->finished_steps + 1)));
+    WF_TRY(write_metrics(state, "last_step_metrics", wf_journal_last_row(engine->journal)));
+    return write_spikes(state, &engine->spikes);
+}
+
+weft_status wf_snapshot_write(json_t **out, const weft_engine *engine) {
+    *out = json_object();
+    weft_status status = write_fields(*out, engine);
+    if (status != WEFT_OK) {
+        json_decref(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+static weft_status read_sums(wf_sums *out, const json_t *json) {
+    weft_metrics *metrics;
+    weft_status status = wf_metrics_from_json(&metrics, json);
+    for (size_t i = 0; status == WEFT_OK && i < WF_COUNT(sum_fields); i++)
+        if (weft_metrics_value((double *)((char *)out + sum_fields[i].offset), metrics,
+                               sum_fields[i].name) != WEFT_OK)
+            status = wf_fail(WEFT_ERROR_FORMAT, "its state has no sum of %s", sum_fields[i].name);
+    weft_metrics_free(metrics);
+    return status;
+}
+
+static weft_status read_spikes(wf_spike_guard *out, const json_t *recent,
+                               const wf_spike_guard *like) {
+    WF_TRY(wf_spike_guard_open(out, like->factor, like->window));
+    for (size_t i = 0; i < json_array_size(recent); i++) {
+        double measures[WF_SPIKE_MEASURES];
+        if (json_unpack(json_array_get(recent, i), "[FF]", &measures[0], &measures[1]) != 0)
+            return wf_fail(WEFT_ERROR_FORMAT, "its state has malformed recent_steps");
+        wf_spike_guard_add(out, measures);
+    }
+    return WEFT_OK;
+}
+
+weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_engine *engine) {
+    *out = (wf_snapshot){0};
+    const char *optimizer;
+    json_int_t updates;
+    int has_gradient;
+    json_t *sums, *extras, *recorded, *last_row, *recent;
+    json_error_t error;
+    if (json_unpack_ex((json_t *)state, &error, 0, "{ss sI sb so so so so so}", "optimizer",
+                       &optimizer, "applied_updates", &updates, "has_gradient", &has_gradient,
+                       "sums", &sums, "loss_metrics", &extras, "recorded_metrics", &recorded,
+                       "last_step_metrics", &last_row, "recent_steps", &recent) != 0)
+        return wf_fail(WEFT_ERROR_FORMAT, "its state is malformed: %s", error.text);
+    if (strcmp(optimizer, engine->executor.optimizer->name) != 0)
+        return wf_fail(WEFT_ERROR_SETTINGS, "it was trained with optimizer.name=%s, not %s",
+                       optimizer, engine->executor.optimizer->name);
+    out->applied_updates = updates;
+    out->totals.has_gradient = has_gradient;
+    WF_TRY(read_sums(&out->totals.sums, sums));
+    WF_TRY(wf_metrics_from_json(&out->totals.extras, extras));
+    WF_TRY(wf_metrics_from_json(&out->recorded, recorded));
+    WF_TRY(wf_metrics_from_json(&out->last_row, last_row));
+    return read_spikes(&out->spikes, recent, &engine->spikes);
+}
+
+void wf_snapshot_release(wf_snapshot *snapshot) {
+    weft_metrics_free(snapshot->totals.extras);
+    weft_metrics_free(snapshot->recorded);
+    weft_metrics_free(snapshot->last_row);
+    wf_spike_guard_close(&snapshot->spikes);
+    *snapshot = (wf_snapshot){0};
+}

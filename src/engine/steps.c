@@ -1,0 +1,192 @@
+/* The calls that take batches, and those that end a step or an evaluation. */
+#include "engine/engine.h"
+
+#include "base/abi.h"
+#include "base/system.h"
+#include "optim/schedule.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static weft_status prepare_training(void *context) {
+    weft_engine *engine = context;
+    WF_TRY(wf_journal_prepare(engine->journal));
+    WF_TRY(wf_executor_prepare(&engine->executor, WF_PURPOSE_TRAIN));
+    engine->step_began = wf_system_seconds();
+    return WEFT_OK;
+}
+
+static weft_status prepare_scoring(void *context) {
+    return wf_executor_prepare(&((weft_engine *)context)->executor, WF_PURPOSE_SCORE);
+}
+
+/* Enters the engine, compiles on first use, waits for room, and copies the batch there. */
+static weft_status stage(wf_job **out, weft_engine *engine, const weft_batch *batch,
+                         wf_purpose purpose) {
+    WF_TRY(wf_engine_enter(engine));
+    WF_REQUIRE(batch);
+    WF_TRY(wf_engine_check_whole(engine));
+    bool training = purpose == WF_PURPOSE_TRAIN;
+    bool *is_ready = training ? &engine->can_train : &engine->can_score;
+    if (!*is_ready)
+        WF_TRY(wf_engine_call(engine, training ? prepare_training : prepare_scoring, engine));
+    *is_ready = true;
+    WF_TRY(wf_engine_reserve(out, engine));
+    wf_batch_limits limits = {engine->executor.rows, engine->executor.row_length,
+                              engine->model->config.vocab_size};
+    return wf_batch_stage(&(*out)->staged, batch, &limits);
+}
+
+static weft_status adapt(weft_batch *out, weft_engine *engine, const void *payload) {
+    WF_TRY(wf_engine_enter(engine));
+    if (!engine->adapter)
+        return wf_fail(WEFT_ERROR_STATE, "a payload needs an adapter: set one first");
+    *out = (weft_batch)WEFT_INIT(weft_batch);
+    weft_set_error(NULL);
+    if (engine->adapter(out, payload, engine->adapter_user) != WEFT_OK)
+        return wf_fail_within(WEFT_ERROR_CALLBACK, "the adapter failed");
+    return WEFT_OK;
+}
+
+static weft_status run_fwd_bwd(void *context) {
+    const wf_job *job = context;
+    weft_engine *engine = job->engine;
+    int64_t step = engine->finished_steps + 1;
+    weft_status status = wf_loss_run(&engine->step_totals, &engine->loss, &engine->executor,
+                                     &job->staged, WF_PURPOSE_TRAIN, step);
+    if (status != WEFT_OK)
+        return wf_fail_within(status, "step %" PRId64 ", micro-batch %" PRId64, step,
+                              engine->step_totals.batches + 1);
+    return WEFT_OK;
+}
+
+weft_status weft_engine_fwd_bwd(weft_engine *engine, const weft_batch *batch) {
+    wf_job *job;
+    WF_TRY(stage(&job, engine, batch, WF_PURPOSE_TRAIN));
+    WF_TRY(wf_loss_check_batch(&engine->loss, &job->staged));
+    WF_TRY(wf_engine_submit(engine, run_fwd_bwd, job));
+    engine->accepted_batches++;
+    return WEFT_OK;
+}
+
+weft_status weft_engine_fwd_bwd_payload(weft_engine *engine, const void *payload) {
+    weft_batch batch;
+    WF_TRY(adapt(&batch, engine, payload));
+    return weft_engine_fwd_bwd(engine, &batch);
+}
+
+weft_status weft_engine_update(weft_engine *engine, const weft_update_options *options) {
+    WF_TRY(wf_engine_enter(engine));
+    WF_TRY(wf_engine_check_whole(engine));
+    weft_update_options given;
+    WF_TRY(WF_STRUCT_IN(given, options));
+    const weft_settings *settings = engine->settings;
+    int64_t step = engine->accepted_steps + 1;
+    double rate = given.learning_rate
+                      ? *given.learning_rate
+                      : wf_schedule_rate(&settings->optimizer, step, settings->train.steps);
+    if (!isfinite(rate) || rate < 0)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "a learning rate of %g is negative or not finite",
+                       rate);
+    if (engine->accepted_batches == 0)
+        return wf_fail(WEFT_ERROR_STATE,
+                       "step %" PRId64 " has nothing to update from: call fwd_bwd first", step);
+    wf_job *job;
+    WF_TRY(wf_engine_reserve(&job, engine));
+    job->learning_rate = rate;
+    WF_TRY(wf_engine_submit(engine, wf_engine_run_update, job));
+    engine->accepted_steps = step;
+    engine->accepted_batches = 0;
+    return WEFT_OK;
+}
+
+weft_status weft_engine_discard(weft_engine *engine) {
+    WF_TRY(wf_engine_drain(engine));
+    wf_totals_clear(&engine->step_totals);
+    wf_metrics_clear(wf_engine_recorded(engine, engine->finished_steps + 1));
+    wf_engine_catch_up(engine);
+    return WEFT_OK;
+}
+
+weft_status weft_engine_record(weft_engine *engine, const weft_metrics *metrics) {
+    WF_TRY(wf_engine_enter(engine));
+    WF_REQUIRE(metrics);
+    WF_TRY(wf_check_metric_names(metrics));
+    return wf_metrics_merge(wf_engine_recorded(engine, engine->accepted_steps + 1), metrics);
+}
+
+static weft_status run_eval_step(void *context) {
+    const wf_job *job = context;
+    weft_engine *engine = job->engine;
+    weft_status status = wf_loss_run(&engine->eval_totals, &engine->loss, &engine->executor,
+                                     &job->staged, WF_PURPOSE_SCORE, engine->finished_steps + 1);
+    if (status != WEFT_OK)
+        return wf_fail_within(status, "evaluating after step %" PRId64 ", batch %" PRId64,
+                              engine->finished_steps, engine->eval_totals.batches + 1);
+    return WEFT_OK;
+}
+
+weft_status weft_engine_eval_step(weft_engine *engine, const weft_batch *batch) {
+    wf_job *job;
+    WF_TRY(stage(&job, engine, batch, WF_PURPOSE_SCORE));
+    WF_TRY(wf_loss_check_batch(&engine->loss, &job->staged));
+    return wf_engine_submit(engine, run_eval_step, job);
+}
+
+weft_status weft_engine_eval_step_payload(weft_engine *engine, const void *payload) {
+    weft_batch batch;
+    WF_TRY(adapt(&batch, engine, payload));
+    return weft_engine_eval_step(engine, &batch);
+}
+
+weft_status weft_engine_eval_finish(weft_metrics **out, weft_engine *engine, const char *prefix) {
+    if (out)
+        *out = NULL;
+    WF_TRY(wf_engine_drain(engine));
+    wf_totals *totals = &engine->eval_totals;
+    if (totals->batches == 0)
+        return wf_fail(WEFT_ERROR_STATE, "there is no evaluation to finish: call eval_step first");
+    if (prefix && !prefix[0])
+        return wf_fail(WEFT_ERROR_ARGUMENT,
+                       "with an empty prefix the evaluation would replace the step's own loss");
+    weft_metrics *result;
+    weft_status status;
+    WF_CHECK(weft_metrics_new(&result));
+    WF_CHECK(weft_metrics_add_sum(result, "loss", totals->sums.loss, totals->sums.weight));
+    WF_CHECK(weft_metrics_add_scalar(result, "tokens", totals->sums.targets, WEFT_REDUCE_SUM));
+    WF_CHECK(wf_metrics_merge(result, totals->extras));
+    WF_CHECK(wf_journal_amend(engine->journal, result, prefix ? prefix : "eval_"));
+    wf_totals_clear(totals);
+    if (out) {
+        *out = result;
+        result = NULL;
+    }
+done:
+    weft_metrics_free(result);
+    return status;
+}
+
+typedef struct score_request {
+    const wf_job *job;
+    weft_scores scores;
+    double temperature;
+} score_request;
+
+static weft_status run_score(void *context) {
+    const score_request *request = context;
+    weft_engine *engine = request->job->engine;
+    return wf_loss_score(&request->scores, &engine->loss, &engine->executor, &request->job->staged,
+                         request->temperature);
+}
+
+weft_status weft_engine_score(weft_scores *out, weft_engine *engine, const weft_batch *batch,
+                              double temperature) {
+    WF_REQUIRE(out);
+    score_request request = {.temperature = temperature};
+    WF_TRY(WF_STRUCT_IN(request.scores, out));
+    WF_TRY(wf_check_temperature(temperature));
+    wf_job *job;
+    WF_TRY(stage(&job, engine, batch, WF_PURPOSE_SCORE));
+    request.job = job;
+    return wf_engine_call(engine, run_score, &request);
+}

@@ -1,0 +1,36 @@
+#include "engine/totals.h"
+
+#include "base/memory.h"
+
+void wf_totals_add(wf_totals *totals, const wf_sums *sums) {
+    totals->batches++;
+    totals->sums.loss += sums->loss;
+    totals->sums.weight += sums->weight;
+    totals->sums.targets += sums->targets;
+    totals->sums.flops += sums->flops;
+}
+
+void wf_totals_clear(wf_totals *totals) {
+    wf_metrics_clear(totals->extras);
+    *totals = (wf_totals){.extras = totals->extras};
+}
+
+weft_status wf_check_metric_names(const weft_metrics *metrics) {
+    static const char *const own[] = {"step",
+                                      "loss",
+                                      "grad_norm",
+                                      "lr",
+                                      "tokens",
+                                      "skipped",
+                                      "step_seconds",
+                                      "tokens_per_second",
+                                      "flops_per_second",
+                                      "peak_memory_bytes"};
+    double value;
+    for (size_t i = 0; i < WF_COUNT(own); i++)
+        if (weft_metrics_value(&value, metrics, own[i]) == WEFT_OK)
+            return wf_fail(WEFT_ERROR_ARGUMENT,
+                           "the engine has its own metric named \"%s\"; choose another name",
+                           own[i]);
+    return WEFT_OK;
+}

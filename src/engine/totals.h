@@ -1,0 +1,26 @@
+/* What micro-batches add up to, over a step or an evaluation. */
+#ifndef WF_ENGINE_TOTALS_H
+#define WF_ENGINE_TOTALS_H
+
+#include "engine/metrics.h"
+
+typedef struct wf_sums {
+    double loss, weight;
+    double targets;
+    double flops;
+} wf_sums;
+
+typedef struct wf_totals {
+    int64_t batches;
+    bool has_gradient; /* false while no batch has had a target */
+    wf_sums sums;
+    weft_metrics *extras; /* from the loss */
+} wf_totals;
+
+void wf_totals_add(wf_totals *totals, const wf_sums *sums);
+void wf_totals_clear(wf_totals *totals);
+
+/* Refuses a set that uses a name which the engine writes itself. */
+weft_status wf_check_metric_names(const weft_metrics *metrics);
+
+#endif

@@ -1,0 +1,116 @@
+/* The end of a step, on the engine's thread: the one division, the clip, the optimizer, the row of
+ * metrics. */
+#include "engine/engine.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct outcome {
+    int64_t step;
+    double learning_rate;
+    double measures[WF_SPIKE_MEASURES];
+    double gradient_norm;
+    bool is_measurable;      /* it has a weight, and is finite */
+    const char *skip_reason; /* NULL when the update is applied */
+} outcome;
+
+static outcome judge(weft_engine *engine, double learning_rate) {
+    const wf_totals *totals = &engine->step_totals;
+    outcome o = {.step = engine->finished_steps + 1, .learning_rate = learning_rate};
+    if (!totals->has_gradient || totals->sums.weight == 0) {
+        o.skip_reason = totals->has_gradient ? "its loss has no weight" : "it has no targets";
+        return o;
+    }
+    const wf_tensor_set *gradients = &engine->executor.gradients;
+    wf_device *device = gradients->device;
+    double squares = device->kernels->sum_squares(device, gradients->data, gradients->elements);
+    o.gradient_norm = sqrt(squares) / totals->sums.weight;
+    o.measures[0] = fabs(totals->sums.loss / totals->sums.weight);
+    o.measures[1] = o.gradient_norm;
+    /* The optimizer works in fp32, and squares each element. */
+    o.is_measurable = isfinite(o.measures[0]) && o.gradient_norm < 1e18;
+    if (!o.is_measurable)
+        o.skip_reason = "its loss or gradient is not finite";
+    else if (wf_spike_guard_trips(&engine->spikes, o.measures))
+        o.skip_reason = "its loss or gradient norm is far above the recent ones";
+    return o;
+}
+
+static void apply(weft_engine *engine, const outcome *o) {
+    const wf_optimizer_settings *settings = &engine->settings->optimizer;
+    const wf_executor *executor = &engine->executor;
+    /* As torch.nn.utils.clip_grad_norm_. */
+    double clip =
+        settings->grad_clip > 0 ? fmin(settings->grad_clip / (o->gradient_norm + 1e-6), 1) : 1;
+    wf_update update = {.settings = settings,
+                        .updates = ++engine->applied_updates,
+                        .gradient_scale = clip / engine->step_totals.sums.weight,
+                        .learning_rate = o->learning_rate};
+    for (size_t p = 0; p < executor->weights.count; p++) {
+        update.weight = &executor->weights.tensors[p];
+        update.gradient = &executor->gradients.tensors[p];
+        for (size_t i = 0; i < executor->optimizer->slot_count; i++)
+            update.slots[i] = &executor->slots[i].tensors[p];
+        update.weight_decay = update.weight->layout.shape.rank > 1 ? settings->weight_decay : 0;
+        executor->optimizer->apply(&update);
+    }
+}
+
+static weft_status fill_row(weft_engine *engine, const outcome *o, double seconds) {
+    const wf_sums *sums = &engine->step_totals.sums;
+    const struct {
+        const char *name;
+        double value;
+    } scalars[] = {
+        {"grad_norm", o->gradient_norm},
+        {"lr", o->learning_rate},
+        {"tokens", sums->targets},
+        {"step_seconds", seconds},
+        {"tokens_per_second", sums->targets / seconds},
+        {"flops_per_second", sums->flops / seconds},
+        {"peak_memory_bytes", (double)wf_system_peak_memory()},
+    };
+    weft_metrics *row = engine->row;
+    wf_metrics_clear(row);
+    WF_TRY(weft_metrics_add_scalar(row, "step", (double)o->step, WEFT_REDUCE_LAST));
+    WF_TRY(weft_metrics_add_sum(row, "loss", sums->loss, sums->weight));
+    for (size_t i = 0; i < WF_COUNT(scalars); i++)
+        WF_TRY(weft_metrics_add_scalar(row, scalars[i].name, scalars[i].value, WEFT_REDUCE_LAST));
+    if (o->skip_reason)
+        WF_TRY(weft_metrics_add_scalar(row, "skipped", 1, WEFT_REDUCE_LAST));
+    WF_TRY(wf_metrics_merge(row, engine->step_totals.extras));
+    return wf_metrics_merge(row, wf_engine_recorded(engine, o->step));
+}
+
+weft_status wf_engine_run_update(void *job) {
+    weft_engine *engine = ((wf_job *)job)->engine;
+    outcome o = judge(engine, ((wf_job *)job)->learning_rate);
+    /* A trial row, so that whatever can fail does so while the weights are untouched. */
+    weft_status status = wf_journal_prepare(engine->journal);
+    if (status == WEFT_OK)
+        status = fill_row(engine, &o, 1);
+    if (status != WEFT_OK)
+        return wf_fail_within(status, "step %" PRId64, o.step);
+
+    if (o.skip_reason)
+        wf_log_warning("step %" PRId64 " is skipped: %s", o.step, o.skip_reason);
+    else
+        apply(engine, &o);
+    if (o.is_measurable)
+        wf_spike_guard_add(&engine->spikes, o.measures);
+    double now = wf_system_seconds();
+    status = fill_row(engine, &o, fmax(now - engine->step_began, 1e-9));
+    engine->step_began = now;
+    engine->finished_steps = o.step;
+    wf_totals_clear(&engine->step_totals);
+    wf_metrics_clear(wf_engine_recorded(engine, o.step));
+    if (status == WEFT_OK)
+        status = wf_journal_add_step(engine->journal, o.step, engine->row);
+    if (status != WEFT_OK)
+        return wf_fail_within(status, "step %" PRId64 " is done, but its metrics are not", o.step);
+    return WEFT_OK;
+}
