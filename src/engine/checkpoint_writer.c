@@ -88,7 +88,7 @@ static weft_status copy_description(snapshot *copy, const wf_checkpoint_contents
     return WEFT_OK;
 }
 
-/* Fails only for want of memory. */
+/* Whatever stops this, a direct write may still succeed. */
 static weft_status snapshot_take(snapshot *copy, const char *folder,
                                  const wf_checkpoint_contents *contents) {
     for (size_t i = 0; i < contents->tensor_count; i++)
@@ -97,7 +97,7 @@ static weft_status snapshot_take(snapshot *copy, const char *folder,
     if (wf_size_add(copy->bytes, spare) > wf_system_available_memory())
         return wf_fail(WEFT_ERROR_MEMORY, "a copy of %s would not fit in memory",
                        wf_label_bytes(copy->bytes).text);
-    WF_TRY(wf_text_copy(&copy->folder, folder));
+    WF_TRY(wf_path_absolute(&copy->folder, folder));
     WF_TRY(copy_description(copy, contents));
     WF_TRY(WF_NEW(copy->copies, contents->tensor_count));
     WF_TRY(wf_system_map(&copy->memory, copy->bytes));

@@ -123,9 +123,9 @@ weft_status wf_metrics_log_open(wf_metrics_log **out, const char *run_folder) {
     WF_TRY(WF_NEW(log, 1));
     char *events_folder = NULL;
     weft_status status;
-    WF_CHECK(wf_text_copy(&log->folder, run_folder));
-    WF_CHECK(wf_path_join(&log->path, run_folder, "metrics.jsonl"));
-    WF_CHECK(wf_path_join(&events_folder, run_folder, "tensorboard"));
+    WF_CHECK(wf_path_absolute(&log->folder, run_folder));
+    WF_CHECK(wf_path_join(&log->path, log->folder, "metrics.jsonl"));
+    WF_CHECK(wf_path_join(&events_folder, log->folder, "tensorboard"));
     WF_CHECK(wf_events_open(&log->events, events_folder));
     WF_CHECK(find_last_line(log));
     *out = log;

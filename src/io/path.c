@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,16 @@ weft_status wf_path_parent(char **out, const char *path) {
     while (length > 1 && path[length - 1] == '/')
         length--;
     return length == 0 ? wf_text_copy(out, ".") : wf_text_format(out, "%.*s", (int)length, path);
+}
+
+weft_status wf_path_absolute(char **out, const char *path) {
+    if (path[0] == '/')
+        return wf_text_copy(out, path);
+    *out = NULL;
+    char working[PATH_MAX];
+    if (!getcwd(working, sizeof working))
+        return wf_fail_system(errno, "cannot find the working folder, to place %s", path);
+    return wf_path_join(out, working, path);
 }
 
 bool wf_path_is_plain_name(const char *name) {

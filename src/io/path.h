@@ -8,6 +8,9 @@
 weft_status wf_path_join(char **out, const char *folder, const char *name);
 weft_status wf_path_parent(char **out, const char *path);
 
+/* For a path that is used later, when the host program may have changed its working folder. */
+weft_status wf_path_absolute(char **out, const char *path);
+
 /* Whether `name` is one entry of a folder, so that joining it cannot lead out of that folder. */
 bool wf_path_is_plain_name(const char *name);
 
