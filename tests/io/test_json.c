@@ -70,27 +70,8 @@ static void numbers_read_back_exactly(void **state) {
     wf_buffer_release(&text);
 }
 
-/* Few machines have such a locale installed, so this writes one in glibc's compiled form. */
-static bool use_decimal_comma(void) {
-    static const struct {
-        uint32_t magic, count, offsets[6];
-        char point[2], separator[1], grouping[1];
-        uint32_t wide_point, wide_separator;
-        char codeset[8];
-    } numeric = {0x20031114, 6, {32, 34, 35, 36, 40, 44}, ",", "", "", ',', 0, "UTF-8"};
-    char *folder;
-    assert_ok(wf_publish_file("locales/comma/LC_NUMERIC", &numeric, sizeof numeric));
-    assert_ok(wf_path_absolute(&folder, "locales"));
-    assert_int_equal(setenv("LOCPATH", folder, 1), 0);
-    wf_free(folder);
-    return setlocale(LC_NUMERIC, "comma") != NULL;
-}
-
 static void numbers_ignore_the_locale(void **state) {
-    if (!use_decimal_comma()) {
-        print_message("this C library cannot load a locale in glibc's form\n");
-        skip();
-    }
+    test_use_decimal_comma();
     char local[8];
     snprintf(local, sizeof local, "%.1f", 1.5);
     assert_string_equal(local, "1,5");

@@ -1,9 +1,11 @@
 #include "support/test.h"
 
+#include "base/memory.h"
 #include "io/path.h"
 #include "io/publish.h"
 
 #include <limits.h>
+#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,4 +64,23 @@ void test_capture_log(void) {
 
 bool test_logged(const char *words) {
     return strstr(captured, words) != NULL;
+}
+
+/* Few machines have such a locale installed, so this writes one in glibc's compiled form. */
+void test_use_decimal_comma(void) {
+    static const struct {
+        uint32_t magic, count, offsets[6];
+        char point[2], separator[1], grouping[1];
+        uint32_t wide_point, wide_separator;
+        char codeset[8];
+    } numeric = {0x20031114, 6, {32, 34, 35, 36, 40, 44}, ",", "", "", ',', 0, "UTF-8"};
+    char *folder;
+    assert_ok(wf_publish_file("locales/comma/LC_NUMERIC", &numeric, sizeof numeric));
+    assert_ok(wf_path_absolute(&folder, "locales"));
+    assert_int_equal(setenv("LOCPATH", folder, 1), 0);
+    wf_free(folder);
+    if (!setlocale(LC_NUMERIC, "comma")) {
+        print_message("this C library cannot load a locale in glibc's form\n");
+        skip();
+    }
 }

@@ -33,6 +33,9 @@ int test_leave(void **state);
 /* Writes a text file, and any folders above it. */
 void test_write(const char *path, const char *text);
 
+/* Sets LC_NUMERIC to a locale that writes 1,5, or skips the test. Needs a scratch folder. */
+void test_use_decimal_comma(void);
+
 /* Starts collecting the library's messages, and forgets those so far. */
 void test_capture_log(void);
 bool test_logged(const char *words);
