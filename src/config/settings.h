@@ -10,6 +10,9 @@
  * that knows works it out. A text that is not set is NULL. */
 #define WF_AUTO (-1)
 
+/* The most that a count of steps may be. */
+#define WF_LARGEST_COUNT 1000000000000000
+
 #define WF_DEFAULT_PRESET "tiny"
 
 enum wf_device_choice {
@@ -127,7 +130,7 @@ struct weft_settings {
     } checkpoint;
     char *prompt;
     struct {
-        int64_t max_tokens;
+        int64_t max_tokens; /* or WF_AUTO */
         double temperature;
         double top_p;
         int64_t seed;

@@ -11,7 +11,8 @@
 #define INTEGER(from, to)                                                                          \
     .type = WF_SETTING_INTEGER, .values = "an integer from " #from " to " #to, .range = {from, to}
 #define COUNT(from)                                                                                \
-    .type = WF_SETTING_INTEGER, .values = "an integer from " #from, .range = {from, 1e15}
+    .type = WF_SETTING_INTEGER, .values = "an integer from " #from,                                \
+    .range = {from, WF_LARGEST_COUNT}
 #define SEED .type = WF_SETTING_INTEGER, .values = "an integer from 0", .range = {0, INFINITY}
 #define NUMBER(words, ...) .type = WF_SETTING_NUMBER, .values = words, .range = {__VA_ARGS__}
 #define NOT_NEGATIVE NUMBER("a number from 0", 0, 1e30)
@@ -151,8 +152,9 @@ const wf_setting wf_setting_table[] = {
      .help = "How many checkpoints are kept; 0 keeps all."},
 
     {FIELD(prompt), .type = WF_SETTING_TEXT, .values = "any text", .commands = GENERATE, FREE,
-     .help = "The text to complete. With none, the model starts a document."},
-    {FIELD(generate.max_tokens), INTEGER(1, 16777216), .initial = "200", .commands = GENERATE, FREE,
+     .help = "The text to complete, which may be empty."},
+    {FIELD(generate.max_tokens), INTEGER(1, 16777216),
+     .derived = "200, or as many as the model has positions for", .commands = GENERATE, FREE,
      .help = "The most new tokens."},
     {FIELD(generate.temperature), NOT_NEGATIVE, .initial = "0.8", .commands = GENERATE, FREE,
      .help = "Divides the logits; 0 always takes the likeliest token."},
