@@ -1,0 +1,55 @@
+#include "recipe/feed.h"
+
+#include "base/log.h"
+#include "base/system.h"
+#include "config/settings.h"
+
+static const double POLL_SECONDS = 0.1, PROGRESS_SECONDS = 1;
+
+typedef weft_status (*pass_fn)(weft_engine *engine, const weft_batch *batch);
+
+/* Returns when the queue can take another computation, or a stop is asked for. */
+static weft_status await_room(wf_feed *feed) {
+    int64_t limit = weft_engine_settings(feed->engine)->train.max_inflight_computations;
+    for (bool has_room = false; !has_room && !feed->stopped;) {
+        WF_TRY(weft_engine_poll(&has_room, feed->engine, limit - 1, POLL_SECONDS));
+        feed->stopped = feed->should_stop && feed->should_stop(feed->user);
+    }
+    return WEFT_OK;
+}
+
+static weft_status feed_batch(wf_feed *feed, weft_loader *loader, int64_t step, pass_fn pass) {
+    int64_t rows = weft_engine_settings(feed->engine)->train.micro_batch_size;
+    for (int64_t first_row = 0;; first_row += rows) {
+        weft_batch batch = WEFT_INIT(weft_batch);
+        WF_TRY(weft_loader_read(&batch, loader, step, first_row, rows));
+        if (batch.rows == 0)
+            return WEFT_OK;
+        WF_TRY(await_room(feed));
+        if (feed->stopped)
+            return WEFT_OK;
+        WF_TRY(pass(feed->engine, &batch));
+    }
+}
+
+weft_status wf_feed_train(wf_feed *feed, weft_loader *loader, int64_t step) {
+    WF_TRY(feed_batch(feed, loader, step, weft_engine_fwd_bwd));
+    return feed->stopped ? WEFT_OK : weft_engine_update(feed->engine, NULL);
+}
+
+weft_status wf_feed_evaluate(weft_metrics **out, wf_feed *feed, weft_loader *loader) {
+    weft_loader_info info = WEFT_INIT(weft_loader_info);
+    WF_TRY(weft_loader_get_info(&info, loader));
+    double next_report = wf_system_seconds() + PROGRESS_SECONDS;
+    for (int64_t step = 1; step <= info.steps_per_epoch; step++) {
+        WF_TRY(feed_batch(feed, loader, step, weft_engine_eval_step));
+        if (feed->stopped)
+            return WEFT_OK;
+        if (wf_system_seconds() >= next_report) {
+            wf_log_progress("evaluating: %.0f%%",
+                            100 * (double)step / (double)info.steps_per_epoch);
+            next_report = wf_system_seconds() + PROGRESS_SECONDS;
+        }
+    }
+    return weft_engine_eval_finish(out, feed->engine, NULL);
+}

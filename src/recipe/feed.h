@@ -1,0 +1,21 @@
+/* Feeding a loader's batches to an engine, a pass at a time, without going deaf to a stop. */
+#ifndef WF_RECIPE_FEED_H
+#define WF_RECIPE_FEED_H
+
+#include <weft/engine.h>
+#include <weft/loader.h>
+
+typedef struct wf_feed {
+    weft_engine *engine;
+    bool (*should_stop)(void *user); /* or NULL */
+    void *user;
+    bool stopped; /* once set, the functions below queue nothing more */
+} wf_feed;
+
+/* Queues the passes of one step's batch, and then the update. */
+weft_status wf_feed_train(wf_feed *feed, weft_loader *loader, int64_t step);
+
+/* Evaluates one epoch. `out` may be NULL, and is not written after a stop. */
+weft_status wf_feed_evaluate(weft_metrics **out, wf_feed *feed, weft_loader *loader);
+
+#endif

@@ -1,0 +1,326 @@
+#include "recipe/folder.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "io/path.h"
+#include "io/publish.h"
+#include "recipe/same_run.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define METRICS "metrics.jsonl"
+#define TENSORBOARD "tensorboard"
+#define CHECKPOINTS "checkpoints"
+#define DEFAULT_PARENT "runs"
+
+#define FORMAT_NAME "weft-run"
+enum {
+    FORMAT_VERSION = 1
+};
+
+static weft_status remove_entry(const wf_run_folder *folder, const char *name) {
+    char *path;
+    WF_TRY(wf_path_join(&path, folder->path, name));
+    weft_status status = wf_path_remove(path);
+    wf_free(path);
+    return status;
+}
+
+/* ---- run.json ---- */
+
+static weft_status check_record(const json_t *record, const char *path) {
+    const char *format = json_string_value(json_object_get(record, "format"));
+    const json_t *settings = json_object_get(record, "settings");
+    if (json_integer_value(json_object_get(record, "version")) > FORMAT_VERSION)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s is from a later version of Weft than %s", path,
+                       weft_version());
+    if (!format || strcmp(format, FORMAT_NAME) != 0 || (settings && !json_is_object(settings)) ||
+        !json_is_object(json_object_get(record, "fingerprints")))
+        return wf_fail(WEFT_ERROR_FORMAT, "%s does not describe a run", path);
+    return WEFT_OK;
+}
+
+/* `*out` is NULL when there is none. */
+static weft_status read_record(json_t **out, const char *folder) {
+    *out = NULL;
+    if (!wf_folder_has(folder, WF_RUN_RECORD))
+        return WEFT_OK;
+    char *path;
+    WF_TRY(wf_path_join(&path, folder, WF_RUN_RECORD));
+    weft_status status = wf_json_load(out, path);
+    if (status == WEFT_OK)
+        status = check_record(*out, path);
+    wf_free(path);
+    if (status == WEFT_OK)
+        return WEFT_OK;
+    json_decref(*out);
+    *out = NULL;
+    return wf_fail(status, "%s; restore that file, or choose another run.dir", weft_last_error());
+}
+
+static weft_status write_record(const wf_run_folder *folder) {
+    char *path;
+    WF_TRY(wf_path_join(&path, folder->absolute_path, WF_RUN_RECORD));
+    wf_draft draft;
+    weft_status status;
+    WF_CHECK(wf_draft_begin(&draft, path, false));
+    WF_CHECK(wf_json_store(draft.path, folder->record));
+    status = wf_draft_publish(&draft);
+done:
+    wf_draft_end(&draft);
+    wf_free(path);
+    return status;
+}
+
+const json_t *wf_run_folder_fingerprints(const wf_run_folder *folder) {
+    return json_object_get(folder->record, "fingerprints");
+}
+
+bool wf_run_folder_is_finished(const wf_run_folder *folder, int64_t steps) {
+    return folder->exported_step == steps && wf_folder_has(folder->path, WF_RUN_MODEL);
+}
+
+weft_status wf_run_folder_verify(const wf_run_folder *folder) {
+    json_t *record;
+    WF_TRY(read_record(&record, folder->path));
+    bool same = record == folder->record || json_equal(record, folder->record);
+    json_decref(record);
+    if (!same)
+        return wf_fail(WEFT_ERROR_BUSY,
+                       "%s is in use by another run; let that one end, or choose another folder",
+                       folder->path);
+    return WEFT_OK;
+}
+
+/* ---- Opening ---- */
+
+static weft_status refuse_foreign(const wf_run_folder *folder, const char *name) {
+    if (!wf_folder_has(folder->path, name))
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_SETTINGS,
+                   "%s holds a %s that is not this run's and would be overwritten; choose another "
+                   "run.dir",
+                   folder->path, name);
+}
+
+static weft_status refuse_any_foreign(const wf_run_folder *folder) {
+    static const char *const names[] = {WF_RUN_CONFIG, METRICS, CHECKPOINTS, TENSORBOARD,
+                                        WF_RUN_MODEL};
+    for (size_t i = 0; i < WF_COUNT(names); i++)
+        WF_TRY(refuse_foreign(folder, names[i]));
+    return WEFT_OK;
+}
+
+weft_status wf_run_folder_open(wf_run_folder *out, const char *path) {
+    *out = (wf_run_folder){0};
+    WF_TRY(wf_text_copy(&out->path, path));
+    if (!path || !wf_path_exists(path))
+        return WEFT_OK;
+    if (!wf_path_is_folder(path))
+        return wf_fail(WEFT_ERROR_SETTINGS, "run.dir must be a folder, and %s is a file", path);
+    out->had_lock_file = wf_folder_has(path, WF_LOCK_NAME);
+    if (out->had_lock_file)
+        WF_TRY(wf_folder_lock(&out->lock, path, false));
+    WF_TRY(read_record(&out->record, path));
+    const json_t *settings = json_object_get(out->record, "settings");
+    if (!settings)
+        return refuse_any_foreign(out);
+    out->exported_step = json_integer_value(json_object_get(out->record, "exported_step"));
+    if (wf_settings_from_json(&out->stored, settings) != WEFT_OK)
+        return wf_fail_within(WEFT_ERROR_FORMAT, "cannot resume from %s/" WF_RUN_RECORD, path);
+    return WEFT_OK;
+}
+
+/* ---- Claiming ---- */
+
+/* Makes the folder, and remembers how much of its path is new. */
+static weft_status make_folder(wf_run_folder *folder, const char *path) {
+    char *missing;
+    WF_TRY(wf_text_copy(&missing, path));
+    while (!wf_path_exists(missing) && strcmp(missing, ".") != 0) {
+        wf_free(folder->first_made);
+        folder->first_made = missing;
+        WF_TRY(wf_path_parent(&missing, folder->first_made));
+    }
+    wf_free(missing);
+    return wf_folder_make(path);
+}
+
+static weft_status make_default_folder(wf_run_folder *folder) {
+    WF_TRY(make_folder(folder, DEFAULT_PARENT));
+    time_t now = time(NULL);
+    struct tm local;
+    char stamp[32];
+    if (!localtime_r(&now, &local) || !strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", &local))
+        return wf_fail(WEFT_ERROR_IO, "cannot read the clock to name a folder; set run.dir");
+    for (int attempt = 1;; attempt++) {
+        wf_free(folder->path);
+        WF_TRY(attempt == 1
+                   ? wf_text_format(&folder->path, DEFAULT_PARENT "/%s", stamp)
+                   : wf_text_format(&folder->path, DEFAULT_PARENT "/%s-%d", stamp, attempt));
+        if (mkdir(folder->path, 0777) == 0)
+            return folder->first_made ? WEFT_OK : wf_text_copy(&folder->first_made, folder->path);
+        if (errno != EEXIST)
+            return wf_fail_system(errno, "cannot make the folder %s", folder->path);
+    }
+}
+
+static weft_status hold(wf_run_folder *folder) {
+    if (!folder->absolute_path)
+        WF_TRY(wf_path_absolute(&folder->absolute_path, folder->path));
+    if (folder->lock.path)
+        return WEFT_OK;
+    WF_TRY(wf_folder_lock(&folder->lock, folder->path, false));
+    return wf_run_folder_verify(folder);
+}
+
+static bool owns_tokenizer(const wf_run_folder *folder) {
+    return json_is_true(json_object_get(folder->record, "learned_tokenizer"));
+}
+
+bool wf_run_folder_keeps_tokenizer(const wf_run_folder *folder) {
+    return folder->stored && owns_tokenizer(folder);
+}
+
+weft_status wf_run_folder_keep_tokenizer(wf_run_folder *folder, const weft_tokenizer *tokenizer) {
+    WF_TRY(hold(folder));
+    char *path;
+    WF_TRY(wf_path_join(&path, folder->path, WF_RUN_TOKENIZER));
+    wf_draft draft;
+    weft_status status;
+    WF_CHECK(wf_draft_begin(&draft, path, true));
+    WF_CHECK(weft_tokenizer_save(tokenizer, draft.path));
+    status = wf_draft_publish(&draft);
+done:
+    wf_draft_end(&draft);
+    wf_free(path);
+    return status;
+}
+
+weft_status wf_run_folder_claim(wf_run_folder *folder, json_t *fingerprints,
+                                bool learns_tokenizer) {
+    if (learns_tokenizer && folder->path && !owns_tokenizer(folder))
+        WF_TRY(refuse_foreign(folder, WF_RUN_TOKENIZER));
+    WF_TRY(folder->path ? make_folder(folder, folder->path) : make_default_folder(folder));
+    WF_TRY(hold(folder));
+    WF_TRY(refuse_any_foreign(folder));
+    if (owns_tokenizer(folder)) /* left by a claim that was killed */
+        WF_TRY(remove_entry(folder, WF_RUN_TOKENIZER));
+
+    json_decref(folder->record);
+    folder->record = json_pack("{ss si sO sb}", "format", FORMAT_NAME, "version", FORMAT_VERSION,
+                               "fingerprints", fingerprints, "learned_tokenizer", learns_tokenizer);
+    folder->claimed = true;
+    if (!folder->record)
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+    return write_record(folder);
+}
+
+/* Removes the folders that were made for the run, as far as they are empty. */
+static weft_status remove_made_folders(const wf_run_folder *folder) {
+    char *path;
+    weft_status status = wf_text_copy(&path, folder->path);
+    while (status == WEFT_OK && rmdir(path) == 0 && strcmp(path, folder->first_made) != 0) {
+        char *child = path;
+        status = wf_path_parent(&path, child);
+        wf_free(child);
+    }
+    wf_free(path);
+    return status;
+}
+
+static weft_status withdraw_claim(wf_run_folder *folder) {
+    if (hold(folder) != WEFT_OK)
+        return WEFT_OK; /* it is another process's now */
+    if (owns_tokenizer(folder))
+        WF_TRY(remove_entry(folder, WF_RUN_TOKENIZER));
+    WF_TRY(remove_entry(folder, WF_RUN_RECORD));
+    if (!folder->had_lock_file)
+        WF_TRY(remove_entry(folder, WF_LOCK_NAME));
+    wf_file_close(&folder->lock);
+    return folder->first_made ? remove_made_folders(folder) : WEFT_OK;
+}
+
+void wf_run_folder_close(wf_run_folder *folder) {
+    if (folder->claimed && withdraw_claim(folder) != WEFT_OK)
+        wf_log_warning("%s", weft_last_error());
+    wf_file_close(&folder->lock);
+    weft_settings_free(folder->stored);
+    json_decref(folder->record);
+    wf_free(folder->first_made);
+    wf_free(folder->absolute_path);
+    wf_free(folder->path);
+    *folder = (wf_run_folder){0};
+}
+
+/* ---- Starting ---- */
+
+/* Whole or damaged: only drafts and hidden files do not count. */
+static weft_status find_checkpoint(bool *out, const wf_run_folder *folder) {
+    *out = false;
+    if (!wf_folder_has(folder->path, CHECKPOINTS))
+        return WEFT_OK;
+    char *path;
+    WF_TRY(wf_path_join(&path, folder->path, CHECKPOINTS));
+    wf_names names;
+    weft_status status = wf_folder_list(&names, path);
+    for (size_t i = 0; i < names.count; i++)
+        *out |= names.items[i][0] != '.' && !wf_text_ends_with(names.items[i], WF_DRAFT_SUFFIX);
+    wf_names_release(&names);
+    wf_free(path);
+    return status;
+}
+
+weft_status wf_run_folder_hand_over(bool *has_checkpoint, wf_run_folder *folder) {
+    WF_TRY(hold(folder));
+    WF_TRY(find_checkpoint(has_checkpoint, folder));
+    if (folder->stored && !*has_checkpoint) {
+        if (wf_folder_has(folder->path, WF_RUN_MODEL))
+            return wf_fail(WEFT_ERROR_NOT_FOUND,
+                           "%s has no checkpoint to resume from; to train its model further, give "
+                           "that folder as model.path and choose another run.dir",
+                           folder->path);
+        wf_log_info("%s has no checkpoint yet, so the run starts over", folder->path);
+        WF_TRY(remove_entry(folder, METRICS));
+        WF_TRY(remove_entry(folder, TENSORBOARD));
+    }
+    wf_file_close(&folder->lock);
+    return WEFT_OK;
+}
+
+static weft_status write_config(const wf_run_folder *folder, const weft_settings *settings) {
+    weft_settings *anchored;
+    WF_TRY(wf_settings_anchor(&anchored, settings));
+    char *yaml = NULL, *path = NULL;
+    weft_status status;
+    WF_CHECK(wf_settings_to_yaml(&yaml, anchored, WEFT_COMMAND_TRAIN));
+    WF_CHECK(wf_path_join(&path, folder->path, WF_RUN_CONFIG));
+    status = wf_publish_file(path, yaml, strlen(yaml));
+done:
+    wf_free(path);
+    wf_free(yaml);
+    weft_settings_free(anchored);
+    return status;
+}
+
+weft_status wf_run_folder_start(wf_run_folder *folder, const weft_settings *settings) {
+    json_t *values;
+    WF_TRY(wf_settings_to_json(&values, settings));
+    WF_TRY(wf_json_set(folder->record, "settings", values));
+    weft_status status = write_record(folder);
+    if (status != WEFT_OK) {
+        json_object_del(folder->record, "settings");
+        return status;
+    }
+    folder->claimed = false;
+    return write_config(folder, settings);
+}
+
+weft_status wf_run_folder_mark_exported(wf_run_folder *folder, int64_t step) {
+    WF_TRY(wf_json_set(folder->record, "exported_step", json_integer(step)));
+    return write_record(folder);
+}

@@ -1,0 +1,34 @@
+/* What a run reads: its model's description, its tokenizer and its data. */
+#ifndef WF_RECIPE_INPUTS_H
+#define WF_RECIPE_INPUTS_H
+
+#include "config/settings.h"
+
+#include <weft/loader.h>
+#include <weft/model.h>
+
+/* Zeroed, it holds nothing. */
+typedef struct wf_inputs {
+    weft_model *model;
+    weft_model_info model_info;
+    char *tokenizer_path;      /* NULL for one that was just learned, or none */
+    weft_tokenizer *tokenizer; /* NULL until some text needs it */
+} wf_inputs;
+
+/* Opens the model's description and finds the tokenizer, without reading it or any data. */
+weft_status wf_inputs_open(wf_inputs *out, const weft_settings *settings);
+void wf_inputs_close(wf_inputs *inputs);
+
+/* Takes the tokenizer that a run learned and keeps in run.dir, if there is no other. */
+weft_status wf_inputs_adopt_run_tokenizer(wf_inputs *inputs, const weft_settings *settings);
+
+/* Reads or learns the tokenizer first, if the split holds text. */
+weft_status wf_inputs_open_loader(weft_loader **out, wf_inputs *inputs,
+                                  const weft_settings *settings, weft_split split);
+
+bool wf_inputs_learned_tokenizer(const wf_inputs *inputs);
+
+bool wf_names_a_model(const weft_settings *settings);
+bool wf_is_synthetic(const char *data_path);
+
+#endif

@@ -1,0 +1,28 @@
+/* The language-modelling loop: steps, validation and checkpoints. */
+#ifndef WF_RECIPE_LOOP_H
+#define WF_RECIPE_LOOP_H
+
+#include "config/settings.h"
+
+#include <weft/engine.h>
+#include <weft/run.h>
+
+typedef struct wf_loop {
+    const weft_settings *settings; /* resolved */
+    const weft_train_options *options;
+    weft_engine *engine;
+    weft_loader *train;
+    weft_loader *eval;   /* or NULL */
+    int64_t step;        /* the last one given to the engine */
+    int64_t saved_step;  /* of the newest checkpoint, or 0 */
+    bool validation_due; /* `step` has yet to be validated */
+    int64_t bad_steps;   /* the latest steps in a row that were not finite */
+} wf_loop;
+
+/* Continues from the run's newest whole checkpoint. */
+weft_status wf_loop_restore(wf_loop *loop);
+
+/* Trains to train.steps or to a stop, and in both cases leaves a checkpoint of `step` on disk. */
+weft_status wf_loop_run(bool *finished, wf_loop *loop);
+
+#endif

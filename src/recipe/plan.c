@@ -1,0 +1,102 @@
+#include "recipe/plan.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+
+enum {
+    SYNTHETIC_STEPS = 100,
+    /* A model that starts at random learns little in fewer steps, and past this many passes over a
+     * small corpus it mostly memorises. */
+    STEPS_FROM_SCRATCH = 1000,
+    MOST_DEFAULT_EPOCHS = 10,
+    VALIDATIONS = 10
+};
+
+static int64_t default_steps(const weft_settings *settings, const wf_inputs *inputs,
+                             int64_t steps_per_epoch) {
+    if (wf_is_synthetic(settings->data.path))
+        return SYNTHETIC_STEPS;
+    if (inputs->model_info.folder)
+        return steps_per_epoch;
+    return steps_per_epoch *
+           wf_min(wf_divide_up(STEPS_FROM_SCRATCH, steps_per_epoch), MOST_DEFAULT_EPOCHS);
+}
+
+weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
+                           const wf_inputs *inputs, const weft_loader *train) {
+    weft_loader_info data = WEFT_INIT(weft_loader_info);
+    WF_TRY(weft_loader_get_info(&data, train));
+    int64_t steps = settings->train.steps, epochs = settings->train.epochs;
+    if (epochs != WF_AUTO)
+        steps = wf_size_multiply(epochs, data.steps_per_epoch);
+    else if (steps == WF_AUTO)
+        steps = default_steps(settings, inputs, data.steps_per_epoch);
+
+    const char *key = epochs == WF_AUTO ? "train.steps" : "train.epochs";
+    if (steps > WF_LARGEST_COUNT)
+        return wf_fail(WEFT_ERROR_SETTINGS, "%s makes more than %s steps; lower it", key,
+                       wf_label_count(WF_LARGEST_COUNT).text);
+    if (stored && steps < stored->train.steps)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "%s holds a run of %" PRId64 " steps, which %s would shorten to %" PRId64
+                       "; a run can only grow, so raise it or choose another run.dir",
+                       settings->run.dir, stored->train.steps, key, steps);
+    settings->train.steps = steps;
+    settings->train.epochs = WF_AUTO;
+    if (settings->eval.every == WF_AUTO)
+        settings->eval.every = wf_divide_up(steps, VALIDATIONS);
+    return WEFT_OK;
+}
+
+static weft_status announce_model(const wf_loop *loop) {
+    weft_model_info model = WEFT_INIT(weft_model_info);
+    weft_engine_info engine = WEFT_INIT(weft_engine_info);
+    WF_TRY(weft_model_get_info(&model, weft_engine_model(loop->engine)));
+    WF_TRY(weft_engine_get_info(&engine, loop->engine));
+    wf_log_info("model:   %s, %s parameters, vocabulary %s, from %s", model.family,
+                wf_label_count(model.parameters).text, wf_label_count(model.vocab_size).text,
+                model.folder ? model.folder : "random weights");
+    wf_log_info("device:  %s, %s of memory", engine.device,
+                wf_label_bytes(engine.memory_bytes).text);
+    return WEFT_OK;
+}
+
+static void announce_data(const char *label, const weft_loader_info *data) {
+    wf_log_info("%-8s %s tokens in %s document%s; %s rows of %" PRId64 ", fill rate %.1f%%", label,
+                wf_label_count(data->tokens).text, wf_label_count(data->documents).text,
+                data->documents == 1 ? "" : "s", wf_label_count(data->rows).text, data->row_length,
+                100 * data->fill_rate);
+}
+
+weft_status wf_plan_announce(const wf_loop *loop) {
+    const weft_settings *settings = loop->settings;
+    weft_loader_info data = WEFT_INIT(weft_loader_info), held_out = WEFT_INIT(weft_loader_info);
+    WF_TRY(weft_loader_get_info(&data, loop->train));
+    WF_TRY(announce_model(loop));
+    announce_data("data:", &data);
+    if (loop->eval) {
+        WF_TRY(weft_loader_get_info(&held_out, loop->eval));
+        announce_data("eval:", &held_out);
+    }
+    double epochs = (double)settings->train.steps / (double)data.steps_per_epoch;
+    wf_log_info("plan:    %" PRId64 " steps of %" PRId64 " rows (%.4g epoch%s), learning rate %.3g",
+                settings->train.steps, settings->train.batch_size, epochs, epochs == 1 ? "" : "s",
+                settings->optimizer.lr);
+    if (loop->step > 0)
+        wf_log_info("folder:  %s, resuming after step %" PRId64, settings->run.dir, loop->step);
+    else
+        wf_log_info("folder:  %s", settings->run.dir);
+    if (epochs > 1 && !loop->eval && !wf_is_synthetic(settings->data.path))
+        wf_log_info("note: the data is seen more than once with no validation, so overfitting "
+                    "will not show; set eval.fraction or eval.path to watch for it");
+
+    weft_train_plan plan = WEFT_INIT(weft_train_plan);
+    plan.settings = settings;
+    plan.first_step = loop->step + 1;
+    plan.steps = settings->train.steps;
+    plan.steps_per_epoch = data.steps_per_epoch;
+    return loop->options->on_start ? loop->options->on_start(&plan, loop->options->user) : WEFT_OK;
+}

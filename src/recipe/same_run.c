@@ -1,0 +1,238 @@
+#include "recipe/same_run.h"
+
+#include "base/memory.h"
+#include "config/table.h"
+#include "io/file.h"
+#include "io/path.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+/* ---- Paths ---- */
+
+static weft_status append_folder(wf_buffer *out, const char *folder, bool escape_for_glob) {
+    for (const char *at = folder; *at; at++)
+        WF_TRY(wf_buffer_format(out, escape_for_glob && strchr("*?[", *at) ? "[%c]" : "%c", *at));
+    return wf_buffer_format(out, "%s", wf_text_ends_with(folder, "/") ? "" : "/");
+}
+
+/* Resolves the longest run of leading folders that exists. The last name stays as it is, since a
+ * link's own name and neighbours matter: they give a file's format and a tokenizer's config. */
+static weft_status append_anchored(wf_buffer *out, const char *path, bool is_glob) {
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    for (size_t cut = length; cut-- > 0;) {
+        if (cut > 0 && path[cut - 1] != '/')
+            continue;
+        char *folder;
+        WF_TRY(wf_text_format(&folder, "%.*s.", (int)cut, path));
+        char *resolved = realpath(folder, NULL);
+        wf_free(folder);
+        if (!resolved)
+            continue;
+        weft_status status = append_folder(out, resolved, is_glob);
+        free(resolved);
+        WF_TRY(status);
+        return wf_buffer_append(out, path + cut, length - cut);
+    }
+    return wf_fail_system(errno, "cannot find the folder that holds %s", path);
+}
+
+static weft_status anchor_path(weft_settings *settings, const wf_setting *setting) {
+    char *path;
+    WF_TRY(wf_setting_format(&path, setting, settings));
+    bool is_data = setting->offset == offsetof(weft_settings, data.path) ||
+                   setting->offset == offsetof(weft_settings, eval.path);
+    wf_buffer anchored = {0};
+    weft_status status = WEFT_OK;
+    if (path && !(is_data && wf_is_synthetic(path))) {
+        bool is_glob = is_data && strpbrk(path, "*?[") && !wf_path_exists(path);
+        WF_CHECK(append_anchored(&anchored, path, is_glob));
+        status = wf_setting_parse(setting, settings, anchored.data);
+    }
+done:
+    wf_buffer_release(&anchored);
+    wf_free(path);
+    return status;
+}
+
+weft_status wf_settings_anchor(weft_settings **out, const weft_settings *settings) {
+    weft_status status = weft_settings_copy(out, settings);
+    for (size_t i = 0; status == WEFT_OK && i < wf_setting_table_size; i++)
+        if (wf_setting_table[i].type == WF_SETTING_PATH)
+            status = anchor_path(*out, &wf_setting_table[i]);
+    if (status != WEFT_OK) {
+        weft_settings_free(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+/* ---- Settings ---- */
+
+weft_status wf_settings_inherit(weft_settings *settings, const weft_settings *resolved) {
+    for (size_t i = 0; i < wf_setting_table_size; i++) {
+        const wf_setting *setting = &wf_setting_table[i];
+        if (wf_setting_holds_text(setting) || wf_setting_has_value(setting, settings) ||
+            wf_setting_rival(setting, settings))
+            continue;
+        char *value;
+        WF_TRY(wf_setting_format(&value, setting, resolved));
+        weft_status status = wf_setting_parse(setting, settings, value);
+        wf_free(value);
+        WF_TRY(status);
+    }
+    return WEFT_OK;
+}
+
+/* Adds "key was a and is now b" to the list if the two differ. */
+static weft_status note_change(wf_buffer *changes, const wf_setting *setting,
+                               const weft_settings *settings, const weft_settings *stored) {
+    char *now = NULL, *before = NULL;
+    weft_status status;
+    WF_CHECK(wf_setting_format(&now, setting, settings));
+    WF_CHECK(wf_setting_format(&before, setting, stored));
+    if (now && before ? strcmp(now, before) != 0 : now != before)
+        status = wf_buffer_format(changes, "%s%s was %s and is now %s", changes->data ? ", " : "",
+                                  setting->key, before ? before : "not set", now ? now : "not set");
+done:
+    wf_free(now);
+    wf_free(before);
+    return status;
+}
+
+weft_status wf_settings_check_same(const weft_settings *settings, const weft_settings *stored) {
+    weft_settings *anchored;
+    WF_TRY(wf_settings_anchor(&anchored, settings));
+    wf_buffer changes = {0};
+    weft_status status = WEFT_OK;
+    for (size_t i = 0; i < wf_setting_table_size; i++)
+        if (wf_setting_table[i].resume == WEFT_RESUME_FIXED)
+            WF_CHECK(note_change(&changes, &wf_setting_table[i], anchored, stored));
+    if (changes.data)
+        status = wf_fail(WEFT_ERROR_SETTINGS,
+                         "%s holds a different run: %s; resume it with its config.yaml, or choose "
+                         "another run.dir",
+                         settings->run.dir, changes.data);
+done:
+    wf_buffer_release(&changes);
+    weft_settings_free(anchored);
+    return status;
+}
+
+weft_status wf_settings_to_json(json_t **out, const weft_settings *settings) {
+    weft_settings *anchored;
+    WF_TRY(wf_settings_anchor(&anchored, settings));
+    *out = json_object();
+    weft_status status = *out ? WEFT_OK : wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+    for (size_t i = 0; status == WEFT_OK && i < wf_setting_table_size; i++) {
+        const wf_setting *setting = &wf_setting_table[i];
+        char *value;
+        status = wf_setting_format(&value, setting, anchored);
+        if (status == WEFT_OK && value && (setting->commands & WEFT_COMMAND_TRAIN))
+            status = wf_json_set(*out, setting->key, json_string(value));
+        wf_free(value);
+    }
+    weft_settings_free(anchored);
+    if (status != WEFT_OK) {
+        json_decref(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+static weft_status read_settings(weft_settings *settings, const json_t *object) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)object, key, value) {
+        const wf_setting *setting;
+        WF_TRY(wf_setting_find(&setting, key));
+        if (!json_is_string(value))
+            return wf_fail(WEFT_ERROR_FORMAT, "%s is not a string", key);
+        WF_TRY(wf_setting_parse(setting, settings, json_string_value(value)));
+    }
+    return WEFT_OK;
+}
+
+weft_status wf_settings_from_json(weft_settings **out, const json_t *object) {
+    WF_TRY(weft_settings_new(out));
+    weft_status status = read_settings(*out, object);
+    if (status != WEFT_OK) {
+        weft_settings_free(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+/* ---- Contents ---- */
+
+enum {
+    LARGEST_DESCRIPTION = 1 << 30
+};
+
+static weft_status add_checksum(json_t *object, const char *key, uint64_t checksum) {
+    return wf_json_set(object, key, json_sprintf("%016" PRIx64, checksum));
+}
+
+/* `path` is the file, or a folder that holds it under `name`. */
+static weft_status add_file(json_t *object, const char *key, const char *path, const char *name) {
+    char *file;
+    WF_TRY(wf_path_is_folder(path) ? wf_path_join(&file, path, name) : wf_text_copy(&file, path));
+    wf_buffer bytes = {0};
+    weft_status status = wf_file_load(&bytes, file, LARGEST_DESCRIPTION);
+    if (status == WEFT_OK)
+        status = add_checksum(object, key, XXH3_64bits(bytes.data, bytes.length));
+    wf_buffer_release(&bytes);
+    wf_free(file);
+    return status;
+}
+
+static weft_status add_loader(json_t *object, const char *key, const weft_loader *loader) {
+    weft_loader_info info = WEFT_INIT(weft_loader_info);
+    WF_TRY(weft_loader_get_info(&info, loader));
+    return add_checksum(object, key, info.fingerprint);
+}
+
+/* Causes come before their effects: another tokenizer also changes the data's tokens. */
+weft_status wf_fingerprints_take(json_t **out, const weft_settings *settings,
+                                 const wf_inputs *inputs, const weft_loader *train,
+                                 const weft_loader *eval) {
+    *out = json_object();
+    if (!*out)
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+    weft_status status;
+    if (settings->model.path)
+        WF_CHECK(add_file(*out, "model.path", inputs->model_info.folder, "config.json"));
+    if (settings->model.config)
+        WF_CHECK(add_file(*out, "model.config", settings->model.config, "config.json"));
+    if (settings->tokenizer.path || (settings->model.path && inputs->tokenizer_path))
+        WF_CHECK(add_file(*out, "tokenizer.path", inputs->tokenizer_path, "tokenizer.json"));
+    WF_CHECK(add_loader(*out, "data.path", train));
+    if (settings->eval.path)
+        WF_CHECK(add_loader(*out, "eval.path", eval));
+    else if (eval)
+        WF_CHECK(add_loader(*out, "data.path (held out)", eval));
+    return WEFT_OK;
+done:
+    json_decref(*out);
+    *out = NULL;
+    return status;
+}
+
+weft_status wf_fingerprints_check_same(const json_t *now, const json_t *stored,
+                                       const char *folder) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)stored, key, value) {
+        if (!json_equal(value, json_object_get(now, key)))
+            return wf_fail(WEFT_ERROR_SETTINGS,
+                           "%s holds a different run: the contents of %s have changed since it "
+                           "began; put them back, or choose another run.dir",
+                           folder, key);
+    }
+    return WEFT_OK;
+}

@@ -1,0 +1,27 @@
+/* What makes two runs the same: their settings, and the contents of the files that those name. */
+#ifndef WF_RECIPE_SAME_RUN_H
+#define WF_RECIPE_SAME_RUN_H
+
+#include "io/json.h"
+#include "recipe/inputs.h"
+
+/* A copy whose paths mean the same from any working folder. */
+weft_status wf_settings_anchor(weft_settings **out, const weft_settings *settings);
+
+/* Gives each number or choice that is still automatic the value that `resolved` has. */
+weft_status wf_settings_inherit(weft_settings *settings, const weft_settings *resolved);
+
+/* Refuses a change to any setting that is fixed for the life of the run in run.dir. */
+weft_status wf_settings_check_same(const weft_settings *settings, const weft_settings *stored);
+
+/* The anchored settings of train, as an object of texts, and back. */
+weft_status wf_settings_to_json(json_t **out, const weft_settings *settings);
+weft_status wf_settings_from_json(weft_settings **out, const json_t *object);
+
+/* An object of checksums, each under the key that names its file. `eval` may be NULL. */
+weft_status wf_fingerprints_take(json_t **out, const weft_settings *settings,
+                                 const wf_inputs *inputs, const weft_loader *train,
+                                 const weft_loader *eval);
+weft_status wf_fingerprints_check_same(const json_t *now, const json_t *stored, const char *folder);
+
+#endif
