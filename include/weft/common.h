@@ -38,7 +38,8 @@ typedef enum weft_status {
     WEFT_ERROR_BUSY = 9,      /* another process or engine holds the folder */
     WEFT_ERROR_CALLBACK = 10, /* the caller's own function reported a failure */
     WEFT_ERROR_DIVERGED = 11, /* training can make no more progress */
-    WEFT_ERROR_INTERNAL = 12  /* a fault in Weft */
+    WEFT_ERROR_INTERNAL = 12, /* a fault in Weft */
+    WEFT_ERROR_RANK_LOST = 13 /* another process of the job ended or stopped answering */
 } weft_status;
 
 /* The message of this thread's latest failure; valid until the thread's next call into Weft. */

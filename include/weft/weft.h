@@ -12,5 +12,6 @@
 #include <weft/run.h>
 #include <weft/settings.h>
 #include <weft/tokenizer.h>
+#include <weft/world.h>
 
 #endif

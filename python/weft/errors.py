@@ -81,4 +81,10 @@ class InternalError(WeftError):
     status = 12
 
 
+class RankLostError(WeftError):
+    """Another process of the job ended or stopped answering."""
+
+    status = 13
+
+
 BY_STATUS = {error.status: error for error in WeftError.__subclasses__()}

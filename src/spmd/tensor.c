@@ -2,16 +2,43 @@
 
 #include "base/memory.h"
 
+wf_axes wf_layout_axes(const wf_layout *layout, wf_placement_kind kind) {
+    wf_axes axes = 0;
+    for (int a = 0; a < layout->mesh->axis_count; a++)
+        if (layout->placements[a].kind == kind)
+            axes |= WF_AXIS(a);
+    return axes;
+}
+
+int wf_layout_cuts(int axes[WF_MAX_AXES], const wf_layout *layout, int dim) {
+    const wf_placement *placements = layout->placements;
+    int count = 0;
+    for (int a = 0; a < layout->mesh->axis_count; a++) {
+        if (placements[a].kind != WF_SPLIT || placements[a].dim != dim)
+            continue;
+        int place = count++;
+        for (; place > 0 && placements[axes[place - 1]].depth > placements[a].depth; place--)
+            axes[place] = axes[place - 1];
+        axes[place] = a;
+    }
+    return count;
+}
+
+bool wf_layout_is_owner(const wf_layout *layout) {
+    return wf_mesh_index(layout->mesh, wf_layout_axes(layout, WF_REPLICATED)) == 0;
+}
+
 wf_box wf_layout_local(const wf_layout *layout) {
     wf_box box = {.shape = layout->shape};
-    for (int a = layout->mesh->axis_count - 1; a >= 0; a--) {
-        if (layout->placements[a].kind != WF_SPLIT)
-            continue;
-        const wf_mesh_axis *axis = &layout->mesh->axes[a];
-        int dim = layout->placements[a].dim;
-        int64_t share = box.shape.dims[dim] / axis->size, extra = box.shape.dims[dim] % axis->size;
-        box.offsets[dim] += axis->coordinate * share + wf_min(axis->coordinate, extra);
-        box.shape.dims[dim] = share + (axis->coordinate < extra);
+    for (int dim = 0; dim < box.shape.rank; dim++) {
+        int cuts[WF_MAX_AXES], count = wf_layout_cuts(cuts, layout, dim);
+        for (int i = 0; i < count; i++) {
+            const wf_mesh_axis *axis = &layout->mesh->axes[cuts[i]];
+            int64_t length = box.shape.dims[dim];
+            int64_t share = length / axis->size, extra = length % axis->size;
+            box.offsets[dim] += axis->coordinate * share + wf_min(axis->coordinate, extra);
+            box.shape.dims[dim] = share + (axis->coordinate < extra);
+        }
     }
     return box;
 }

@@ -14,7 +14,8 @@ typedef enum wf_placement_kind {
 
 typedef struct wf_placement {
     wf_placement_kind kind;
-    int dim; /* which one WF_SPLIT cuts */
+    int dim;   /* which one WF_SPLIT cuts */
+    int depth; /* among axes that cut one dimension, the least cuts first, then the earliest */
 } wf_placement;
 
 typedef struct wf_layout {
@@ -24,9 +25,19 @@ typedef struct wf_layout {
 } wf_layout;
 
 /* This rank's part. An uneven split gives the first ranks one more each. Axes that cut the same
- * dimension nest, the last axis outermost. */
+ * dimension nest: each cuts the part that the one before it left. */
 wf_box wf_layout_local(const wf_layout *layout);
 int64_t wf_layout_local_elements(const wf_layout *layout);
+
+/* The axes with a placement of this kind. */
+wf_axes wf_layout_axes(const wf_layout *layout, wf_placement_kind kind);
+
+/* Writes the axes that cut `dim`, in the order in which they cut, and returns how many. */
+int wf_layout_cuts(int axes[WF_MAX_AXES], const wf_layout *layout, int dim);
+
+/* True on exactly one of the ranks that hold copies of the same shard: the one whose coordinate is
+ * 0 on every replicated axis. */
+bool wf_layout_is_owner(const wf_layout *layout);
 
 /* A view: whoever made it owns the memory. */
 typedef struct wf_tensor {

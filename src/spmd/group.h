@@ -1,0 +1,83 @@
+/* A group of ranks, and the collectives among them. A group of one needs no MPI, and behaves like
+ * any other.
+ *
+ * One thread uses a group at a time, and its ranks start their collectives in the same order.
+ * Different groups may be used from different threads. */
+#ifndef WF_SPMD_GROUP_H
+#define WF_SPMD_GROUP_H
+
+#include "backend/device.h"
+
+#include <weft/world.h>
+
+typedef struct wf_group wf_group;
+
+int wf_group_rank(const wf_group *group);
+int wf_group_size(const wf_group *group);
+
+/* Collective. The same ranks on a new communicator, for another thread or purpose. */
+weft_status wf_group_duplicate(wf_group **out, wf_group *group);
+void wf_group_close(wf_group *group);
+
+/* The world's own group, for the thread that calls the public functions. `world` may be NULL. */
+wf_group *wf_world_group(weft_world *world);
+
+/* ---- Tensors: fp32 in device memory, without blocking ---- */
+
+typedef enum wf_collective_kind {
+    WF_ALL_REDUCE,     /* sums `count` elements of `receive`, in place; all get the same bits */
+    WF_ALL_GATHER,     /* this rank's `send` goes to every rank's `receive` */
+    WF_REDUCE_SCATTER, /* `receive` gets the sum of every rank's part of `send` for this rank */
+    WF_ALL_TO_ALL,     /* part i of `send` goes to rank i */
+    WF_COLLECTIVE_KINDS
+} wf_collective_kind;
+
+/* A buffer of parts has one for each rank, end to end. Counts may be 0 and may differ. */
+typedef struct wf_collective {
+    wf_collective_kind kind;
+    const float *send;
+    float *receive;
+    int64_t count;                 /* all-reduce */
+    const int64_t *send_counts;    /* [size]: reduce-scatter, all-to-all */
+    const int64_t *receive_counts; /* [size]: all-gather, all-to-all */
+    float *scratch;                /* wf_collective_scratch elements */
+} wf_collective;
+
+/* Both read only the kind and the counts, so they also serve a plan. */
+int64_t wf_collective_scratch(const wf_collective *collective, int rank, int size);
+int64_t wf_collective_bytes_sent(const wf_collective *collective, int rank, int size);
+
+/* One collective at a time, on one group; reusable, and it allocates nothing once open. */
+typedef struct wf_request wf_request;
+
+weft_status wf_request_open(wf_request **out, wf_group *group, wf_device *device);
+void wf_request_close(wf_request *request);
+
+/* The counts are copied. The buffers are the request's until the wait returns. Sums are taken in a
+ * fixed order. A failure to start comes back from the wait. */
+void wf_request_start(wf_request *request, const wf_collective *collective);
+weft_status wf_request_wait(wf_request *request);
+
+/* Lets every outstanding collective advance. It costs next to nothing when there is none. */
+void wf_collectives_progress(void);
+
+/* ---- Small things on the host, blocking ---- */
+
+/* `sizes` is [size], in bytes, and `out` takes the parts end to end. NULL: all have `size` bytes.
+ */
+weft_status wf_group_gather_bytes(void *out, wf_group *group, const void *mine, int64_t size,
+                                  const int64_t *sizes);
+weft_status wf_group_broadcast(wf_group *group, void *bytes, int64_t size, int root);
+
+/* In place, in the order of the ranks. */
+weft_status wf_group_sum(wf_group *group, double *values, int count);
+weft_status wf_group_max(wf_group *group, double *values, int count);
+
+/* As weft_world_agree. Once a rank is lost it returns that failure at once. */
+weft_status wf_group_agree(wf_group *group, weft_status status);
+
+/* Whether every rank has these same bytes; if not, `*other` is the lowest whose differ from rank
+ * 0's, and else -1. */
+weft_status wf_group_compare(int *other, wf_group *group, const void *bytes, size_t size);
+
+#endif
