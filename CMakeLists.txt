@@ -37,6 +37,9 @@ target_link_libraries(weft PRIVATE PkgConfig::DEPENDENCIES OpenMP::OpenMP_C Thre
 target_link_options(weft PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+add_executable(bench_kernels EXCLUDE_FROM_ALL bench/kernels.c)
+target_link_libraries(bench_kernels PRIVATE weft_internal)
+
 if(WEFT_TESTS)
   enable_testing()
   add_subdirectory(tests)
