@@ -142,7 +142,10 @@ static void workspaces_stay_bounded(void **state) {
                                                       .heads = 32,
                                                       .kv_heads = 8,
                                                       .head_size = 128}};
-    assert_in_range(device->kernels->attention_backward_workspace(device, &attention), 1, 1 << 20);
+    int64_t bytes = device->kernels->attention_backward_workspace(device, &attention);
+    attention.shape.tokens = attention.shape.longest = 4096;
+    assert_int_equal(device->kernels->attention_backward_workspace(device, &attention), bytes);
+    assert_in_range(bytes, 1, 2 * (1 << 20) + (1 << 19)); /* each thread's keys, and the tiles */
     device->methods->close(device);
 }
 

@@ -85,17 +85,50 @@ static void store_outputs(const wf_attention_args *args, const wf_query_tile *ti
     }
 }
 
+/* False when the task is an empty one. */
+static bool find_queries(wf_query_tile *tile, wf_attention_task *task, const wf_cpu *cpu,
+                         const wf_attention_args *args, int64_t index, wf_worker *worker) {
+    const wf_attention_shape *shape = &args->shape;
+    *task = wf_attention_find_task(shape, shape->heads / shape->kv_heads, WF_QUERY_COLUMNS, index);
+    wf_query_tile_init(tile, cpu, worker, shape, task, task->piece * WF_QUERY_COLUMNS,
+                       args->cache ? args->cache->past[task->document] : 0);
+    return tile->columns > 0;
+}
+
+static void expect_next_task(const wf_cpu *cpu, const wf_attention_args *args, int64_t index,
+                             wf_worker *worker) {
+    wf_query_tile tile;
+    wf_attention_task task;
+    while (++index < worker->end) {
+        if (find_queries(&tile, &task, cpu, args, index, worker)) {
+            wf_query_tile_expect(&tile, args->q);
+            return;
+        }
+    }
+}
+
+/* Lists these values, and after them the next tile's keys. */
+static void expect_keys(const wf_attention_args *args, const wf_query_tile *tile,
+                        const wf_attention_task *task, const wf_key_tile *values) {
+    int64_t first = values->first + WF_TILE_KEYS, left = wf_query_tile_reach(tile) - first;
+    if (left > 0) {
+        wf_key_tile keys, later_values;
+        find_keys(&keys, &later_values, args, task, first, wf_min(left, WF_TILE_KEYS));
+        wf_lookahead_add(tile->ahead, keys.rows, keys.stride, keys.count, tile->head_size);
+    }
+    wf_lookahead_add(tile->ahead, values->rows, values->stride, values->count, tile->head_size);
+}
+
 static void attend(const wf_cpu *cpu, const void *job, int64_t index, wf_worker *worker) {
     const wf_attention_args *args = job;
     const wf_attention_shape *shape = &args->shape;
     const wf_isa *isa = cpu->isa;
-    int64_t group = shape->heads / shape->kv_heads;
-    wf_attention_task task = wf_attention_find_task(shape, group, WF_QUERY_COLUMNS, index);
     wf_query_tile tile;
-    wf_query_tile_init(&tile, isa, shape, &task, task.piece * WF_QUERY_COLUMNS,
-                       args->cache ? args->cache->past[task.document] : 0);
-    if (tile.columns <= 0)
+    wf_attention_task task;
+    if (!find_queries(&tile, &task, cpu, args, index, worker))
         return;
+    expect_next_task(cpu, args, index, worker);
+    wf_query_tile_expect(&tile, args->out);
 
     buffers own = buffers_of(args, worker);
     wf_query_tile_load(&tile, own.rows, own.queries, args->q, shape->scale);
@@ -105,9 +138,12 @@ static void attend(const wf_cpu *cpu, const void *job, int64_t index, wf_worker 
     isa->fill(own.sums, 0, shape->head_size * WF_QUERY_COLUMNS);
 
     int64_t reach = wf_query_tile_reach(&tile);
+    bool first_visit = (task.piece + 1) * WF_QUERY_COLUMNS >= task.tokens * tile.group;
     for (int64_t first = 0; first < reach; first += WF_TILE_KEYS) {
         wf_key_tile keys, values;
         find_keys(&keys, &values, args, &task, first, wf_min(reach - first, WF_TILE_KEYS));
+        if (first_visit)
+            expect_keys(args, &tile, &task, &values);
         wf_tile_score(&tile, own.scores, &keys, own.queries);
         wf_tile_mask(&tile, own.scores, &keys, -INFINITY);
         isa->softmax_tile(own.scores, &running, own.sums, keys.count, tile.columns,

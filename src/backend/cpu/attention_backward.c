@@ -7,7 +7,6 @@
 #include "backend/cpu/attention_tile.h"
 
 enum {
-    MAX_BLOCK_TOKENS = 4 * WF_TILE_KEYS,
     TASKS_PER_THREAD = 4 /* in the first round, if blocks can be made small enough */
 };
 
@@ -22,17 +21,29 @@ typedef struct buffers {
     float *q, *d_out, *d_q;      /* [head_size, WF_QUERY_COLUMNS]; q is scaled, d_q is not yet */
     float *q_rows, *d_out_rows;  /* [WF_QUERY_COLUMNS, padded head size] */
     float *logsumexp, *expected; /* [WF_QUERY_COLUMNS]; the second is d_out . out */
+    /* [block, padded head size]. Where they came from, a head's rows are scattered: they would
+     * crowd into few of the cache's sets, beside lines that other threads are writing. */
+    float *k, *v, *d_k, *d_v;
 } buffers;
 
-static int64_t buffer_floats(int64_t head_size) {
-    return (2 * (int64_t)WF_TILE_KEYS + 5 * wf_padded_head_size(head_size) + 2) * WF_QUERY_COLUMNS;
+/* A block's keys, values and gradients take as much of the cache as a matmul's panels. */
+static int64_t max_block_tokens(const wf_device *device, int64_t head_size) {
+    int64_t tokens = wf_cpu_of(device)->panel_floats / (4 * wf_padded_head_size(head_size));
+    return wf_max(tokens / WF_TILE_KEYS, 4) * WF_TILE_KEYS;
 }
 
-static buffers buffers_of(const wf_attention_backward_args *args, const wf_worker *worker) {
-    int64_t tile = wf_padded_head_size(args->shape.head_size) * WF_QUERY_COLUMNS;
-    int64_t scores = (int64_t)WF_TILE_KEYS * WF_QUERY_COLUMNS;
+static int64_t buffer_floats(const wf_device *device, int64_t head_size) {
+    int64_t size = wf_padded_head_size(head_size);
+    return (2 * (int64_t)WF_TILE_KEYS + 5 * size + 2) * WF_QUERY_COLUMNS +
+           4 * max_block_tokens(device, head_size) * size;
+}
+
+static buffers buffers_of(const wf_cpu *cpu, const round_job *job, const wf_worker *worker) {
+    int64_t size = wf_padded_head_size(job->args->shape.head_size),
+            block = job->block_tokens * size;
+    int64_t tile = size * WF_QUERY_COLUMNS, scores = (int64_t)WF_TILE_KEYS * WF_QUERY_COLUMNS;
     buffers own;
-    own.weights = (float *)args->workspace + worker->index * buffer_floats(args->shape.head_size);
+    own.weights = (float *)job->args->workspace + worker->index * buffer_floats(&cpu->device, size);
     own.d_scores = own.weights + scores;
     own.q = own.d_scores + scores;
     own.d_out = own.q + tile;
@@ -41,12 +52,16 @@ static buffers buffers_of(const wf_attention_backward_args *args, const wf_worke
     own.d_out_rows = own.q_rows + tile;
     own.logsumexp = own.d_out_rows + tile;
     own.expected = own.logsumexp + WF_QUERY_COLUMNS;
+    own.k = own.expected + WF_QUERY_COLUMNS;
+    own.v = own.k + block;
+    own.d_k = own.v + block;
+    own.d_v = own.d_k + block;
     return own;
 }
 
 int64_t wf_cpu_attention_backward_workspace(const wf_device *device,
                                             const wf_attention_backward_args *args) {
-    return device->threads * buffer_floats(args->shape.head_size) * (int64_t)sizeof(float);
+    return device->threads * buffer_floats(device, args->shape.head_size) * (int64_t)sizeof(float);
 }
 
 static void load_queries(const round_job *job, const wf_query_tile *tile, const buffers *own) {
@@ -72,20 +87,57 @@ static void store_d_q(float *d_q, const wf_query_tile *tile, const buffers *own,
         tile->isa->scale(d_q + tile->heads[i] * size, own->q_rows + i * stride, factor, size);
 }
 
-/* `offset` is where the tile's first key lies in k, and so in v, d_k and d_v. */
-static void pair_tiles(const wf_attention_backward_args *args, const wf_query_tile *tile,
-                       const buffers *own, int64_t offset, int64_t first, int64_t count) {
-    wf_key_tile keys = {args->k + offset, args->shape.kv_heads * tile->head_size, first, count};
-    wf_key_tile values = {args->v + offset, keys.stride, first, count};
+/* `offset` is where the tile's first key lies in the block. */
+static void pair_tiles(const wf_query_tile *tile, const buffers *own, int64_t offset, int64_t first,
+                       int64_t count) {
+    wf_key_tile keys = {own->k + offset, wf_padded_head_size(tile->head_size), first, count};
+    wf_key_tile values = {own->v + offset, keys.stride, first, count};
     wf_tile_score(tile, own->weights, &keys, own->q);
     wf_tile_score(tile, own->d_scores, &values, own->d_out);
     tile->isa->softmax_tile_backward(own->weights, own->d_scores, own->logsumexp, own->expected,
                                      count, tile->columns);
     wf_tile_mask(tile, own->weights, &keys, 0);
     wf_tile_mask(tile, own->d_scores, &keys, 0);
-    wf_tile_add_to_keys(tile, args->d_v + offset, &keys, own->weights, own->d_out_rows);
-    wf_tile_add_to_keys(tile, args->d_k + offset, &keys, own->d_scores, own->q_rows);
+    wf_tile_add_to_keys(tile, own->d_v + offset, &keys, own->weights, own->d_out_rows);
+    wf_tile_add_to_keys(tile, own->d_k + offset, &keys, own->d_scores, own->q_rows);
     wf_tile_add_to_queries(tile, own->d_q, &keys, own->d_scores);
+}
+
+static void pair_tile_with_block(const round_job *job, const wf_query_tile *tile,
+                                 const buffers *own, int64_t first_key) {
+    int64_t size = wf_padded_head_size(tile->head_size);
+    int64_t end = wf_min(first_key + job->block_tokens, wf_query_tile_reach(tile));
+    load_queries(job, tile, own);
+    while (end > first_key) {
+        int64_t first = (end - 1) / WF_TILE_KEYS * WF_TILE_KEYS;
+        pair_tiles(tile, own, (first - first_key) * size, first, end - first);
+        end = first;
+    }
+    store_d_q(job->args->d_q, tile, own, first_key == 0 ? job->args->shape.scale : 1);
+}
+
+static void expect_queries(const wf_attention_backward_args *args, const wf_query_tile *tile) {
+    wf_query_tile_expect(tile, args->d_q);
+    wf_query_tile_expect(tile, args->out);
+    wf_query_tile_expect(tile, args->d_out);
+    wf_query_tile_expect(tile, args->q);
+}
+
+/* `offset` is where the block's first key lies in k, and so in v, d_k and d_v. */
+static void load_keys(const wf_isa *isa, const round_job *job, const buffers *own, int64_t offset,
+                      int64_t count) {
+    const wf_attention_backward_args *args = job->args;
+    int64_t size = args->shape.head_size, padded = wf_padded_head_size(size),
+            stride = args->shape.kv_heads * size;
+    isa->copy_rows(own->k, padded, args->k + offset, stride, count, size);
+    isa->copy_rows(own->v, padded, args->v + offset, stride, count, size);
+    if (job->distance == 0) {
+        isa->fill(own->d_k, 0, count * padded);
+        isa->fill(own->d_v, 0, count * padded);
+    } else {
+        isa->copy_rows(own->d_k, padded, args->d_k + offset, stride, count, size);
+        isa->copy_rows(own->d_v, padded, args->d_v + offset, stride, count, size);
+    }
 }
 
 static void pair_blocks(const wf_cpu *cpu, const void *context, int64_t index, wf_worker *worker) {
@@ -94,41 +146,43 @@ static void pair_blocks(const wf_cpu *cpu, const void *context, int64_t index, w
     const wf_attention_shape *shape = &args->shape;
     int64_t block = job->block_tokens, size = shape->head_size, stride = shape->kv_heads * size;
     wf_attention_task task = wf_attention_find_task(shape, 1, block, index);
-    int64_t first_query = task.piece * block, end_query = wf_min(first_query + block, task.tokens);
-    int64_t first_key = first_query - job->distance * block;
-    if (first_key < 0)
+    int64_t first_query = task.piece * block, first_key = first_query - job->distance * block;
+    if (first_key < 0 || first_query >= task.tokens)
         return;
 
-    int64_t origin = task.start * stride + task.kv_head * size;
-    for (int64_t key = first_key; job->distance == 0 && key < end_query; key++) {
-        cpu->isa->fill(args->d_k + origin + key * stride, 0, size);
-        cpu->isa->fill(args->d_v + origin + key * stride, 0, size);
-    }
-    buffers own = buffers_of(args, worker);
-    int64_t group = shape->heads / shape->kv_heads;
-    for (int64_t column = first_query * group; column < end_query * group;
-         column += WF_QUERY_COLUMNS) {
-        wf_query_tile tile;
-        wf_query_tile_init(&tile, cpu->isa, shape, &task, column, 0);
-        load_queries(job, &tile, &own);
-        for (int64_t end = wf_min(first_key + block, wf_query_tile_reach(&tile));
-             end > first_key;) {
-            int64_t first = (end - 1) / WF_TILE_KEYS * WF_TILE_KEYS;
-            pair_tiles(args, &tile, &own, origin + first * stride, first, end - first);
-            end = first;
+    buffers own = buffers_of(cpu, job, worker);
+    int64_t keys = wf_min(task.tokens - first_key, block);
+    int64_t offset = (task.start + first_key) * stride + task.kv_head * size;
+    load_keys(cpu->isa, job, &own, offset, keys);
+    int64_t group = shape->heads / shape->kv_heads, column = first_query * group;
+    int64_t end = wf_min(first_query + block, task.tokens) * group;
+    wf_query_tile next;
+    wf_query_tile_init(&next, cpu, worker, shape, &task, column, 0);
+    while (column < end) {
+        wf_query_tile tile = next;
+        column += WF_QUERY_COLUMNS;
+        worker->ahead.count = 0;
+        if (column < end) {
+            wf_query_tile_init(&next, cpu, worker, shape, &task, column, 0);
+            expect_queries(args, &next);
+        } else {
+            wf_lookahead_add(&worker->ahead, args->d_v + offset, stride, keys, size);
+            wf_lookahead_add(&worker->ahead, args->d_k + offset, stride, keys, size);
         }
-        store_d_q(args->d_q, &tile, &own, first_key == 0 ? shape->scale : 1);
+        pair_tile_with_block(job, &tile, &own, first_key);
     }
+    cpu->isa->copy_rows(args->d_k + offset, stride, own.d_k, wf_padded_head_size(size), keys, size);
+    cpu->isa->copy_rows(args->d_v + offset, stride, own.d_v, wf_padded_head_size(size), keys, size);
 }
 
 void wf_cpu_attention_backward(wf_device *device, const wf_attention_backward_args *args) {
     const wf_attention_shape *shape = &args->shape;
     if (shape->tokens == 0)
         return;
-    round_job job = {.args = args, .block_tokens = MAX_BLOCK_TOKENS};
-    while (job.block_tokens > WF_TILE_KEYS && shape->tokens * shape->kv_heads / job.block_tokens <
-                                                  (int64_t)TASKS_PER_THREAD * device->threads)
-        job.block_tokens /= 2;
+    int64_t even = shape->tokens * shape->kv_heads / ((int64_t)TASKS_PER_THREAD * device->threads);
+    round_job job = {.args = args,
+                     .block_tokens = wf_min(wf_round_up(even + 1, WF_TILE_KEYS),
+                                            max_block_tokens(device, shape->head_size))};
     int64_t longest = 0;
     for (int64_t i = 0; i < shape->documents; i++)
         longest = wf_max(longest, shape->starts[i + 1] - shape->starts[i]);

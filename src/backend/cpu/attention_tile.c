@@ -36,10 +36,12 @@ int64_t wf_attention_cost(const wf_attention_shape *shape) {
                             1 + shape->longest / 2);
 }
 
-void wf_query_tile_init(wf_query_tile *tile, const wf_isa *isa, const wf_attention_shape *shape,
-                        const wf_attention_task *task, int64_t column, int64_t past) {
+void wf_query_tile_init(wf_query_tile *tile, const wf_cpu *cpu, wf_worker *worker,
+                        const wf_attention_shape *shape, const wf_attention_task *task,
+                        int64_t column, int64_t past) {
     int64_t group = shape->heads / shape->kv_heads;
-    tile->isa = isa;
+    tile->isa = cpu->isa;
+    tile->ahead = &worker->ahead;
     tile->head_size = shape->head_size;
     tile->group = group;
     tile->first = past * group + column;
@@ -62,18 +64,10 @@ void wf_query_tile_load(const wf_query_tile *tile, float *rows, float *transpose
     tile->isa->transpose(transposed, WF_QUERY_COLUMNS, rows, stride, tile->columns, size);
 }
 
-void wf_tile_score(const wf_query_tile *tile, float *scores, const wf_key_tile *keys,
-                   const float *transposed_queries) {
-    tile->isa->multiply(&(wf_product){.out = scores,
-                                      .a = keys->rows,
-                                      .b = transposed_queries,
-                                      .rows = keys->count,
-                                      .columns = tile->columns,
-                                      .depth = tile->head_size,
-                                      .out_stride = WF_QUERY_COLUMNS,
-                                      .a_stride = keys->stride,
-                                      .a_step = 1,
-                                      .b_stride = WF_QUERY_COLUMNS});
+void wf_query_tile_expect(const wf_query_tile *tile, const float *array) {
+    for (int64_t i = tile->columns - 1; i >= 0; i--)
+        wf_lookahead_add(tile->ahead, array + tile->heads[i] * tile->head_size, 0, 1,
+                         tile->head_size);
 }
 
 /* The causal rule, both ways round. Later columns see no fewer keys. */
@@ -86,6 +80,27 @@ static int64_t columns_blind(const wf_query_tile *tile, const wf_key_tile *keys,
     return wf_max((keys->first + key) * tile->group - tile->first, 0);
 }
 
+void wf_tile_score(const wf_query_tile *tile, float *scores, const wf_key_tile *keys,
+                   const float *transposed_queries) {
+    for (int64_t key = 0, end; key < keys->count; key = end) {
+        /* Whole register tiles, until a further cache line of columns is masked. */
+        int64_t skipped = columns_blind(tile, keys, key) / WF_LINE_FLOATS * WF_LINE_FLOATS;
+        int64_t rows = keys_seen(tile, keys, skipped + WF_LINE_FLOATS - 1) - key;
+        end = wf_min(key + wf_round_up(rows, WF_TILE_ROWS), keys->count);
+        tile->isa->multiply(&(wf_product){.out = scores + key * WF_QUERY_COLUMNS + skipped,
+                                          .a = keys->rows + key * keys->stride,
+                                          .b = transposed_queries + skipped,
+                                          .rows = end - key,
+                                          .columns = tile->columns - skipped,
+                                          .depth = tile->head_size,
+                                          .out_stride = WF_QUERY_COLUMNS,
+                                          .a_stride = keys->stride,
+                                          .a_step = 1,
+                                          .b_stride = WF_QUERY_COLUMNS,
+                                          .ahead = tile->ahead});
+    }
+}
+
 void wf_tile_mask(const wf_query_tile *tile, float *scores, const wf_key_tile *keys, float value) {
     for (int64_t key = keys_seen(tile, keys, 0); key < keys->count; key++)
         tile->isa->fill(scores + key * WF_QUERY_COLUMNS, value, columns_blind(tile, keys, key));
@@ -96,23 +111,27 @@ void wf_tile_mask(const wf_query_tile *tile, float *scores, const wf_key_tile *k
 
 void wf_tile_add_to_queries(const wf_query_tile *tile, float *sums, const wf_key_tile *keys,
                             const float *weights) {
-    int64_t common = keys_seen(tile, keys, 0);
-    bool together = common == keys->count ||
-                    tile->isa->all_finite(keys->rows + common * keys->stride, keys->stride,
-                                          keys->count - common, tile->head_size);
-    int64_t step = together ? tile->columns : 1;
-    for (int64_t column = 0; column < tile->columns; column += step)
+    int64_t common = keys_seen(tile, keys, 0), step = WF_QUERY_COLUMNS;
+    if (common < keys->count)
+        step = tile->isa->all_finite(keys->rows + common * keys->stride, keys->stride,
+                                     keys->count - common, tile->head_size)
+                   ? wf_min(tile->isa->panel_columns, WF_QUERY_COLUMNS / 2)
+                   : 1;
+    for (int64_t column = 0; column < tile->columns; column += step) {
+        int64_t columns = wf_min(tile->columns - column, step);
         tile->isa->multiply(&(wf_product){.out = sums + column,
                                           .addend = sums + column,
                                           .a = keys->rows,
                                           .b = weights + column,
                                           .rows = tile->head_size,
-                                          .columns = step,
-                                          .depth = keys_seen(tile, keys, column + step - 1),
+                                          .columns = columns,
+                                          .depth = keys_seen(tile, keys, column + columns - 1),
                                           .out_stride = WF_QUERY_COLUMNS,
                                           .a_stride = 1,
                                           .a_step = keys->stride,
-                                          .b_stride = WF_QUERY_COLUMNS});
+                                          .b_stride = WF_QUERY_COLUMNS,
+                                          .ahead = tile->ahead});
+    }
 }
 
 void wf_tile_add_to_keys(const wf_query_tile *tile, float *sums, const wf_key_tile *keys,
@@ -133,6 +152,7 @@ void wf_tile_add_to_keys(const wf_query_tile *tile, float *sums, const wf_key_ti
                                           .out_stride = keys->stride,
                                           .a_stride = WF_QUERY_COLUMNS,
                                           .a_step = 1,
-                                          .b_stride = stride});
+                                          .b_stride = stride,
+                                          .ahead = tile->ahead});
     }
 }

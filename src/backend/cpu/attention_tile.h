@@ -16,6 +16,7 @@ enum {
 
 typedef struct wf_query_tile {
     const wf_isa *isa;
+    wf_lookahead *ahead;
     int64_t head_size, group;        /* `group` query heads read each KV head */
     int64_t first, columns;          /* counted from the document's start, cached tokens included */
     int64_t heads[WF_QUERY_COLUMNS]; /* each column's index in [tokens, heads] */
@@ -42,8 +43,9 @@ wf_attention_task wf_attention_find_task(const wf_attention_shape *shape, int64_
 int64_t wf_attention_cost(const wf_attention_shape *shape);
 
 /* The tile that begins at `column` of the task's new tokens, which follow `past` cached ones. */
-void wf_query_tile_init(wf_query_tile *tile, const wf_isa *isa, const wf_attention_shape *shape,
-                        const wf_attention_task *task, int64_t column, int64_t past);
+void wf_query_tile_init(wf_query_tile *tile, const wf_cpu *cpu, wf_worker *worker,
+                        const wf_attention_shape *shape, const wf_attention_task *task,
+                        int64_t column, int64_t past);
 
 /* The number of keys that the last column sees. */
 static inline int64_t wf_query_tile_reach(const wf_query_tile *tile) {
@@ -60,7 +62,10 @@ static inline int64_t wf_padded_head_size(int64_t head_size) {
 void wf_query_tile_load(const wf_query_tile *tile, float *rows, float *transposed,
                         const float *from, float factor);
 
-/* scores [keys, columns] = keys transposed_queries. */
+/* Lists the tile's rows of `array` [tokens, heads, head_size] in the lookahead. */
+void wf_query_tile_expect(const wf_query_tile *tile, const float *array);
+
+/* scores [keys, columns] = keys transposed_queries. Masked ones may be left as they were. */
 void wf_tile_score(const wf_query_tile *tile, float *scores, const wf_key_tile *keys,
                    const float *transposed_queries);
 

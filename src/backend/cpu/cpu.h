@@ -10,12 +10,13 @@
 
 /* What belongs to one thread. It begins its own cache line. */
 typedef struct wf_worker {
-    _Alignas(128) _Atomic int64_t next; /* of its share of the tasks, which others may take too */
-    int64_t end;
-    int index;
+    _Alignas(128) _Atomic uint64_t taken; /* from its share: by itself, and by others times 2^32 */
+    int64_t first, end;                   /* its share of the tasks */
+    _Alignas(128) int index;
     float *panels;        /* [panel_floats]: a packed block of matmul's b */
     float *strip;         /* [wf_cpu_strip_floats]: some rows of a transposed a */
     int64_t packed_block; /* which block `panels` holds; -1 at the start of each wf_cpu_run */
+    wf_lookahead ahead;   /* empty at the start of each task */
 } wf_worker;
 
 typedef struct wf_cpu {
@@ -47,7 +48,7 @@ enum {
     WF_PRODUCTS_PER_COST = 16 /* multiply-adds that take as long as streaming one float */
 };
 
-int64_t wf_cpu_strip_floats(const wf_isa *isa);
+int64_t wf_cpu_strip_floats(void);
 
 void wf_cpu_gather(wf_device *device, const wf_gather_args *args);
 void wf_cpu_gather_backward(wf_device *device, const wf_gather_backward_args *args);

@@ -58,7 +58,7 @@ static weft_status create_workers(wf_cpu *cpu) {
     int64_t half_cache = level_2_cache_bytes() / 2 / (int64_t)sizeof(float);
     cpu->panel_floats = wf_max(wf_round_up(half_cache, WF_LINE_FLOATS),
                                cpu->isa->max_depth * cpu->isa->panel_columns);
-    int64_t floats = cpu->panel_floats + wf_cpu_strip_floats(cpu->isa);
+    int64_t floats = cpu->panel_floats + wf_cpu_strip_floats();
     int64_t each = wf_round_up(floats * (int64_t)sizeof(float), page);
     int64_t header = wf_round_up(threads * (int64_t)sizeof(wf_worker), page);
     /* In a huge page a packed block spreads evenly over the cache's sets. */

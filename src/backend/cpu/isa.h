@@ -3,8 +3,13 @@
 #ifndef WF_BACKEND_CPU_ISA_H
 #define WF_BACKEND_CPU_ISA_H
 
+#include "backend/cpu/lookahead.h"
+
 #include <stdbool.h>
 #include <stdint.h>
+
+/* For code that is fast only once its constant arguments are known and its arrays are registers. */
+#define WF_SPECIALISED static inline __attribute__((always_inline))
 
 enum {
     WF_LINE_FLOATS = 16,  /* a cache line, and a whole number of vectors everywhere */
@@ -22,6 +27,7 @@ typedef struct wf_product {
     int64_t out_stride;
     int64_t a_stride, a_step; /* from row to row, and along depth */
     int64_t b_stride;         /* along depth */
+    wf_lookahead *ahead;
 } wf_product;
 
 /* What attention keeps for each query column while it passes over the keys. */
@@ -55,6 +61,8 @@ typedef struct wf_isa {
     /* From [depth, columns] to such panels. */
     void (*pack_panels)(float *to, const float *from, int64_t from_stride, int64_t depth,
                         int64_t columns);
+    void (*copy_rows)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns);
     /* From [rows, columns] to [columns, rows padded with zeros to whole vectors]. */
     void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                       int64_t rows, int64_t columns);

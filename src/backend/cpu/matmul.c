@@ -2,14 +2,15 @@
  * block of b's columns into its level 2 cache, and runs strips of a's rows past it.
  *
  * An element is ((addend + first slice) + second slice) + ..., each slice summed in order. Slices
- * depend on k alone, so nothing else can change a bit of the result. */
+ * depend on k and the form alone, so nothing else can change a bit of the result. */
 #include "backend/cpu/cpu.h"
 
 #include <math.h>
 
 enum {
     STRIP_ROWS = 4 * WF_TILE_ROWS,
-    TRANSPOSED_STRIP_ROWS = 8 * WF_TILE_ROWS /* whole cache lines of a */
+    TRANSPOSED_STRIP_ROWS = 8 * WF_TILE_ROWS, /* whole cache lines of a */
+    TRANSPOSED_DEPTH = 272 /* shallow, so that blocks are wide and a is transposed less often */
 };
 
 typedef struct pass {
@@ -25,8 +26,8 @@ static int64_t strip_stride(int64_t depth) {
     return (wf_divide_up(depth, WF_LINE_FLOATS) | 1) * WF_LINE_FLOATS;
 }
 
-int64_t wf_cpu_strip_floats(const wf_isa *isa) {
-    return TRANSPOSED_STRIP_ROWS * strip_stride(isa->max_depth);
+int64_t wf_cpu_strip_floats(void) {
+    return TRANSPOSED_STRIP_ROWS * strip_stride(TRANSPOSED_DEPTH);
 }
 
 static void pack_block(const wf_isa *isa, const pass *p, float *panels, int64_t first,
@@ -47,6 +48,44 @@ static int64_t block_start(const wf_isa *isa, const pass *p, int64_t block) {
     return wf_min(panels * block / p->blocks * isa->panel_columns, p->args->n);
 }
 
+/* Lists part `part` of `parts` of what pack_block reads for the slice at `start`. */
+static void expect_block(const wf_isa *isa, const pass *p, wf_lookahead *ahead, int64_t start,
+                         int64_t block, int64_t part, int64_t parts) {
+    const wf_matmul_args *args = p->args;
+    int64_t column = block_start(isa, p, block), columns = block_start(isa, p, block + 1) - column;
+    int64_t depth = wf_min(p->depth, args->k - start), rows = args->transpose_b ? columns : depth;
+    int64_t first = rows * part / parts, count = rows * (part + 1) / parts - first;
+    if (args->transpose_b)
+        wf_lookahead_add(ahead, args->b + (column + first) * args->k + start, args->k, count,
+                         depth);
+    else
+        wf_lookahead_add(ahead, args->b + (start + first) * args->n + column, args->n, count,
+                         columns);
+}
+
+/* Lists what the worker will pack after task `index`, if it keeps to its share: in this pass, or
+ * else in the next. The strips of one block each take a part of the next block. */
+static void look_ahead(const wf_isa *isa, const pass *p, int64_t index, wf_worker *worker) {
+    const wf_matmul_args *args = p->args;
+    if (index < worker->first || index >= worker->end)
+        return;
+    int64_t block = index / p->strips, next_pass = p->start + p->depth;
+    int64_t first = wf_max(block * p->strips, worker->first);
+    int64_t end = wf_min((block + 1) * p->strips, worker->end);
+    if (end < worker->end)
+        expect_block(isa, p, &worker->ahead, p->start, block + 1, index - first, end - first);
+    else if (next_pass < args->k)
+        expect_block(isa, p, &worker->ahead, next_pass, worker->first / p->strips, index - first,
+                     end - first);
+
+    bool last = index + 1 == worker->end;
+    int64_t start = last ? next_pass : p->start;
+    int64_t row = (last ? worker->first : index + 1) % p->strips * p->strip_rows;
+    if (args->transpose_a && start < args->k)
+        wf_lookahead_add(&worker->ahead, args->a + start * args->m + row, args->m,
+                         wf_min(p->depth, args->k - start), p->strip_rows);
+}
+
 static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf_worker *worker) {
     const pass *p = job;
     const wf_matmul_args *args = p->args;
@@ -61,7 +100,8 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf
                           .depth = p->depth,
                           .out_stride = args->n,
                           .a_step = 1,
-                          .b_stride = isa->panel_columns};
+                          .b_stride = isa->panel_columns,
+                          .ahead = &worker->ahead};
     if (worker->packed_block != block) {
         pack_block(isa, p, worker->panels, column, product.columns);
         worker->packed_block = block;
@@ -75,13 +115,16 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf
         product.a = args->a + row * args->k + p->start;
         product.a_stride = args->k;
     }
+    look_ahead(isa, p, index, worker);
     isa->multiply_panels(&product);
 }
 
-/* A thread reads least when its share of the output is square. The cache may allow less. */
+/* A thread reads least when its share of the output is square, or wider if it has to transpose
+ * what it reads of a. The cache may allow less. */
 static int64_t count_blocks(const wf_cpu *cpu, const wf_matmul_args *args, int64_t depth) {
     int64_t panel = cpu->isa->panel_columns;
-    int64_t side = (int64_t)sqrt((double)args->m * (double)args->n / cpu->device.threads);
+    double share = (double)args->m * (double)args->n / cpu->device.threads;
+    int64_t side = (int64_t)sqrt(args->transpose_a ? 2 * share : share);
     int64_t panels = wf_min(wf_divide_up(side + 1, panel), cpu->panel_floats / (depth * panel));
     return wf_divide_up(args->n, panels * panel);
 }
@@ -100,7 +143,8 @@ void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args) {
         wf_cpu_run_ranges(cpu, copy_addend, args, args->m * args->n, 1);
         return;
     }
-    int64_t slices = wf_divide_up(args->k, cpu->isa->max_depth);
+    int64_t limit = args->transpose_a ? TRANSPOSED_DEPTH : cpu->isa->max_depth;
+    int64_t slices = wf_divide_up(args->k, limit);
     int64_t depth = wf_round_up(wf_divide_up(args->k, slices), WF_LINE_FLOATS);
     pass p = {.args = args,
               .addend = args->addend,

@@ -37,6 +37,21 @@ static uint64_t exchange_float_mode(uint64_t mode) {
 }
 #endif
 
+/* The owner takes from the front of its share and others from the back, so that each keeps to
+ * neighbouring tasks. Returns -1 when none is left. */
+static int64_t take_task(wf_worker *owner, bool own) {
+    uint64_t taken =
+        atomic_fetch_add_explicit(&owner->taken, own ? 1 : UINT64_C(1) << 32, memory_order_relaxed);
+    int64_t front = owner->first + (int64_t)(taken & UINT32_MAX);
+    int64_t back = owner->end - 1 - (int64_t)(taken >> 32);
+    return front > back ? -1 : own ? front : back;
+}
+
+static bool is_finished(wf_worker *owner) {
+    uint64_t taken = atomic_load_explicit(&owner->taken, memory_order_relaxed);
+    return (int64_t)((taken & UINT32_MAX) + (taken >> 32)) >= owner->end - owner->first;
+}
+
 /* Visiting every share also covers those of threads that OpenMP did not grant. */
 static void work(const wf_cpu *cpu, wf_task *task, const void *job, int thread, int threads) {
     uint64_t mode = exchange_float_mode(kernel_float_mode);
@@ -44,9 +59,10 @@ static void work(const wf_cpu *cpu, wf_task *task, const void *job, int thread, 
     self->packed_block = -1;
     for (int i = 0; i < threads; i++) {
         wf_worker *owner = &cpu->workers[(thread + i) % threads];
-        while (atomic_load_explicit(&owner->next, memory_order_relaxed) < owner->end) {
-            int64_t index = atomic_fetch_add_explicit(&owner->next, 1, memory_order_relaxed);
-            if (index < owner->end)
+        while (!is_finished(owner)) {
+            int64_t index = take_task(owner, owner == self);
+            self->ahead.count = 0;
+            if (index >= 0)
                 task(cpu, job, index, self);
         }
     }
@@ -57,8 +73,10 @@ void wf_cpu_run(const wf_cpu *cpu, wf_task *task, const void *job, int64_t count
     /* All threads or one: a team that changes size makes the runtime end and start threads. */
     int threads = count > 1 && cost >= 2 * (int64_t)THREAD_COST ? cpu->device.threads : 1;
     for (int i = 0; i < threads; i++) {
-        atomic_store_explicit(&cpu->workers[i].next, count * i / threads, memory_order_relaxed);
-        cpu->workers[i].end = count * (i + 1) / threads;
+        wf_worker *worker = &cpu->workers[i];
+        worker->first = count * i / threads;
+        worker->end = count * (i + 1) / threads;
+        atomic_store_explicit(&worker->taken, 0, memory_order_relaxed);
     }
     if (threads == 1) {
         work(cpu, task, job, 0, 1);

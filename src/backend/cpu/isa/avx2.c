@@ -57,7 +57,7 @@ static inline vec vec_sqrt(vec value) {
     return _mm256_sqrt_ps(value);
 }
 
-static inline void vec_transpose(vec rows[LANES]) {
+WF_SPECIALISED void vec_transpose(vec rows[LANES]) {
     vec blocks[LANES];
 #pragma GCC unroll 2
     for (int i = 0; i < LANES; i += 4) {

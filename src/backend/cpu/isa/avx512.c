@@ -54,7 +54,7 @@ static inline vec vec_sqrt(vec value) {
     return _mm512_sqrt_ps(value);
 }
 
-static inline void vec_transpose(vec rows[LANES]) {
+WF_SPECIALISED void vec_transpose(vec rows[LANES]) {
     vec mixed[LANES];
 #pragma GCC unroll 8
     for (int i = 0; i < LANES; i += 2) {

@@ -54,7 +54,7 @@ static inline vec vec_sqrt(vec value) {
     return vsqrtq_f32(value);
 }
 
-static inline void vec_transpose(vec rows[LANES]) {
+WF_SPECIALISED void vec_transpose(vec rows[LANES]) {
     float32x4x2_t even = vzipq_f32(rows[0], rows[2]), odd = vzipq_f32(rows[1], rows[3]);
     rows[0] = vzip1q_f32(even.val[0], odd.val[0]);
     rows[1] = vzip2q_f32(even.val[0], odd.val[0]);

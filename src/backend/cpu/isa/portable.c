@@ -59,7 +59,7 @@ static inline vec vec_sqrt(vec value) {
     return (vec){sqrtf(value[0]), sqrtf(value[1]), sqrtf(value[2]), sqrtf(value[3])};
 }
 
-static inline void vec_transpose(vec rows[LANES]) {
+WF_SPECIALISED void vec_transpose(vec rows[LANES]) {
     vec a = rows[0], b = rows[1], c = rows[2], d = rows[3];
 #pragma GCC unroll 4
     for (int i = 0; i < LANES; i++)

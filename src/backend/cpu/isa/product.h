@@ -5,7 +5,9 @@
 #include "backend/cpu/isa/vector.h"
 
 enum {
-    PANEL_COLUMNS = TILE_VECTORS * LANES
+    PANEL_COLUMNS = TILE_VECTORS * LANES,
+    ROWS_AHEAD = 8, /* how far a copy of scattered rows fetches ahead */
+    GROUP_STEPS = 8 /* along the depth, for each span of the lookahead */
 };
 
 /* The part of a product that is held in registers. */
@@ -17,7 +19,7 @@ typedef struct tile {
 
 typedef vec tile_sums[WF_TILE_ROWS][TILE_VECTORS];
 
-SPECIALISED void tile_clear(tile_sums sums, int rows, int vectors) {
+WF_SPECIALISED void tile_clear(tile_sums sums, int rows, int vectors) {
     UNROLLED
     for (int row = 0; row < rows; row++) {
         UNROLLED
@@ -27,8 +29,8 @@ SPECIALISED void tile_clear(tile_sums sums, int rows, int vectors) {
 }
 
 /* One step along the depth. */
-SPECIALISED void tile_step(tile_sums sums, const float *a, int64_t a_stride, const float *b,
-                           int rows, int vectors) {
+WF_SPECIALISED void tile_step(tile_sums sums, const float *a, int64_t a_stride, const float *b,
+                              int rows, int vectors) {
     vec b_row[TILE_VECTORS];
     UNROLLED
     for (int64_t v = 0; v < vectors; v++)
@@ -43,8 +45,8 @@ SPECIALISED void tile_step(tile_sums sums, const float *a, int64_t a_stride, con
 }
 
 /* `last` is the number of columns in each row's last vector. */
-SPECIALISED void tile_store(tile_sums sums, const tile *t, int64_t stride, int rows, int vectors,
-                            int64_t last) {
+WF_SPECIALISED void tile_store(tile_sums sums, const tile *t, int64_t stride, int rows, int vectors,
+                               int64_t last) {
     float *out = t->out;
     const float *addend = t->addend;
     if (addend) {
@@ -63,7 +65,7 @@ SPECIALISED void tile_store(tile_sums sums, const tile *t, int64_t stride, int r
     }
 }
 
-SPECIALISED void tile_multiply(const wf_product *p, const tile *t, int rows, int vectors) {
+WF_SPECIALISED void tile_multiply(const wf_product *p, const tile *t, int rows, int vectors) {
     tile_sums sums;
     tile_clear(sums, rows, vectors);
     const float *a = t->a, *b = t->b;
@@ -72,7 +74,7 @@ SPECIALISED void tile_multiply(const wf_product *p, const tile *t, int rows, int
     tile_store(sums, t, p->out_stride, rows, vectors, t->columns - (int64_t)(vectors - 1) * LANES);
 }
 
-SPECIALISED void tile_multiply_rows(const wf_product *p, const tile *t, int rows) {
+WF_SPECIALISED void tile_multiply_rows(const wf_product *p, const tile *t, int rows) {
     int64_t vectors = wf_divide_up(t->columns, LANES);
     if (vectors == TILE_VECTORS)
         tile_multiply(p, t, rows, TILE_VECTORS);
@@ -106,35 +108,64 @@ static void tile_multiply_any(const wf_product *p, const tile *t, int64_t rows) 
     }
 }
 
-/* A whole tile of packed panels. As it goes, it fetches its own output and the next rows of `a`. */
-static __attribute__((noinline)) void tile_multiply_streaming(const wf_product *p, const tile *t) {
+WF_SPECIALISED void fetch_span(wf_lookahead *ahead) {
+    if (ahead->count == 0)
+        return;
+    const float *span = ahead->spans[--ahead->count];
+    UNROLLED
+    for (int i = 0; i < WF_SPAN_FLOATS; i += WF_LINE_FLOATS)
+        __builtin_prefetch(span + i, 0, 2);
+}
+
+/* Fetches one row of the tile's output, and one line in each of the next tile's rows of `a`. */
+WF_SPECIALISED void fetch_operands(const wf_product *p, const tile *t, const float *a,
+                                   int64_t a_stride, int64_t row) {
+    if (row < WF_TILE_ROWS) {
+        UNROLLED
+        for (int64_t i = 0; i < PANEL_COLUMNS; i += WF_LINE_FLOATS) {
+            __builtin_prefetch(t->out + row * p->out_stride + i, 1);
+            if (t->addend)
+                __builtin_prefetch(t->addend + row * p->out_stride + i);
+        }
+    }
+    STEP(a, WF_TILE_ROWS * a_stride);
+    UNROLLED
+    for (int i = 0; i < WF_TILE_ROWS; i++)
+        __builtin_prefetch(a + i * a_stride, 0, 2);
+}
+
+/* A whole tile: nearly all of training's time is spent here. */
+WF_SPECIALISED void tile_multiply_whole(const wf_product *p, const tile *t, bool panels) {
     tile_sums sums;
     tile_clear(sums, WF_TILE_ROWS, TILE_VECTORS);
     const float *a = t->a, *b = t->b;
-    int64_t a_stride = p->a_stride, left = p->depth;
-    for (int64_t line = 0; left >= WF_LINE_FLOATS; left -= WF_LINE_FLOATS, line++) {
-        if (line < WF_TILE_ROWS) {
-            UNROLLED
-            for (int64_t i = 0; i < PANEL_COLUMNS; i += WF_LINE_FLOATS) {
-                __builtin_prefetch(t->out + line * p->out_stride + i, 1);
-                if (t->addend)
-                    __builtin_prefetch(t->addend + line * p->out_stride + i);
-            }
-        }
-        const float *ahead = a + WF_TILE_ROWS * a_stride;
+    const int64_t a_stride = p->a_stride, a_step = panels ? 1 : p->a_step;
+    const int64_t b_stride = panels ? PANEL_COLUMNS : p->b_stride, groups = p->depth / GROUP_STEPS;
+    const int64_t groups_per_line = WF_LINE_FLOATS / GROUP_STEPS;
+    wf_lookahead *ahead = p->ahead;
+    for (int64_t group = 0; group < groups; group++) {
+        if (panels && group % groups_per_line == 0)
+            fetch_operands(p, t, a, a_stride, group / groups_per_line);
+        fetch_span(ahead);
         UNROLLED
-        for (int row = 0; row < WF_TILE_ROWS; row++)
-            __builtin_prefetch(ahead + row * a_stride, 0, 2);
-#pragma GCC unroll 2
-        for (int i = 0; i < WF_LINE_FLOATS; i++, a++, b += PANEL_COLUMNS)
+        for (int i = 0; i < GROUP_STEPS; i++, a += a_step, b += b_stride)
             tile_step(sums, a, a_stride, b, WF_TILE_ROWS, TILE_VECTORS);
     }
-    for (; left > 0; left--, a++, b += PANEL_COLUMNS)
+    for (int64_t left = p->depth % GROUP_STEPS; left > 0; left--, a += a_step, b += b_stride)
         tile_step(sums, a, a_stride, b, WF_TILE_ROWS, TILE_VECTORS);
     tile_store(sums, t, p->out_stride, WF_TILE_ROWS, TILE_VECTORS, LANES);
 }
 
-SPECIALISED void multiply_tiles(const wf_product *p, bool panels) {
+/* Out of line, the loops have the registers to themselves. */
+static __attribute__((noinline)) void tile_multiply_cached(const wf_product *p, const tile *t) {
+    tile_multiply_whole(p, t, false);
+}
+
+static __attribute__((noinline)) void tile_multiply_panel(const wf_product *p, const tile *t) {
+    tile_multiply_whole(p, t, true);
+}
+
+WF_SPECIALISED void multiply_tiles(const wf_product *p, bool panels) {
     for (int64_t row = 0; row < p->rows; row += WF_TILE_ROWS) {
         int64_t rows = wf_min(p->rows - row, WF_TILE_ROWS);
         for (int64_t column = 0; column < p->columns; column += PANEL_COLUMNS) {
@@ -144,10 +175,12 @@ SPECIALISED void multiply_tiles(const wf_product *p, bool panels) {
                       .a = p->a + row * p->a_stride,
                       .b = p->b + (panels ? column * p->depth : column),
                       .columns = wf_min(p->columns - column, PANEL_COLUMNS)};
-            if (panels && rows == WF_TILE_ROWS && t.columns == PANEL_COLUMNS)
-                tile_multiply_streaming(p, &t);
-            else
+            if (rows < WF_TILE_ROWS || t.columns < PANEL_COLUMNS)
                 tile_multiply_any(p, &t, rows);
+            else if (panels)
+                tile_multiply_panel(p, &t);
+            else
+                tile_multiply_cached(p, &t);
         }
     }
 }
@@ -162,39 +195,48 @@ static void multiply_panels(const wf_product *product) {
 
 static void pack_panels(float *to, const float *from, int64_t from_stride, int64_t depth,
                         int64_t columns) {
-    enum {
-        ROWS_AHEAD = 8
-    };
+    int64_t whole = columns - columns % PANEL_COLUMNS;
     for (int64_t row = 0; row < depth; row++, from += from_stride, to += PANEL_COLUMNS) {
-        for (int64_t column = 0; column < columns; column += PANEL_COLUMNS) {
+        for (int64_t column = 0; column < whole; column += PANEL_COLUMNS) {
             UNROLLED
             for (int64_t i = 0; i < PANEL_COLUMNS; i += LANES) {
-                int64_t left = columns - column - i;
-                if (left <= 0)
-                    break;
                 if (i % WF_LINE_FLOATS == 0)
                     __builtin_prefetch(from + ROWS_AHEAD * from_stride + column + i);
-                vec_store(to + column * depth + i, vec_load_some(from + column + i, left));
+                vec_store(to + column * depth + i, vec_load(from + column + i));
             }
+        }
+        for (int64_t i = 0; whole + i < columns; i += LANES)
+            vec_store(to + whole * depth + i, vec_load_some(from + whole + i, columns - whole - i));
+    }
+}
+
+static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride) {
+        for (int64_t i = 0; i < columns; i += LANES) {
+            __builtin_prefetch(from + ROWS_AHEAD * from_stride + i);
+            vec_store_some(to + i, vec_load_some(from + i, columns - i), columns - i);
         }
     }
 }
 
 /* At most LANES rows and columns. */
-SPECIALISED void transpose_square(float *to, int64_t to_stride, const float *from,
-                                  int64_t from_stride, int64_t rows, int64_t columns) {
+WF_SPECIALISED void transpose_square(float *to, int64_t to_stride, const float *from,
+                                     int64_t from_stride, int64_t rows, int64_t columns) {
     vec square[LANES];
-    const float *ahead = from + WF_LINE_FLOATS * from_stride;
     UNROLLED
-    for (int i = 0; i < LANES; i++, from += from_stride, ahead += from_stride) {
+    for (int i = 0; i < LANES; i++) {
         square[i] = i < rows ? vec_load_some(from, columns) : vec_splat(0);
-        __builtin_prefetch(ahead, 0, 2);
+        __builtin_prefetch(from + WF_LINE_FLOATS * from_stride, 0, 2);
+        STEP(from, from_stride);
     }
     vec_transpose(square);
     UNROLLED
-    for (int i = 0; i < LANES; i++, to += to_stride)
+    for (int i = 0; i < LANES; i++) {
         if (i < columns)
             vec_store(to, square[i]);
+        STEP(to, to_stride);
+    }
 }
 
 static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,

@@ -7,7 +7,7 @@
 #include <math.h>
 
 /* Lane by lane, over `start` and `count` vectors. Four chains hide the instruction's latency. */
-SPECIALISED vec largest_of(vec start, const float *x, int64_t stride, int64_t count) {
+WF_SPECIALISED vec largest_of(vec start, const float *x, int64_t stride, int64_t count) {
     vec chains[4] = {start, start, start, start};
     for (; count >= 4; count -= 4) {
         UNROLLED

@@ -21,6 +21,7 @@ const wf_isa ISA_TABLE = {
     .multiply = multiply,
     .multiply_panels = multiply_panels,
     .pack_panels = pack_panels,
+    .copy_rows = copy_rows,
     .transpose = transpose,
     .softmax_tile = softmax_tile,
     .softmax_tile_backward = softmax_tile_backward,

@@ -5,8 +5,6 @@
 #include "backend/cpu/isa.h"
 #include "base/memory.h"
 
-/* For code that is fast only once its constant arguments are known and its arrays are registers. */
-#define SPECIALISED static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
 enum {
@@ -15,24 +13,28 @@ enum {
 
 typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
 
+/* Steps to the next row. Unrolled, `row += stride` becomes a pointer for each row, kept on the
+ * stack, unless the compiler loses track of it. */
+#define STEP(row, stride) __asm__("" : "=r"(row) : "0"((row) + (stride)))
+
 /* These take the number of floats that are left, which may be more than a vector. An array's tail
  * thus goes through the same arithmetic as the rest of it. */
-SPECIALISED vec vec_load_or(const float *from, int64_t left, float rest) {
+WF_SPECIALISED vec vec_load_or(const float *from, int64_t left, float rest) {
     return __builtin_expect(left >= LANES, 1) ? vec_load(from) : vec_load_part(from, left, rest);
 }
 
-SPECIALISED vec vec_load_some(const float *from, int64_t left) {
+WF_SPECIALISED vec vec_load_some(const float *from, int64_t left) {
     return vec_load_or(from, left, 0);
 }
 
-SPECIALISED void vec_store_some(float *to, vec value, int64_t left) {
+WF_SPECIALISED void vec_store_some(float *to, vec value, int64_t left) {
     if (__builtin_expect(left >= LANES, 1))
         vec_store(to, value);
     else
         vec_store_part(to, value, left);
 }
 
-SPECIALISED float vec_sum(vec value) {
+WF_SPECIALISED float vec_sum(vec value) {
     float quarters[4] = {value[0], value[1], value[2], value[3]};
     UNROLLED
     for (int i = 4; i < LANES; i++)
@@ -42,7 +44,7 @@ SPECIALISED float vec_sum(vec value) {
 
 /* exp(x) for x up to 89, within 3 units in the last place. It is exactly 1 at 0, 0 below -87.7 and
  * infinite above 88.4. */
-SPECIALISED vec vec_exp_bounded(vec x) {
+WF_SPECIALISED vec vec_exp_bounded(vec x) {
     x = vec_max(vec_splat(-88), x);
     /* x = n ln 2 + r. Adding this rounds to an integer, and leaves n + 127 in the lowest bits. */
     const vec rounder = vec_splat(0x1.8p23F + 127);
@@ -58,7 +60,7 @@ SPECIALISED vec vec_exp_bounded(vec x) {
     return series * (vec)((vec_bits)biased << 23);
 }
 
-SPECIALISED vec vec_exp(vec x) {
+WF_SPECIALISED vec vec_exp(vec x) {
     return vec_exp_bounded(vec_min(vec_splat(89), x));
 }
 
