@@ -7,3 +7,5 @@ list(REMOVE_DUPLICATES folders)
 foreach(folder IN LISTS folders)
   weft_add_tests(${CMAKE_CURRENT_SOURCE_DIR} ${folder} PkgConfig::CMOCKA)
 endforeach()
+
+target_link_options(engine_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)

@@ -1,0 +1,78 @@
+/* The linker sends this program's heap allocations through the wrappers below. */
+#include "support/small_engine.h"
+
+#include <stdatomic.h>
+
+static atomic_long allocations, failing_allocation;
+
+static bool allowed(void) {
+    return ++allocations != failing_allocation;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
+void *__real_realloc(void *memory, size_t size), *__wrap_realloc(void *memory, size_t size);
+
+void *__wrap_malloc(size_t size) {
+    return allowed() ? __real_malloc(size) : NULL;
+}
+
+void *__wrap_calloc(size_t count, size_t size) {
+    return allowed() ? __real_calloc(count, size) : NULL;
+}
+
+void *__wrap_realloc(void *memory, size_t size) {
+    return allowed() ? __real_realloc(memory, size) : NULL;
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+static void a_pass_allocates_nothing(void **state) {
+    (void)state;
+    weft_engine *engine = small_engine("model.recompute=0.5");
+    for (uint64_t slot = 0; slot < 2; slot++)
+        small_fwd_bwd(engine, "100|100|100|100", slot);
+    assert_ok(weft_engine_wait(engine));
+    long before = allocations;
+    assert_true(before > 0);
+    small_fwd_bwd(engine, "3 50|100", 1);
+    small_fwd_bwd(engine, "9|9|9|9 9", 2);
+    assert_ok(weft_engine_wait(engine));
+    assert_int_equal(allocations, before);
+    assert_ok(weft_engine_close(engine));
+}
+
+static weft_status train_briefly(const weft_settings *settings) {
+    small_batch b;
+    weft_engine *engine;
+    weft_status status = weft_engine_open(&engine, settings);
+    if (status == WEFT_OK)
+        status = weft_engine_fwd_bwd(engine, small_batch_fill(&b, "5 4", 1));
+    if (status == WEFT_OK)
+        status = weft_engine_update(engine, NULL);
+    weft_status closed = weft_engine_close(engine);
+    return status == WEFT_OK ? closed : status;
+}
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    small_config("\"num_hidden_layers\": 1");
+    weft_settings *settings = small_settings("train.micro_batch_size=1");
+    allocations = 0;
+    assert_ok(train_briefly(settings));
+    for (long n = allocations; n > 0; n--) {
+        allocations = 0;
+        failing_allocation = n;
+        assert_fails(train_briefly(settings), WEFT_ERROR_MEMORY, "memory");
+    }
+    failing_allocation = 0;
+    weft_settings_free(settings);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        test_in_scratch(a_pass_allocates_nothing),
+        test_in_scratch(any_allocation_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

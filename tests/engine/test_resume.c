@@ -1,0 +1,120 @@
+/* Saving and restoring a whole engine. */
+#include "support/small_engine.h"
+
+#include "io/file.h"
+
+#include <string.h>
+
+static const char guarded[] = "train.spike_factor=1.0001 train.spike_window=2";
+
+static void first_part(weft_engine *engine) {
+    for (uint64_t step = 0; step < 3; step++)
+        small_step(engine, "30 9", step);
+    small_fwd_bwd(engine, "77", 5);
+    weft_metrics *metrics;
+    assert_ok(weft_metrics_new(&metrics));
+    assert_ok(weft_metrics_add_sum(metrics, "mine", 1, 3));
+    assert_ok(weft_engine_record(engine, metrics));
+    weft_metrics_free(metrics);
+}
+
+static double second_part(weft_engine *engine) {
+    small_step(engine, "12", 6);
+    assert_near(small_metric(engine, "mine"), 1.0 / 3, 0);
+    assert_near(small_metric(engine, "tokens"), 76 + 11, 0);
+    double loss = small_metric(engine, "loss");
+    for (uint64_t step = 0; step < 6; step++)
+        small_step(engine, "30 9", 10 + step);
+    return loss;
+}
+
+static void a_checkpoint_between_micro_batches_resumes_exactly(void **state) {
+    (void)state;
+    const char *const variants[] = {"", "optimizer.name=sgd", guarded};
+    for (size_t i = 0; i < 3; i++) {
+        weft_engine *original = small_engine(variants[i]), *resumed = small_engine(variants[i]);
+        first_part(original);
+        weft_save_options options = {sizeof options, .folder = "saved", .metadata = "cursor é"};
+        assert_ok(weft_engine_save(original, &options));
+        double loss = second_part(original); /* while the copy is being written */
+        assert_ok(weft_engine_wait(original));
+
+        char *metadata;
+        small_step(resumed, "50", 99);
+        assert_ok(weft_engine_restore(&metadata, resumed, "saved"));
+        assert_string_equal(metadata, "cursor é");
+        weft_free(metadata);
+        weft_progress progress = WEFT_INIT(weft_progress);
+        assert_ok(weft_engine_get_progress(&progress, resumed));
+        assert_true(progress.step == 3 && progress.finished_step == 3 && progress.micro_step == 1);
+        assert_near(second_part(resumed), loss, 0);
+        assert_near(small_distance(small_weights(original), small_weights(resumed)), 0, 0);
+        assert_ok(weft_engine_close(original));
+        assert_ok(weft_engine_close(resumed));
+    }
+}
+
+static int logged_lines(void) {
+    wf_buffer text = {0};
+    assert_ok(wf_file_load(&text, "run/metrics.jsonl", 1 << 20));
+    int lines = 0;
+    for (size_t i = 0; i < text.length; i++)
+        lines += text.data[i] == '\n';
+    wf_buffer_release(&text);
+    return lines;
+}
+
+static void a_runs_folder_is_never_trained_over(void **state) {
+    (void)state;
+    weft_engine *engine = small_engine("run.dir=run"), *second;
+    assert_fails(small_engine_try(&second, "run.dir=run"), WEFT_ERROR_BUSY, "in use");
+    assert_fails(weft_engine_restore(NULL, engine, NULL), WEFT_ERROR_NOT_FOUND, "checkpoint");
+    small_step(engine, "9", 1);
+    assert_ok(weft_engine_save(engine, NULL));
+    small_step(engine, "9", 2);
+    assert_ok(weft_engine_close(engine));
+
+    small_batch b;
+    engine = small_engine("run.dir=run");
+    assert_fails(weft_engine_fwd_bwd(engine, small_batch_fill(&b, "9", 1)), WEFT_ERROR_STATE,
+                 "restore");
+    assert_fails(weft_engine_save(engine, NULL), WEFT_ERROR_STATE, "restore");
+    assert_int_equal(logged_lines(), 2);
+    assert_ok(weft_engine_restore(NULL, engine, NULL));
+    assert_int_equal(logged_lines(), 1);
+    assert_ok(weft_engine_eval_step(engine, &b.batch));
+    assert_ok(weft_engine_eval_finish(NULL, engine, NULL));
+    assert_true(small_metric(engine, "eval_loss") > 0 && small_metric(engine, "loss") > 0);
+    assert_int_equal(logged_lines(), 1);
+    assert_ok(weft_engine_close(engine));
+}
+
+static void assert_refuses_checkpoint(const char *settings, weft_status status, const char *words) {
+    weft_engine *engine = small_engine(settings);
+    small_vector before = small_weights(engine);
+    assert_fails(weft_engine_restore(NULL, engine, "run/checkpoints"), status, words);
+    assert_near(small_distance(before, small_weights(engine)), 0, 0);
+    assert_ok(weft_engine_close(engine));
+}
+
+static void another_models_checkpoint_is_refused_whole(void **state) {
+    (void)state;
+    weft_engine *engine = small_engine("run.dir=run");
+    small_step(engine, "9", 1);
+    assert_ok(weft_engine_save(engine, NULL));
+    assert_ok(weft_engine_close(engine));
+    assert_refuses_checkpoint("optimizer.name=sgd", WEFT_ERROR_SETTINGS, "optimizer.name=adamw");
+    small_config("\"num_hidden_layers\": 2");
+    assert_refuses_checkpoint("", WEFT_ERROR_FORMAT, "another model");
+    small_config("\"intermediate_size\": 28");
+    assert_refuses_checkpoint("", WEFT_ERROR_FORMAT, "gate_proj");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        test_in_scratch(a_checkpoint_between_micro_batches_resumes_exactly),
+        test_in_scratch(a_runs_folder_is_never_trained_over),
+        test_in_scratch(another_models_checkpoint_is_refused_whole),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
