@@ -19,22 +19,33 @@
 
 typedef struct wf_device wf_device;
 
-/* out[i] = table[ids[i]]: the embedding, and any other choice of rows. */
+/* out[i] = table[ids[i] - first_id], or zeros for an id that this shard of the table lacks: the
+ * embedding, and any other choice of rows. */
 typedef struct wf_gather_args {
     float *out;         /* [count, width] */
     const float *table; /* [rows, width] */
     const int32_t *ids; /* [count] */
-    int64_t count, width;
+    int64_t count, width, rows, first_id;
 } wf_gather_args;
 
-/* d_table[ids[i]] += d_out[i], in the order of i. */
+/* d_table[ids[i] - first_id] += d_out[i], in the order of i, for the ids that the shard has. */
 typedef struct wf_gather_backward_args {
     float *d_table;     /* [rows, width] */
     const float *d_out; /* [count, width] */
     const int32_t *ids; /* [count] */
     int64_t count, width, rows;
     bool accumulate;
+    int64_t first_id;
+    const int32_t *padding_id; /* on the host: an id to leave out; or NULL */
 } wf_gather_backward_args;
+
+/* Copies, or with `accumulate` adds, a block whose rows lie a stride apart. */
+typedef struct wf_copy_args {
+    float *to;
+    const float *from;
+    int64_t rows, width, to_stride, from_stride;
+    bool accumulate;
+} wf_copy_args;
 
 /* out = x * inverse_rms * weight, where inverse_rms = 1 / sqrt(mean(x^2) + epsilon). */
 typedef struct wf_rms_norm_args {
@@ -185,6 +196,7 @@ typedef struct wf_sgd_args {
 typedef struct wf_kernels {
     void (*gather)(wf_device *device, const wf_gather_args *args);
     void (*gather_backward)(wf_device *device, const wf_gather_backward_args *args);
+    void (*copy)(wf_device *device, const wf_copy_args *args);
     void (*rms_norm)(wf_device *device, const wf_rms_norm_args *args);
     void (*rms_norm_backward)(wf_device *device, const wf_rms_norm_backward_args *args);
     void (*matmul)(wf_device *device, const wf_matmul_args *args);

@@ -20,7 +20,13 @@ const kernel_case kernel_cases[] = {
     CASE(case_gather, 0, 0, 5, 3),
     CASE(case_gather, 0, 23, 7, 11),
     CASE(case_gather, ACCUMULATE, 5, 33, 40),
+    CASE(case_gather, 0, 40, 7, 11, 6),
     CASE(case_gather, LARGE, 700, 50, 101),
+
+    CASE(case_copy, 0, 0, 3, 3, 3),
+    CASE(case_copy, 0, 5, 7, 9, 21),
+    CASE(case_copy, ACCUMULATE, 5, 19, 40, 19),
+    CASE(case_copy, ACCUMULATE | LARGE, 3, 30011, 30020, 30011),
 
     CASE(case_rms_norm, 0, 0, 9),
     CASE(case_rms_norm, ACCUMULATE, 0, 9),

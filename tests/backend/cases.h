@@ -30,7 +30,8 @@ extern const kernel_case kernel_cases[];
 extern const size_t kernel_case_count;
 
 void case_matmul(trial *t, const kernel_case *c);      /* m, n, k */
-void case_gather(trial *t, const kernel_case *c);      /* count, width, rows */
+void case_gather(trial *t, const kernel_case *c);      /* count, width, rows, first id */
+void case_copy(trial *t, const kernel_case *c);        /* rows, width, to stride, from stride */
 void case_rms_norm(trial *t, const kernel_case *c);    /* tokens, width */
 void case_rotary(trial *t, const kernel_case *c);      /* tokens, heads, head size */
 void case_swiglu(trial *t, const kernel_case *c);      /* count */

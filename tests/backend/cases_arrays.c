@@ -28,26 +28,51 @@ void case_matmul(trial *t, const kernel_case *c) {
 
 void case_gather(trial *t, const kernel_case *c) {
     int64_t count = c->sizes[0], width = c->sizes[1], rows = c->sizes[2];
+    int64_t first_id = c->sizes[3], vocab = rows + 2 * first_id;
     bool accumulate = c->flags & ACCUMULATE;
     int32_t *ids = trial_integers(t, count);
     for (int64_t i = 0; i < count; i++)
-        ids[i] = (int32_t)(rows - 1 - i * i % rows); /* some repeat, and some never come */
+        ids[i] = (int32_t)(vocab - 1 - i * i % vocab); /* some repeat, and some never come */
     const float *table = trial_input(t, rows * width, 1);
     const float *d_out = trial_input(t, count * width, 1);
     const float *before = accumulate ? trial_input(t, rows * width, 1) : NULL;
     float *out = trial_output(t, count * width);
     float *d_table = trial_output_from(t, before, rows * width);
-    t->device->kernels->gather(t->device, &(wf_gather_args){out, table, ids, count, width});
+    t->device->kernels->gather(t->device,
+                               &(wf_gather_args){out, table, ids, count, width, rows, first_id});
     t->device->kernels->gather_backward(
-        t->device, &(wf_gather_backward_args){d_table, d_out, ids, count, width, rows, accumulate});
+        t->device,
+        &(wf_gather_backward_args){d_table, d_out, ids, count, width, rows, accumulate, first_id});
     trial_add_objective(t, d_out, out, count * width);
     trial_add_objective(t, before, table, rows * width);
     trial_set_gradient(t, table, d_table);
 
     double *expected = trial_expected(t, out), *d_expected = trial_expected(t, d_table);
     for (int64_t i = 0; t->reference && i < count * width; i++) {
-        expected[i] = table[ids[i / width] * width + i % width];
-        d_expected[ids[i / width] * width + i % width] += d_out[i];
+        int64_t row = ids[i / width] - first_id;
+        if (row < 0 || row >= rows)
+            continue;
+        expected[i] = table[row * width + i % width];
+        d_expected[row * width + i % width] += d_out[i];
+    }
+}
+
+void case_copy(trial *t, const kernel_case *c) {
+    wf_copy_args args = {.rows = c->sizes[0],
+                         .width = c->sizes[1],
+                         .to_stride = c->sizes[2],
+                         .from_stride = c->sizes[3],
+                         .accumulate = c->flags & ACCUMULATE};
+    int64_t size = args.rows * args.to_stride;
+    args.from = trial_input(t, args.rows * args.from_stride, 1);
+    args.to = trial_output_from(t, trial_input(t, size, 1), size);
+    t->device->kernels->copy(t->device, &args);
+
+    double *to = trial_expected(t, args.to);
+    for (int64_t i = 0; t->reference && i < args.rows * args.width; i++) {
+        double *element = &to[i / args.width * args.to_stride + i % args.width];
+        *element = (args.accumulate ? *element : 0) +
+                   args.from[i / args.width * args.from_stride + i % args.width];
     }
 }
 

@@ -125,7 +125,7 @@ static void offsets_pass_32_bits(void **state) {
     row[WIDTH - 1] = 7;
     device->kernels->gather_backward(
         device, &(wf_gather_backward_args){table, row, &id, 1, WIDTH, ROWS, true});
-    device->kernels->gather(device, &(wf_gather_args){read, table, &id, 1, WIDTH});
+    device->kernels->gather(device, &(wf_gather_args){read, table, &id, 1, WIDTH, ROWS});
     assert_true(read[WIDTH - 1] == 7 && ((float *)table)[bytes / 4 - 1] == 7);
     device->methods->release(device, table, bytes);
     device->methods->close(device);

@@ -67,6 +67,20 @@ static void gradients_match_finite_differences(void **state) {
     }
 }
 
+/* As torch.nn.Embedding's padding_idx, which transformers sets from pad_token_id. */
+static void lookups_do_not_train_the_padding_row(void **state) {
+    (void)state;
+    small_config("\"tie_word_embeddings\": false, \"pad_token_id\": 2");
+    weft_engine *engine = small_engine("");
+    float gradient[SMALL_VOCAB][20];
+    weft_batch batch = {sizeof batch, 1, 4, (const int32_t[]){1, 2, 3, 4}};
+    assert_ok(weft_engine_fwd_bwd(engine, &batch));
+    assert_ok(weft_engine_read_gradient(gradient[0], sizeof gradient / sizeof(float), engine,
+                                        "model.embed_tokens.weight"));
+    assert_true(gradient[1][0] != 0 && gradient[2][0] == 0 && gradient[3][0] != 0);
+    assert_ok(weft_engine_close(engine));
+}
+
 static small_vector gradients_under(const char *settings) {
     weft_engine *engine = small_engine(settings);
     small_fwd_bwd(engine, "5 5", 9); /* stale values for the next step to overwrite */
@@ -156,6 +170,7 @@ static void faulty_graphs_are_caught(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(gradients_match_finite_differences),
+        test_in_scratch(lookups_do_not_train_the_padding_row),
         test_in_scratch(only_fusion_changes_even_the_rounding),
         test_in_scratch(reuse_and_recompute_save_memory),
         test_in_scratch(fusion_leaves_no_addition),

@@ -52,6 +52,7 @@ int64_t wf_cpu_strip_floats(void);
 
 void wf_cpu_gather(wf_device *device, const wf_gather_args *args);
 void wf_cpu_gather_backward(wf_device *device, const wf_gather_backward_args *args);
+void wf_cpu_copy(wf_device *device, const wf_copy_args *args);
 void wf_cpu_rms_norm(wf_device *device, const wf_rms_norm_args *args);
 void wf_cpu_rms_norm_backward(wf_device *device, const wf_rms_norm_backward_args *args);
 void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args);

@@ -114,6 +114,7 @@ static const wf_device_methods methods = {
 static const wf_kernels kernels = {
     .gather = wf_cpu_gather,
     .gather_backward = wf_cpu_gather_backward,
+    .copy = wf_cpu_copy,
     .rms_norm = wf_cpu_rms_norm,
     .rms_norm_backward = wf_cpu_rms_norm_backward,
     .matmul = wf_cpu_matmul,

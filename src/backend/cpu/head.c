@@ -95,6 +95,7 @@ static void scatter_d_x(const wf_isa *isa, const void *job, int64_t first, int64
 static void run_chunk(wf_device *device, const chunk *c) {
     const wf_head_args *args = c->args;
     wf_cpu_gather(device, &(wf_gather_args){.out = c->rows,
+                                            .rows = args->tokens,
                                             .table = args->x,
                                             .ids = args->rows + c->first,
                                             .count = c->count,

@@ -10,11 +10,15 @@ enum {
 };
 
 static void gather_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
-    (void)isa;
     const wf_gather_args *args = job;
-    for (int64_t i = first; i < first + count; i++)
-        memcpy(args->out + i * args->width, args->table + args->ids[i] * args->width,
-               (size_t)args->width * sizeof(float));
+    for (int64_t i = first; i < first + count; i++) {
+        int64_t row = args->ids[i] - args->first_id;
+        float *out = args->out + i * args->width;
+        if (row >= 0 && row < args->rows)
+            memcpy(out, args->table + row * args->width, (size_t)args->width * sizeof(float));
+        else
+            isa->fill(out, 0, args->width);
+    }
 }
 
 void wf_cpu_gather(wf_device *device, const wf_gather_args *args) {
@@ -34,9 +38,11 @@ static void scatter_rows(const wf_cpu *cpu, const void *job, int64_t index, wf_w
     if (!args->accumulate)
         cpu->isa->fill(args->d_table + first * args->width, 0, (end - first) * args->width);
     for (int64_t i = 0; i < args->count; i++) {
-        if (args->ids[i] < first || args->ids[i] >= end)
+        int64_t local = args->ids[i] - args->first_id;
+        if (local < first || local >= end ||
+            (args->padding_id && args->ids[i] == *args->padding_id))
             continue;
-        float *row = args->d_table + args->ids[i] * args->width;
+        float *row = args->d_table + local * args->width;
         cpu->isa->add(row, row, args->d_out + i * args->width, args->width);
     }
 }
@@ -45,6 +51,25 @@ void wf_cpu_gather_backward(wf_device *device, const wf_gather_backward_args *ar
     const wf_cpu *cpu = wf_cpu_of(device);
     int64_t rows = 2 * args->count + (args->accumulate ? 0 : args->rows);
     wf_cpu_run(cpu, scatter_rows, args, table_parts(cpu), rows * args->width);
+}
+
+/* The range is of elements, so that one long row is shared out too. */
+static void copy_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_copy_args *args = job;
+    for (int64_t end = first + count, length; first < end; first += length) {
+        int64_t row = first / args->width, column = first % args->width;
+        float *to = args->to + row * args->to_stride + column;
+        const float *from = args->from + row * args->from_stride + column;
+        length = wf_min(args->width - column, end - first);
+        if (args->accumulate)
+            isa->add(to, to, from, length);
+        else
+            memcpy(to, from, (size_t)length * sizeof(float));
+    }
+}
+
+void wf_cpu_copy(wf_device *device, const wf_copy_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), copy_range, args, args->rows * args->width, 2);
 }
 
 static void normalize_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {

@@ -14,7 +14,8 @@ static void backward_run(const wf_call *call) {
                                     .count = call->pass->tokens,
                                     .width = call->out[0].width,
                                     .rows = call->out[0].rows,
-                                    .accumulate = call->accumulate};
+                                    .accumulate = call->accumulate,
+                                    .padding_id = &call->attributes->padding_id};
     call->device->kernels->gather_backward(call->device, &args);
 }
 
@@ -42,7 +43,8 @@ static void run(const wf_call *call) {
                            .table = call->in[0].data,
                            .ids = call->pass->ids,
                            .count = call->pass->tokens,
-                           .width = call->out[0].width};
+                           .width = call->out[0].width,
+                           .rows = call->in[0].rows};
     call->device->kernels->gather(call->device, &args);
 }
 

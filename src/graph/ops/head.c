@@ -80,7 +80,8 @@ static void pick_run(const wf_call *call) {
                            .table = call->in[0].data,
                            .ids = call->pass->output_rows,
                            .count = call->out[0].rows,
-                           .width = call->out[0].width};
+                           .width = call->out[0].width,
+                           .rows = call->in[0].rows};
     call->device->kernels->gather(call->device, &args);
 }
 
