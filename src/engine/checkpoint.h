@@ -58,7 +58,8 @@ const wf_checkpoint_contents *wf_checkpoint_describe(const wf_checkpoint *checkp
 const char *wf_checkpoint_path(const wf_checkpoint *checkpoint);
 
 /* Fills each tensor's local shard. It first checks that all are stored with the same global shape,
- * and changes none of them if one is not (WEFT_ERROR_FORMAT). */
+ * and changes none of them if one is not (WEFT_ERROR_FORMAT). Only after WEFT_ERROR_IO may some be
+ * changed. */
 weft_status wf_checkpoint_read(const wf_checkpoint *checkpoint, const wf_checkpoint_tensor *tensors,
                                size_t count);
 

@@ -196,5 +196,6 @@ weft_status wf_checkpoint_read(const wf_checkpoint *checkpoint, const wf_checkpo
     }
 done:
     wf_free(block);
-    return status;
+    /* A file that shrank since it was verified must not pass for a refusal that changed nothing. */
+    return status == WEFT_OK ? WEFT_OK : WEFT_ERROR_IO;
 }

@@ -12,6 +12,8 @@
 
 enum {
     SHARD_ALIGNMENT = 64,
+    LEAST_PAGE_SIZE = 4096,
+    PAGES_AT_A_TIME = 2048, /* whole huge pages */
     /* Left free beside a copy, for the writing thread and for training to go on. */
     LEAST_SPARE_MEMORY = 128 << 20
 };
@@ -88,6 +90,14 @@ static weft_status copy_description(snapshot *copy, const wf_checkpoint_contents
     return WEFT_OK;
 }
 
+/* Getting new pages costs more than filling them, above all in a virtual machine whose host has
+ * taken idle memory back. Most tensors are too small to share that work out one at a time. */
+static void touch_pages(char *memory, int64_t bytes, int threads) {
+#pragma omp parallel for num_threads(threads) schedule(dynamic, PAGES_AT_A_TIME)
+    for (int64_t offset = 0; offset < bytes; offset += LEAST_PAGE_SIZE)
+        memory[offset] = 0;
+}
+
 /* Whatever stops this, a direct write may still succeed. */
 static weft_status snapshot_take(snapshot *copy, const char *folder,
                                  const wf_checkpoint_contents *contents) {
@@ -101,6 +111,9 @@ static weft_status snapshot_take(snapshot *copy, const char *folder,
     WF_TRY(copy_description(copy, contents));
     WF_TRY(WF_NEW(copy->copies, contents->tensor_count));
     WF_TRY(wf_system_map(&copy->memory, copy->bytes));
+    int threads = contents->tensor_count > 0 ? contents->tensors[0].tensor->device->threads : 1;
+    if (threads > 1)
+        touch_pages(copy->memory, copy->bytes, threads);
     float *next = copy->memory;
     for (size_t i = 0; i < contents->tensor_count; i++) {
         const wf_tensor *tensor = contents->tensors[i].tensor;

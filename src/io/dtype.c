@@ -83,11 +83,11 @@ void wf_dtype_widen(float *out, const uint16_t *values, size_t count, wf_dtype d
 #pragma omp simd
         for (size_t i = 0; i < count; i++)
             out[i] = float_of((uint32_t)values[i] << 16);
-    } else {
-#pragma omp simd
-        for (size_t i = 0; i < count; i++)
-            out[i] = widen_f16(values[i]);
+        return;
     }
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        out[i] = widen_f16(values[i]);
 }
 
 void wf_dtype_narrow(uint16_t *out, const float *values, size_t count, wf_dtype dtype) {
@@ -95,9 +95,9 @@ void wf_dtype_narrow(uint16_t *out, const float *values, size_t count, wf_dtype 
 #pragma omp simd
         for (size_t i = 0; i < count; i++)
             out[i] = narrow_bf16(bits_of(values[i]));
-    } else {
-#pragma omp simd
-        for (size_t i = 0; i < count; i++)
-            out[i] = narrow_f16(bits_of(values[i]));
+        return;
     }
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        out[i] = narrow_f16(bits_of(values[i]));
 }

@@ -7,6 +7,8 @@
 #include "saved_model.h"
 #include "support/faults.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -120,6 +122,8 @@ static void another_model_is_refused_untouched(void **state) {
     named[1] = (wf_checkpoint_tensor){"model", "bias", &model.tensors[2]};
     assert_fails(wf_checkpoint_read(checkpoint, named, 2), WEFT_ERROR_FORMAT, "[3], not [2, 3]");
     assert_true(saved_model_holds(&model, 5));
+    assert_int_equal(truncate(STEP(1) WEIGHTS, 8), 0);
+    assert_fails(wf_checkpoint_read(checkpoint, named, 1), WEFT_ERROR_IO, "cut short");
     wf_checkpoint_close(checkpoint);
 }
 
@@ -186,6 +190,32 @@ static void a_failure_to_read_is_not_damage(void **state) {
     restart(1);
     assert_fails(saved_model_save(&model, writer, 3, true), WEFT_ERROR_IO, "could not be pruned");
     assert_saved("1 2 3");
+    assert_false(test_logged("damaged"));
+}
+
+static int64_t allocations_left;
+
+static void *allocate_until_exhausted(size_t size) {
+    if (allocations_left-- > 0)
+        return malloc(size);
+    errno = ENOMEM;
+    return NULL;
+}
+
+static void a_lack_of_memory_is_not_damage(void **state) {
+    (void)state;
+    save(1);
+    for (int64_t allowed = 0;; allowed++) {
+        wf_checkpoint *checkpoint;
+        allocations_left = allowed;
+        json_set_alloc_funcs(allocate_until_exhausted, free);
+        weft_status status = wf_checkpoint_open(&checkpoint, SAVED_FOLDER);
+        json_set_alloc_funcs(malloc, free);
+        wf_checkpoint_close(checkpoint);
+        if (status == WEFT_OK && allowed > 0)
+            break;
+        assert_fails(status, WEFT_ERROR_MEMORY, "");
+    }
     assert_false(test_logged("damaged"));
 }
 
@@ -298,6 +328,7 @@ int main(void) {
         test_with_writer(every_flipped_byte_and_every_cut_is_found),
         test_with_writer(damaged_ones_are_reported_and_passed_over),
         test_with_writer(a_failure_to_read_is_not_damage),
+        test_with_writer(a_lack_of_memory_is_not_damage),
         test_with_writer(a_later_format_is_refused_and_kept),
         test_with_writer(pruning_keeps_the_newest_and_what_is_not_its_own),
         test_with_writer(the_newest_is_the_last_saved_whatever_its_step),
