@@ -7,7 +7,6 @@
 #include "base/memory.h"
 #include "base/system.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,7 +74,7 @@ static double spin(const char *description) {
         return 2.0 * 16 * 4 * PEAK_STEPS;
     }
 #endif
-    return NAN;
+    return 0; /* plain C has no one instruction to measure */
 }
 
 static double peak(bench *b) {
@@ -276,10 +275,10 @@ static void report(bench *b, const char *name, kernel_run *run, bool by_operatio
         rates[turns] = rate(b, run);
     }
     double typical = median(rates, turns), best = median(peaks, turns);
-    if (by_operations)
+    if (by_operations && best > 0)
         printf("%-44s %6.1f GFLOP/s %3.0f%% of %.0f\n", label, typical, 100 * typical / best, best);
     else
-        printf("%-44s %6.1f GB/s\n", label, typical);
+        printf("%-44s %6.1f %s\n", label, typical, by_operations ? "GFLOP/s" : "GB/s");
 }
 
 static void report_workload(bench *b, const workload *w) {

@@ -5,7 +5,11 @@
 #include "backend/cpu/isa.h"
 #include "base/memory.h"
 
+#ifdef WF_SANITIZED /* unrolled, and with every access checked, these take minutes to compile */
+#define UNROLLED
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 enum {
     SUM_BLOCK = 64 * LANES /* long sums are floats within a block, and doubles across blocks */
