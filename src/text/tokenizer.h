@@ -29,9 +29,28 @@ enum wf_encode_flags {
 };
 
 /* Appends the ids of a document, or of a part of one that was cut at wf_tokenizer_find_cut.
- * Text that is not valid UTF-8 is WEFT_ERROR_FORMAT. */
+ * Text that is not valid UTF-8 is WEFT_ERROR_FORMAT. A failure appends nothing. */
 weft_status wf_encoder_encode(wf_ids *out, wf_encoder *encoder, const char *text, size_t length,
                               unsigned flags);
+
+/* Bytes `start` up to `end` of a text. */
+typedef struct wf_span {
+    size_t start;
+    size_t end;
+} wf_span;
+
+/* Zeroed, it is empty; wf_free `items`. */
+typedef struct wf_spans {
+    wf_span *items;
+    size_t count;
+    size_t capacity;
+} wf_spans;
+
+/* Also appends, for each id, the whole characters of `text` that it came from: the offsets of
+ * `tokenizers`, in bytes and with no spaces trimmed. Tokens that share a character share its span,
+ * and those that WF_ENCODE_SPECIAL adds have {0, 0}. */
+weft_status wf_encoder_encode_with_spans(wf_ids *out, wf_spans *spans, wf_encoder *encoder,
+                                         const char *text, size_t length, unsigned flags);
 
 /* The last place in `text`, which the document continues beyond and which may end inside a
  * character, where cutting changes no id. 0 when it has none: read more, and ask again. */

@@ -1,0 +1,110 @@
+#include "text/files.h"
+
+#include "base/memory.h"
+#include "io/path.h"
+#include "io/publish.h"
+
+#include <string.h>
+
+enum {
+    LARGEST_FILE = 1 << 30
+};
+
+/* The first is the one that a source may give under another name. */
+static const char *const file_names[] = {
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "vocab.json",
+    "merges.txt",
+    "vocab.txt",
+    "tokenizer.model",
+    "tokenizer.model.v3",
+    "spiece.model",
+    "sentencepiece.model",
+    "tekken.json",
+    "sentencepiece.bpe.model",
+};
+
+bool wf_tokenizer_is_file_name(const char *name) {
+    for (size_t i = 0; i < WF_COUNT(file_names); i++)
+        if (strcmp(name, file_names[i]) == 0)
+            return true;
+    return false;
+}
+
+weft_status wf_tokenizer_files_add(wf_buffer **contents, wf_tokenizer_files *files,
+                                   const char *name) {
+    WF_TRY(WF_RESERVE(files->items, files->capacity, files->count + 1));
+    files->items[files->count] = (struct wf_tokenizer_file){name};
+    *contents = &files->items[files->count++].contents;
+    return WEFT_OK;
+}
+
+static weft_status load_file(wf_tokenizer_files *out, const char *name, const char *path) {
+    wf_buffer *contents;
+    WF_TRY(wf_tokenizer_files_add(&contents, out, name));
+    return wf_file_load(contents, path, LARGEST_FILE);
+}
+
+static weft_status load_folder(wf_tokenizer_files *out, const char *folder, size_t first_name) {
+    weft_status status = WEFT_OK;
+    for (size_t i = first_name; status == WEFT_OK && i < WF_COUNT(file_names); i++) {
+        char *path;
+        WF_TRY(wf_path_join(&path, folder, file_names[i]));
+        if (wf_path_exists(path))
+            status = load_file(out, file_names[i], path);
+        wf_free(path);
+    }
+    return status;
+}
+
+weft_status wf_tokenizer_files_load(wf_tokenizer_files *out, const char *source) {
+    if (wf_path_is_folder(source))
+        return load_folder(out, source, 0);
+    WF_TRY(load_file(out, file_names[0], source));
+    char *folder;
+    WF_TRY(wf_path_parent(&folder, source));
+    weft_status status = load_folder(out, folder, 1);
+    wf_free(folder);
+    return status;
+}
+
+const wf_buffer *wf_tokenizer_files_find(const wf_tokenizer_files *files, const char *name) {
+    for (size_t i = 0; i < files->count; i++)
+        if (strcmp(files->items[i].name, name) == 0)
+            return &files->items[i].contents;
+    return NULL;
+}
+
+/* Backwards, so that a folder which has tokenizer.json has the rest too. */
+weft_status wf_tokenizer_files_store(const wf_tokenizer_files *files, const char *folder) {
+    weft_status status = wf_folder_make(folder);
+    for (size_t i = files->count; status == WEFT_OK && i-- > 0;) {
+        const struct wf_tokenizer_file *file = &files->items[i];
+        char *path;
+        WF_TRY(wf_path_join(&path, folder, file->name));
+        status = wf_publish_file(path, file->contents.data, file->contents.length);
+        wf_free(path);
+    }
+    return status;
+}
+
+void wf_tokenizer_files_release(wf_tokenizer_files *files) {
+    for (size_t i = 0; i < files->count; i++)
+        wf_buffer_release(&files->items[i].contents);
+    wf_free(files->items);
+    *files = (wf_tokenizer_files){0};
+}
+
+weft_status wf_tokenizer_copy_files(const char *source, const char *folder) {
+    wf_tokenizer_files files = {0};
+    weft_status status = wf_tokenizer_files_load(&files, source);
+    if (status == WEFT_OK)
+        status = wf_tokenizer_files_store(&files, folder);
+    wf_tokenizer_files_release(&files);
+    return status;
+}
