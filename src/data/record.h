@@ -1,0 +1,39 @@
+/* The shapes of records: which fields make one, and how they become tokens and targets. */
+#ifndef WF_DATA_RECORD_H
+#define WF_DATA_RECORD_H
+
+#include "data/format.h"
+#include "text/tokenizer.h"
+
+/* One record's tokens, or those of a part of it. */
+typedef struct wf_example {
+    wf_ids ids;
+
+    /* Empty when every token is a target. Otherwise one for each id: what the position before it
+     * must predict, or WEFT_NO_TARGET. A record with labels is never cut into pieces. */
+    wf_ids labels;
+
+    int64_t largest_possible_id; /* in this and the record's other parts, labels included */
+    int64_t padding;             /* positions that an attention mask took out */
+} wf_example;
+
+/* What decides a record's tokens, apart from the record. */
+typedef struct wf_record_rules {
+    wf_columns columns;
+    const weft_tokenizer *tokenizer; /* or NULL */
+    int64_t tokenizer_size;
+    int32_t end_id; /* or -1 */
+} wf_record_rules;
+
+/* Replaces the contents of `out`. `encoder` is NULL when there is no tokenizer. As with the next
+ * functions, a failure's message does not name the place. */
+weft_status wf_record_encode(wf_example *out, const json_t *fields, const wf_record *record,
+                             const wf_record_rules *rules, wf_encoder *encoder);
+
+/* Whether the record's tokens come from a tokenizer. */
+weft_status wf_record_is_text(bool *out, const json_t *fields, const wf_columns *columns);
+
+/* The record's text, even beside token ids, as a JSON string that `fields` owns; or NULL. */
+weft_status wf_record_text(const json_t **out, const json_t *fields, const wf_columns *columns);
+
+#endif

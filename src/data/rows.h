@@ -1,0 +1,39 @@
+/* One epoch's rows, before they are put in order. Each kind of data set embeds a wf_rows. */
+#ifndef WF_DATA_ROWS_H
+#define WF_DATA_ROWS_H
+
+#include "config/settings.h"
+#include "data/record.h"
+
+#include <weft/loader.h>
+
+/* Each array is [row_length]. */
+typedef struct wf_row {
+    int32_t *input_ids;
+    int32_t *targets;
+    int32_t *segment_ids;
+} wf_row;
+
+typedef struct wf_rows {
+    weft_loader_info info; /* all but steps_per_epoch and fill_rate */
+
+    /* `out` arrives as padding. The result depends on the index alone. */
+    void (*fill)(const wf_row *out, struct wf_rows *rows, int64_t index);
+    void (*close)(struct wf_rows *rows);
+} wf_rows;
+
+typedef struct wf_rows_request {
+    const weft_settings *settings;
+    const char *path;
+    weft_split split;
+    double fraction; /* of the rows at `path` that make the eval split; 0 if `split` has them all */
+    int64_t row_length;
+    int64_t vocab_size; /* 0 for no bound */
+    wf_record_rules rules;
+} wf_rows_request;
+
+/* Both leave in `*out` what there is to close, even after a failure. */
+weft_status wf_rows_open_packed(wf_rows **out, const wf_rows_request *request);
+weft_status wf_rows_open_synthetic(wf_rows **out, const wf_rows_request *request);
+
+#endif

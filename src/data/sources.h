@@ -1,0 +1,49 @@
+/* The files of a data set: what a path, a folder or a pattern stands for. */
+#ifndef WF_DATA_SOURCES_H
+#define WF_DATA_SOURCES_H
+
+#include "data/format.h"
+
+typedef struct wf_source {
+    char *path;
+    const wf_format *format;
+    wf_digest digest; /* of its bytes, after wf_sources_digest */
+} wf_source;
+
+/* Why an entry of a folder is not read. */
+typedef enum wf_skip_reason {
+    WF_SKIP_HIDDEN,
+    WF_SKIP_REPEATED,
+    WF_SKIP_SPECIAL,
+    WF_SKIP_EMPTY,
+    WF_SKIP_REASONS
+} wf_skip_reason;
+
+typedef struct wf_sources {
+    const char *path; /* as it was given; borrowed */
+    wf_source *items;
+    size_t count;
+    size_t capacity;
+    int64_t bytes;
+    bool digested;
+    struct {
+        int64_t count;
+        char *first;
+    } skipped[WF_SKIP_REASONS];
+} wf_sources;
+
+/* Whether `path` asks for dummy rows and not for files. */
+bool wf_sources_are_synthetic(const char *path);
+
+/* Finds at least one file, in the same order on every machine. `path` is NULL when data.path has
+ * not been set. Release `out` even after a failure. */
+weft_status wf_sources_find(wf_sources *out, const char *path);
+void wf_sources_release(wf_sources *sources);
+
+/* Says what was passed over. */
+void wf_sources_report(const wf_sources *sources);
+
+/* Reads every file, and adds their bytes and formats, but not their names, to a cache key. */
+weft_status wf_sources_digest(wf_sources *sources, wf_hasher *key);
+
+#endif
