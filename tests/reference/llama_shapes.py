@@ -9,6 +9,7 @@ SHAPES = {
     "multi_head": {"num_key_value_heads": 4},
     "multi_query": {"num_key_value_heads": 1, "num_hidden_layers": 1},
     "wide_heads": {"head_dim": 80},
+    "padding_id": {"pad_token_id": 5},  # looking that row up gives it no gradient
     "large_epsilon": {"rms_norm_eps": 0.01},
     # No size is a multiple of a vector's width, and the heads do not add up to the model's.
     "awkward": {

@@ -19,12 +19,13 @@ def assert_same_completion(weft, folder, prompt, max_tokens):
     ids = reference.load_llama(folder).generate(
         **inputs, max_new_tokens=max_tokens, do_sample=False
     )
-    expected = tokenizer.decode(ids[0], skip_special_tokens=True)
-    assert len(expected) > len(prompt)
-    assert generate(weft, folder, prompt, f"max_tokens={max_tokens}", "temperature=0") == expected
+    expected = tokenizer.decode(ids[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    assert expected.strip()
+    assert generate(weft, folder, prompt, max_tokens=max_tokens, temperature=0) == expected
 
 
-def generate(weft, folder, prompt, *settings):
+def generate(weft, folder, prompt, **options):
+    settings = [f"generate.{key}={value}" for key, value in options.items()]
     output = weft("generate", f"model.path={folder}", f"prompt={prompt}", *settings).stdout
     return output.removesuffix("\n")
 
@@ -97,7 +98,7 @@ def test_the_defaults_learn_verse(weft, shared, transformers4):
     loss = assert_same_loss(weft, run / "model", "slice.txt", 256, transformers4)
     assert loss < reference.read_metrics(run)[0]["loss"] / 2
 
-    verse = generate(weft, run, "ROMEO:\n", "max_tokens=400")
+    verse = generate(weft, run, "ROMEO:\n", max_tokens=250)
     known = set(re.findall(r"[a-z]+", text.lower()))
     words = re.findall(r"[a-z]+", verse.lower())
     assert len(set(words)) > 60, verse

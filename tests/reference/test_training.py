@@ -159,7 +159,8 @@ def test_clipping_touches_only_steps_above_the_limit(compare):
 
 def test_validation_loss(weft, compare):
     reference.write_documents("held_out.jsonl", [30, 2, 48, 17], seed=1)
-    compare("eval.path=held_out.jsonl", "eval.every=5")
-    rows = reference.read_rows(weft, "model.path=start", "data.path=held_out.jsonl")
+    compare("eval.path=held_out.jsonl", "eval.every=5", row_length=40)
+    held_out = ["model.path=start", "data.path=held_out.jsonl", "data.seq_len=40"]
+    rows = reference.read_rows(weft, *held_out)
     expected = reference.evaluate(reference.load_llama("run/model"), rows)["loss"]
     assert reference.read_metrics("run")[-1]["eval_loss"] == pytest.approx(expected, abs=1e-5)
