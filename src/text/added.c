@@ -22,8 +22,8 @@ static weft_status read_token(wf_added_tokens *out, int32_t *next_id, const json
     wf_added_token token = {0};
     wf_bytes content;
     int32_t written_id, index;
-    WF_TRY(wf_field_text(&content, json, "content"));
-    WF_TRY(wf_json_token_id(&written_id, wf_field(json, "id")));
+    WF_TRY(wf_field_bytes(&content, json, "content"));
+    WF_TRY(wf_json_token_id(&written_id, wf_field_find(json, "id")));
     WF_TRY(read_flags(&token, json));
     if (content.length == 0)
         return WEFT_OK;
@@ -43,7 +43,7 @@ static weft_status read_token(wf_added_tokens *out, int32_t *next_id, const json
 
 weft_status wf_added_tokens_read(wf_added_tokens *out, const json_t *root, const wf_bpe *bpe) {
     const json_t *list = NULL;
-    if (wf_field(root, "added_tokens"))
+    if (wf_field_find(root, "added_tokens"))
         WF_TRY(wf_field_array(&list, root, "added_tokens"));
     WF_TRY(WF_NEW(out->items, json_array_size(list)));
     int32_t next_id = (int32_t)bpe->tokens.count;

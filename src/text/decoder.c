@@ -181,7 +181,7 @@ static weft_status read_fuse(void *decoder, const json_t *json) {
 static weft_status read_replace(void *decoder, const json_t *json) {
     wf_bytes content;
     wf_decoding *stage;
-    WF_TRY(wf_field_text(&content, json, "content"));
+    WF_TRY(wf_field_bytes(&content, json, "content"));
     WF_TRY(add_stage(&stage, decoder, replace, content));
     return wf_pattern_read(&stage->pattern, json);
 }
@@ -214,7 +214,7 @@ static const wf_component decoders[] = {
 weft_status wf_decoder_read(wf_decoder *out, const json_t *root) {
     static const wf_section section = {"decoder", "decoders", decoders, WF_COUNT(decoders)};
     wf_decoding *stage;
-    if (!wf_field(root, section.name))
+    if (!wf_field_find(root, section.name))
         return add_stage(&stage, out, join, (wf_bytes){" ", 1});
     return wf_section_read(out, &section, root);
 }

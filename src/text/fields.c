@@ -10,7 +10,7 @@ enum {
 
 #define wrong_field(name, wanted) wf_fail(WEFT_ERROR_FORMAT, "\"%s\" must be %s", name, wanted)
 
-const json_t *wf_field(const json_t *object, const char *name) {
+const json_t *wf_field_find(const json_t *object, const char *name) {
     const json_t *value = json_object_get(object, name);
     return json_is_null(value) ? NULL : value;
 }
@@ -19,23 +19,23 @@ wf_bytes wf_json_bytes(const json_t *string) {
     return (wf_bytes){json_string_value(string), json_string_length(string)};
 }
 
-weft_status wf_field_text(wf_bytes *out, const json_t *object, const char *name) {
-    *out = wf_json_bytes(wf_field(object, name));
+weft_status wf_field_bytes(wf_bytes *out, const json_t *object, const char *name) {
+    *out = wf_json_bytes(wf_field_find(object, name));
     return out->data ? WEFT_OK : wrong_field(name, "a string");
 }
 
 weft_status wf_field_character(wf_bytes *out, const json_t *object, const char *name) {
-    WF_TRY(wf_field_text(out, object, name));
+    WF_TRY(wf_field_bytes(out, object, name));
     return wf_utf8_only_character(*out) >= 0 ? WEFT_OK : wrong_field(name, "one character");
 }
 
 weft_status wf_field_array(const json_t **out, const json_t *object, const char *name) {
-    *out = wf_field(object, name);
+    *out = wf_field_find(object, name);
     return json_is_array(*out) ? WEFT_OK : wrong_field(name, "an array");
 }
 
 weft_status wf_field_count(size_t *out, const json_t *object, const char *name) {
-    const json_t *value = wf_field(object, name);
+    const json_t *value = wf_field_find(object, name);
     if (!json_is_integer(value) || json_integer_value(value) < 0)
         return wrong_field(name, "a whole number, 0 or more");
     *out = (size_t)json_integer_value(value);
@@ -43,7 +43,7 @@ weft_status wf_field_count(size_t *out, const json_t *object, const char *name) 
 }
 
 weft_status wf_field_flag(bool *value, const json_t *object, const char *name) {
-    const json_t *field = wf_field(object, name);
+    const json_t *field = wf_field_find(object, name);
     if (!field)
         return WEFT_OK;
     *value = json_is_true(field);
@@ -52,10 +52,10 @@ weft_status wf_field_flag(bool *value, const json_t *object, const char *name) {
 
 weft_status wf_field_choice(int *value, const json_t *object, const char *name,
                             const char *const *choices) {
-    if (!wf_field(object, name))
+    if (!wf_field_find(object, name))
         return WEFT_OK;
     wf_bytes text;
-    WF_TRY(wf_field_text(&text, object, name));
+    WF_TRY(wf_field_bytes(&text, object, name));
     for (*value = 0; choices[*value]; ++*value)
         if (strcmp(choices[*value], text.data) == 0)
             return WEFT_OK;
@@ -88,7 +88,7 @@ done:
 static weft_status read_component(void *target, const wf_section *section, const json_t *json,
                                   int depth) {
     wf_bytes type;
-    WF_TRY(wf_field_text(&type, json, "type"));
+    WF_TRY(wf_field_bytes(&type, json, "type"));
     for (size_t i = 0; i < section->component_count; i++) {
         if (strcmp(section->components[i].type, type.data) != 0)
             continue;
@@ -107,7 +107,7 @@ static weft_status read_component(void *target, const wf_section *section, const
 }
 
 weft_status wf_section_read(void *target, const wf_section *section, const json_t *root) {
-    const json_t *json = wf_field(root, section->name);
+    const json_t *json = wf_field_find(root, section->name);
     weft_status status = json ? read_component(target, section, json, 0) : WEFT_OK;
     return status == WEFT_OK ? WEFT_OK : wf_fail_within(status, "%s", section->name);
 }

@@ -6,12 +6,12 @@
 #include "text/table.h"
 
 /* NULL when the field is absent or null. */
-const json_t *wf_field(const json_t *object, const char *name);
+const json_t *wf_field_find(const json_t *object, const char *name);
 
 wf_bytes wf_json_bytes(const json_t *string);
 
 /* These fail when the field is absent. Outputs are borrowed from `object`. */
-weft_status wf_field_text(wf_bytes *out, const json_t *object, const char *name);
+weft_status wf_field_bytes(wf_bytes *out, const json_t *object, const char *name);
 weft_status wf_field_character(wf_bytes *out, const json_t *object, const char *name);
 weft_status wf_field_array(const json_t **out, const json_t *object, const char *name);
 weft_status wf_field_count(size_t *out, const json_t *object, const char *name);

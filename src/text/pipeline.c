@@ -25,7 +25,7 @@ static weft_status add_prefix(wf_pipeline *pipeline, wf_bytes text, wf_prefix_ru
 static weft_status read_normal_form(void *pipeline, const json_t *json) {
     wf_bytes name;
     wf_step *step;
-    WF_TRY(wf_field_text(&name, json, "type"));
+    WF_TRY(wf_field_bytes(&name, json, "type"));
     WF_TRY(add_step(&step, pipeline, (wf_step){&wf_step_normalize}));
     step->composes = strchr(name.data, 'C') != NULL;
     step->compatibility = strchr(name.data, 'K') != NULL;
@@ -34,14 +34,14 @@ static weft_status read_normal_form(void *pipeline, const json_t *json) {
 
 static weft_status read_prepend(void *pipeline, const json_t *json) {
     wf_bytes text;
-    WF_TRY(wf_field_text(&text, json, "prepend"));
+    WF_TRY(wf_field_bytes(&text, json, "prepend"));
     return add_prefix(pipeline, text, WF_PREFIX_ALWAYS);
 }
 
 static weft_status read_replace(void *pipeline, const json_t *json) {
     wf_bytes content;
     wf_step *step;
-    WF_TRY(wf_field_text(&content, json, "content"));
+    WF_TRY(wf_field_bytes(&content, json, "content"));
     WF_TRY(add_step(&step, pipeline, (wf_step){&wf_step_replace}));
     WF_TRY(wf_pattern_read(&step->pattern, json));
     return wf_buffer_append(&step->text, content.data, content.length);
