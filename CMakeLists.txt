@@ -17,7 +17,7 @@ pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
   jansson yaml-0.1 libpcre2-8 libutf8proc libxxhash)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$|/src/spmd/mpi/module.c$")
 
 # Only these two files may use wide vectors: the library picks among them at run time.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
@@ -37,6 +37,10 @@ target_link_libraries(weft PRIVATE PkgConfig::DEPENDENCIES OpenMP::OpenMP_C Thre
 target_link_options(weft PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+include(cmake/Mpi.cmake)
+
+add_executable(bench_collectives EXCLUDE_FROM_ALL bench/collectives.c)
+target_link_libraries(bench_collectives PRIVATE weft_internal)
 add_executable(bench_kernels EXCLUDE_FROM_ALL bench/kernels.c)
 target_link_libraries(bench_kernels PRIVATE weft_internal)
 

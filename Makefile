@@ -37,7 +37,7 @@ test: configure-tests ## the C unit tests, then whole runs through the command a
 	@scripts/packages.sh pytest
 	cmake --build $(BUILD)
 	$(CTEST) --test-dir $(BUILD)
-	python=$$(scripts/python.sh pytest numpy) && "$$python" $(PYTEST) tests/cli tests/python
+	python=$$(scripts/python.sh pytest numpy) && "$$python" $(PYTEST) tests/cli tests/python tests/spmd
 
 test-reference: all ## compare with PyTorch and transformers, which it installs apart
 	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" $(PYTEST) tests/reference

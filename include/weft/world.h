@@ -2,8 +2,8 @@
  * same order.
  *
  * A collective cannot be cancelled. So when a rank is lost or stops answering, calls return
- * WEFT_ERROR_RANK_LOST, everything made on that world can only be closed, and the program should
- * end the job with weft_world_abort. */
+ * WEFT_ERROR_RANK_LOST, everything made on any world of several ranks can only be closed, and the
+ * program should end the job with weft_world_abort. */
 #ifndef WEFT_WORLD_H
 #define WEFT_WORLD_H
 
@@ -22,13 +22,15 @@ WEFT_API weft_status weft_world_open(weft_world **out);
  * host makes no MPI call while Weft has work in flight. */
 WEFT_API weft_status weft_world_from_mpi(weft_world **out, int64_t fortran_communicator);
 
-/* Collective. The last world to close finalises MPI if Weft initialised it. */
+/* Collective. The last world to close finalises MPI if Weft initialised it. MPI cannot start
+ * twice, so keep one world open for as long as more may be opened. */
 WEFT_API void weft_world_close(weft_world *world);
 
 WEFT_API int weft_world_rank(const weft_world *world);
 WEFT_API int weft_world_size(const weft_world *world);
 
-/* How long a wait for other ranks may last, here and in what is made on this world afterwards. */
+/* How long a wait for other ranks may last, here and in what is made on this world afterwards.
+ * The default is 30 minutes. */
 WEFT_API weft_status weft_world_set_timeout(weft_world *world, double seconds);
 
 /* Collective. Gives every rank the status and message of the lowest rank whose `status` is a

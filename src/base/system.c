@@ -178,6 +178,25 @@ void wf_system_unlock(int descriptor) {
     flock(descriptor, LOCK_UN);
 }
 
+/* Not dladdr, whose answer may be relative to a working folder that the process has left. */
+weft_status wf_system_code_folder(char **out) {
+    *out = NULL;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps)
+        return wf_fail_system(errno, "cannot read /proc/self/maps");
+    uintptr_t here = (uintptr_t)wf_system_code_folder;
+    char line[2 * LINE_SIZE], *path = NULL;
+    while (!path && fgets(line, sizeof line, maps)) {
+        char *rest;
+        if (strtoull(line, &rest, 16) <= here && here < strtoull(rest + 1, NULL, 16))
+            path = strchr(line, '/');
+    }
+    fclose(maps);
+    if (!path)
+        return wf_fail(WEFT_ERROR_NOT_FOUND, "cannot tell which file Weft was loaded from");
+    return wf_text_format(out, "%.*s", (int)(strrchr(path, '/') - path), path);
+}
+
 double wf_system_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -29,6 +29,9 @@ int wf_system_lock(int descriptor, bool wait);
 /* Lets go at once, which closing does not while a forked child shares the descriptor. */
 void wf_system_unlock(int descriptor);
 
+/* The folder of the library or program that holds this code. The caller's to wf_free. */
+weft_status wf_system_code_folder(char **out);
+
 /* Monotonic. */
 double wf_system_seconds(void);
 

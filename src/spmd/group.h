@@ -1,7 +1,8 @@
 /* A group of ranks, and the collectives among them. A group of one needs no MPI, and behaves like
  * any other.
  *
- * One thread uses a group at a time, and its ranks start their collectives in the same order.
+ * One thread uses a group at a time, and its ranks start their collectives in the same order. The
+ * wait for an all-reduce starts its second half, so it too has its place in that order.
  * Different groups may be used from different threads. */
 #ifndef WF_SPMD_GROUP_H
 #define WF_SPMD_GROUP_H
@@ -22,6 +23,10 @@ void wf_group_close(wf_group *group);
 /* The world's own group, for the thread that calls the public functions. `world` may be NULL. */
 wf_group *wf_world_group(weft_world *world);
 
+/* Among the world's ranks that share this host's memory. */
+int wf_world_local_rank(const weft_world *world);
+int wf_world_local_size(const weft_world *world);
+
 /* ---- Tensors: fp32 in device memory, without blocking ---- */
 
 typedef enum wf_collective_kind {
@@ -32,7 +37,10 @@ typedef enum wf_collective_kind {
     WF_COLLECTIVE_KINDS
 } wf_collective_kind;
 
-/* A buffer of parts has one for each rank, end to end. Counts may be 0 and may differ. */
+/* A buffer of parts has one for each rank, end to end. Counts may be 0 and may differ, and a
+ * buffer may hold up to INT_MAX elements. Buffers do not overlap, except that an all-gather's
+ * `send` and a reduce-scatter's `receive` may be this rank's part of the other, which saves a copy.
+ */
 typedef struct wf_collective {
     wf_collective_kind kind;
     const float *send;
@@ -47,19 +55,30 @@ typedef struct wf_collective {
 int64_t wf_collective_scratch(const wf_collective *collective, int rank, int size);
 int64_t wf_collective_bytes_sent(const wf_collective *collective, int rank, int size);
 
-/* One collective at a time, on one group; reusable, and it allocates nothing once open. */
+/* One collective at a time, on one group; reusable, and it allocates nothing once open.
+ * Opening is not collective. Closing waits for what is in flight, unless a rank is lost. */
 typedef struct wf_request wf_request;
 
 weft_status wf_request_open(wf_request **out, wf_group *group, wf_device *device);
 void wf_request_close(wf_request *request);
 
-/* The counts are copied. The buffers are the request's until the wait returns. Sums are taken in a
- * fixed order. A failure to start comes back from the wait. */
+/* The counts are copied. The buffers are the request's until the wait returns. Sums are taken in
+ * the order of the ranks. A failure to start comes back from the wait. With nothing started, the
+ * wait returns WEFT_OK. */
 void wf_request_start(wf_request *request, const wf_collective *collective);
 weft_status wf_request_wait(wf_request *request);
 
 /* Lets every outstanding collective advance. It costs next to nothing when there is none. */
 void wf_collectives_progress(void);
+
+/* What this process has done so far in groups of more than one. */
+typedef struct wf_traffic {
+    int64_t collectives[WF_COLLECTIVE_KINDS];
+    int64_t bytes_sent[WF_COLLECTIVE_KINDS]; /* by wf_collective_bytes_sent */
+    int64_t host_calls;                      /* the small things below, and making groups */
+} wf_traffic;
+
+wf_traffic wf_traffic_read(void);
 
 /* ---- Small things on the host, blocking ---- */
 
@@ -69,7 +88,7 @@ weft_status wf_group_gather_bytes(void *out, wf_group *group, const void *mine, 
                                   const int64_t *sizes);
 weft_status wf_group_broadcast(wf_group *group, void *bytes, int64_t size, int root);
 
-/* In place, in the order of the ranks. */
+/* In place, in the order of the ranks. A NaN on any rank is the result. */
 weft_status wf_group_sum(wf_group *group, double *values, int count);
 weft_status wf_group_max(wf_group *group, double *values, int count);
 

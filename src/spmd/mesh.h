@@ -31,8 +31,12 @@ typedef struct wf_mesh {
 int wf_mesh_size(const wf_mesh *mesh, wf_axes axes);
 int wf_mesh_index(const wf_mesh *mesh, wf_axes axes);
 
-/* The mesh as the rank at `index` along `axes` sees it, its other coordinates being this rank's. */
+/* The mesh as the rank at `index` along `axes` sees it, its other coordinates being this rank's.
+ * It is not connected. */
 wf_mesh wf_mesh_peer(const wf_mesh *mesh, wf_axes axes, int index);
+
+/* Those of more than one rank. */
+wf_axes wf_mesh_wide_axes(const wf_mesh *mesh);
 
 /* Collective. Sets this rank's coordinates. The sizes must multiply to the world's. The mesh talks
  * on communicators of its own, with the world's time-out. */
@@ -40,7 +44,8 @@ weft_status wf_mesh_connect(wf_mesh *mesh, weft_world *world);
 void wf_mesh_disconnect(wf_mesh *mesh);
 
 /* The ranks that differ from this one only along `axes`, in the order of wf_mesh_index. The first
- * request for a set of axes is collective; later ones are a look-up. The group is the mesh's. */
+ * request for a set of axes is collective; later ones are a look-up. The group is the mesh's.
+ * Sets that differ only in axes of size 1 share one group. */
 weft_status wf_mesh_group(wf_group **out, const wf_mesh *mesh, wf_axes axes);
 
 /* The axes of a mesh that trains, in this order. */

@@ -51,4 +51,12 @@ void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, in
 void wf_tensor_write_local(const wf_tensor *tensor, const float *values, int64_t first,
                            int64_t count);
 
+/* Takes this rank's box of a whole tensor on the host. Of a partial sum, the first term gets the
+ * values and the others zeros. */
+void wf_tensor_write_whole(const wf_tensor *tensor, const float *host_values);
+
+/* Collective over the mesh, unless the tensor is replicated: that is read from the local copy. The
+ * whole tensor, with partial sums taken; a rank that passes NULL does not keep it. */
+weft_status wf_tensor_gather(float *host_out, const wf_tensor *tensor);
+
 #endif

@@ -1,0 +1,209 @@
+/* Collectives on tensors. MPI only moves the data: a reduction is an exchange of parts, which each
+ * rank then sums in the order of the ranks. MPI's own non-blocking reductions promise no order, and
+ * allocate a temporary as large as the data on every call. */
+#include "spmd/group_private.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <limits.h>
+
+struct wf_request {
+    wf_group *group;
+    wf_device *device;
+    bool started;
+    weft_status refusal;      /* of the start */
+    wf_collective collective; /* without its arrays of counts */
+    int64_t elements;         /* in the larger of its buffers */
+    int64_t own_offset;       /* of this rank's part, in the buffer that has all the parts */
+    int64_t own_count;
+    wf_mpi_parts send_parts, receive_parts; /* all four arrays are one allocation */
+    wf_mpi_pending pending;
+};
+
+/* How much `rank` sends to `peer` first. An all-reduce deals out whole cache lines. */
+static int64_t sent_to(const wf_collective *collective, int rank, int peer, int size) {
+    if (collective->kind == WF_ALL_GATHER)
+        return collective->receive_counts[rank];
+    if (collective->kind != WF_ALL_REDUCE)
+        return collective->send_counts[peer];
+    int64_t share = wf_round_up(wf_divide_up(collective->count, size), 16);
+    return wf_max(wf_min(share, collective->count - peer * share), 0);
+}
+
+static bool is_reduction(const wf_collective *collective) {
+    return collective->kind == WF_ALL_REDUCE || collective->kind == WF_REDUCE_SCATTER;
+}
+
+int64_t wf_collective_scratch(const wf_collective *collective, int rank, int size) {
+    if (!is_reduction(collective))
+        return 0;
+    return wf_size_multiply(sent_to(collective, rank, rank, size), size - 1);
+}
+
+int64_t wf_collective_bytes_sent(const wf_collective *collective, int rank, int size) {
+    int64_t elements = 0;
+    for (int peer = 0; peer < size; peer++)
+        if (peer != rank)
+            elements = wf_size_add(elements, sent_to(collective, rank, peer, size));
+    if (collective->kind == WF_ALL_REDUCE) /* and then its sum, to each of the others */
+        elements = wf_size_add(elements, wf_collective_scratch(collective, rank, size));
+    return wf_size_multiply(elements, sizeof(float));
+}
+
+weft_status wf_request_open(wf_request **out, wf_group *group, wf_device *device) {
+    *out = NULL;
+    size_t size = (size_t)wf_group_size(group);
+    int *arrays;
+    WF_TRY(WF_NEW(arrays, 4 * size));
+    if (WF_NEW(*out, 1) != WEFT_OK) {
+        wf_free(arrays);
+        return WEFT_ERROR_MEMORY;
+    }
+    **out = (wf_request){.group = group,
+                         .device = device,
+                         .send_parts = {arrays, arrays + size},
+                         .receive_parts = {arrays + 2 * size, arrays + 3 * size}};
+    return WEFT_OK;
+}
+
+void wf_request_close(wf_request *request) {
+    if (!request)
+        return;
+    /* MPI must be done with the buffers. Whatever failure led here keeps its message. */
+    wf_failure earlier = {0};
+    wf_failure_keep(&earlier, WEFT_ERROR_STATE);
+    wf_request_wait(request);
+    wf_failure_take(&earlier);
+    wf_free(request->send_parts.counts);
+    wf_free(request);
+}
+
+static void copy(const wf_request *request, float *to, int64_t to_offset, const float *from,
+                 int64_t from_offset) {
+    if (request->own_count > 0 && to + to_offset != from + from_offset)
+        request->device->kernels->copy(request->device,
+                                       &(wf_copy_args){.to = to + to_offset,
+                                                       .from = from + from_offset,
+                                                       .rows = 1,
+                                                       .width = request->own_count});
+}
+
+/* Fills in where each rank's part lies, and returns the place of this rank's in what it receives.
+ * The ints are good only if `elements` comes to no more than INT_MAX. */
+static int64_t lay_out(wf_request *request, const wf_collective *collective) {
+    int rank = wf_group_rank(request->group), size = wf_group_size(request->group);
+    int64_t sent = 0, received = 0, own_place = 0;
+    request->own_count = sent_to(collective, rank, rank, size);
+    for (int peer = 0; peer < size; peer++) {
+        int64_t out = collective->kind == WF_ALL_GATHER ? 0 : sent_to(collective, rank, peer, size);
+        int64_t in = !is_reduction(collective) ? collective->receive_counts[peer]
+                     : peer == rank            ? 0
+                                               : request->own_count;
+        if (peer == rank) {
+            request->own_offset = sent;
+            own_place = received;
+        }
+        request->send_parts.counts[peer] = (int)out;
+        request->send_parts.offsets[peer] = (int)sent;
+        request->receive_parts.counts[peer] = (int)in;
+        request->receive_parts.offsets[peer] = (int)received;
+        sent = wf_size_add(sent, out);
+        received = wf_size_add(received, in);
+    }
+    request->elements = wf_max(sent, received);
+    return own_place;
+}
+
+static weft_status refuse_size(const wf_request *request) {
+    return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                   "a collective of %s values is more than MPI can count (%s); split the tensor "
+                   "over more ranks",
+                   wf_label_count(request->elements).text, wf_label_count(INT_MAX).text);
+}
+
+/* Whether every rank must have come to the same refusal. */
+static bool all_refuse(const wf_collective *collective, int size) {
+    int64_t total = collective->kind == WF_ALL_REDUCE ? collective->count : 0;
+    for (int peer = 0; collective->kind == WF_REDUCE_SCATTER && peer < size; peer++)
+        total = wf_size_add(total, collective->send_counts[peer]);
+    return collective->kind == WF_ALL_GATHER || total > INT_MAX;
+}
+
+void wf_request_start(wf_request *request, const wf_collective *collective) {
+    int rank = wf_group_rank(request->group), size = wf_group_size(request->group);
+    int64_t own_place = lay_out(request, collective);
+    request->started = true;
+    request->refusal = WEFT_OK;
+    request->collective = *collective;
+    request->collective.send_counts = request->collective.receive_counts = NULL;
+    if (collective->kind == WF_ALL_REDUCE)
+        request->collective.send = collective->receive;
+    if (size > 1 && request->elements > INT_MAX) {
+        request->refusal = refuse_size(request);
+        if (!all_refuse(collective, size)) /* the others would wait for this one in vain */
+            request->refusal = wf_mpi_give_up();
+        return;
+    }
+    if (!is_reduction(collective) || (size == 1 && collective->kind == WF_REDUCE_SCATTER))
+        copy(request, collective->receive, own_place, collective->send, request->own_offset);
+    if (size == 1)
+        return;
+
+    wf_mpi_operation operation = {.kind = WF_MPI_GATHER_FLOATS,
+                                  .send = request->collective.send,
+                                  .receive = is_reduction(collective) ? collective->scratch
+                                                                      : collective->receive,
+                                  .send_parts = request->send_parts,
+                                  .receive_parts = request->receive_parts};
+    if (collective->kind != WF_ALL_GATHER) {
+        operation.kind = WF_MPI_EXCHANGE_FLOATS;
+        request->send_parts.counts[rank] = request->receive_parts.counts[rank] = 0;
+    }
+    wf_traffic_add_collective(collective->kind, wf_collective_bytes_sent(collective, rank, size));
+    wf_mpi_begin(&request->pending, &request->group->communicator, &operation);
+}
+
+/* `out` may be this rank's own part, so until that has been read the sum grows in the scratch. */
+static void sum_parts(const wf_request *request, float *out) {
+    int rank = wf_group_rank(request->group), size = wf_group_size(request->group);
+    const float *own = request->collective.send + request->own_offset;
+    float *scratch = request->collective.scratch;
+    wf_add_args add = {.a = rank == 0 ? own : scratch, .count = request->own_count};
+    for (int peer = 1; peer < size; peer++) {
+        add.b = peer == rank ? own : scratch + request->receive_parts.offsets[peer];
+        add.out = peer < rank ? scratch : out;
+        request->device->kernels->add(request->device, &add);
+        add.a = add.out;
+    }
+}
+
+static weft_status await(wf_request *request) {
+    return wf_mpi_wait(&request->pending, request->elements * (int64_t)sizeof(float),
+                       request->group->timeout);
+}
+
+weft_status wf_request_wait(wf_request *request) {
+    const wf_collective *collective = &request->collective;
+    bool started = request->started;
+    request->started = false;
+    if (!started || wf_group_size(request->group) == 1)
+        return WEFT_OK;
+    if (request->refusal != WEFT_OK)
+        return request->refusal == WEFT_ERROR_RANK_LOST ? wf_mpi_health() : refuse_size(request);
+    WF_TRY(await(request));
+    if (is_reduction(collective) && request->own_count > 0)
+        sum_parts(request, collective->receive +
+                               (collective->kind == WF_ALL_REDUCE ? request->own_offset : 0));
+    if (collective->kind != WF_ALL_REDUCE)
+        return WEFT_OK;
+    request->send_parts.counts[wf_group_rank(request->group)] = (int)request->own_count;
+    wf_mpi_operation gather = {WF_MPI_GATHER_FLOATS, .receive = collective->receive,
+                               .receive_parts = request->send_parts};
+    wf_mpi_begin(&request->pending, &request->group->communicator, &gather);
+    return await(request);
+}
+
+void wf_collectives_progress(void) {
+    wf_mpi_progress();
+}
