@@ -222,6 +222,7 @@ class weft_setting_info(Sized):
         ("help", c_char_p),
         ("commands", c_uint),
         ("resume", c_int),
+        ("decides", c_char_p),
     ]
 
 

@@ -108,8 +108,11 @@ def floats(values: ArrayLike, name: str, shape: Shape) -> Floats:
 
 
 def pointer(array: NDArray[np.generic] | None, pointer_type: Pointer) -> Pointer:
-    """The array's address, or NULL. The result keeps the array alive."""
-    return pointer_type() if array is None else array.ctypes.data_as(pointer_type)
+    """Stands for the array's address, or NULL, and keeps the array alive.
+
+    So does a struct that is given it, which is not true of NumPy's own `ctypes.data_as`.
+    """
+    return None if array is None else (pointer_type._type_ * array.size).from_buffer(array)
 
 
 def copied(source: Pointer, dtype: type[Scalar], shape: Shape) -> NDArray[Scalar]:

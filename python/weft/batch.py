@@ -88,7 +88,7 @@ def to_native(batch: Batch) -> _abi.weft_batch:
     count = len(batch.arrays)
     names = [_convert.text(name, "an array's name") for name in batch.arrays]
     arrays = [_convert.pointer(values, _abi.floats_p) for values in batch.arrays.values()]
-    native = _abi.weft_batch(
+    return _abi.weft_batch(
         rows=batch.shape[0],
         row_length=batch.shape[1],
         input_ids=_convert.pointer(batch.input_ids, _abi.ids_p),
@@ -99,8 +99,6 @@ def to_native(batch: Batch) -> _abi.weft_batch:
         array_names=(c_char_p * count)(*names),
         arrays=(_abi.floats_p * count)(*arrays),
     )
-    native.keep = batch
-    return native
 
 
 def from_native(native: _abi.weft_batch) -> Batch:

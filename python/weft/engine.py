@@ -201,7 +201,8 @@ class Engine:
     def eval_finish(self, prefix: str = "eval_") -> dict[str, float]:
         """Ends the evaluation and gives "loss", "tokens" and the extra metrics.
 
-        They also join the last finished step's metrics, with `prefix` before each name.
+        They also join the last finished step's metrics, with `prefix` before each name. Before
+        the first update, that is a step 0.
         """
         text = _convert.text(prefix, "prefix")
 

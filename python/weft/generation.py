@@ -31,7 +31,6 @@ def add_prompts(
     options: _abi.weft_generate_options, prompts: Iterable[ArrayLike], stop_ids: ArrayLike | None
 ) -> None:
     arrays = [_convert.ids(prompt, f"prompts[{i}]", 1) for i, prompt in enumerate(prompts)]
-    options.keep = arrays
     options.prompt_count = len(arrays)
     options.prompts = (_abi.ids_p * len(arrays))(*(_convert.pointer(a, _abi.ids_p) for a in arrays))
     options.prompt_lengths = (c_size_t * len(arrays))(*map(len, arrays))

@@ -20,7 +20,8 @@ from weft.errors import ArgumentError
 class CrossEntropy:
     """The built-in loss, in which every target, or every document with one, counts the same.
 
-    `weights` names an array of the batch that weights each target.
+    `weights` names an array of the batch that weights each target. Per sample, a document then
+    counts as the mean of its targets' weights.
     """
 
     per: Literal["token", "sample"] = "token"

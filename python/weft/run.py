@@ -9,7 +9,7 @@ from pathlib import Path
 from weft import _abi, _info, _settings, metrics
 from weft._library import Pointer, freeing, lib
 from weft._settings import Settings
-from weft._worker import Worker
+from weft._worker import Worker, wait_for_dropped
 from weft.errors import CallbackError
 
 
@@ -39,10 +39,13 @@ def train(
     in a callback, also saves the run before it is raised. Callbacks run on another thread.
     """
     native = _settings.to_native(settings)
+    wait_for_dropped()
     worker = Worker("run")
-    stopping = False
+    started = stopping = False
 
     def start(plan: _abi.weft_train_plan) -> None:
+        nonlocal started
+        started = True
         if on_start is not None:
             resolved = _settings.from_native(plan.settings)
             on_start(_info.from_native(TrainPlan, plan, settings=resolved))
@@ -69,7 +72,9 @@ def train(
     try:
         return worker.call(run)
     finally:
-        worker.close(quietly=True)
+        worker.drop()
+        if started:  # before that there is nothing to save, and preparing the data may take long
+            worker.close()
 
 
 def evaluate(*settings: Settings) -> dict[str, float]:
