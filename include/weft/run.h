@@ -37,7 +37,8 @@ typedef struct weft_train_plan {
 typedef struct weft_train_options {
     size_t struct_size;
     weft_status (*on_start)(const weft_train_plan *plan, void *user);
-    /* Once for each finished step, in order, with what metrics.jsonl has for it. */
+    /* For each finished step, in order, with what metrics.jsonl has for it. If a stop cut a step's
+     * validation short, the resumed run finishes that and reports the step again. */
     weft_status (*on_step)(const weft_metrics *metrics, void *user);
     /* Asked between passes, and several times a second while one runs. True saves and stops. */
     bool (*should_stop)(void *user);

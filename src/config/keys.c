@@ -7,7 +7,8 @@
 #include <string.h>
 
 enum {
-    LONGEST_COMPARED = 64
+    LONGEST_COMPARED = 64,
+    CLOSE_DISTANCE = 4
 };
 
 /* The insertions, deletions, replacements and swaps of neighbours that turn one into the other. */
@@ -33,7 +34,7 @@ static const char *last_part(const char *key) {
 }
 
 /* People misspell a key, and also give the right name with the wrong section or none. */
-static const char *nearest_key(const char *key) {
+static const char *nearest_key(bool *is_close, const char *key) {
     const char *nearest = NULL;
     int64_t least = INT64_MAX;
     for (size_t i = 0; i < wf_setting_table_size; i++) {
@@ -46,6 +47,7 @@ static const char *nearest_key(const char *key) {
             nearest = candidate;
         }
     }
+    *is_close = least / LONGEST_COMPARED <= CLOSE_DISTANCE;
     return nearest;
 }
 
@@ -72,8 +74,15 @@ weft_status wf_setting_find(const wf_setting **out, const char *key) {
     if (wf_setting_is_section(key))
         return wf_fail(WEFT_ERROR_SETTINGS, "%s is a group of settings; did you mean %s?", key,
                        first_key_in(key));
-    return wf_fail(WEFT_ERROR_SETTINGS, "unknown setting %.200s; did you mean %s?", key,
-                   nearest_key(key));
+    bool is_close;
+    const char *nearest = nearest_key(&is_close, key);
+    if (is_close)
+        return wf_fail(WEFT_ERROR_SETTINGS, "unknown setting %.200s; did you mean %s?", key,
+                       nearest);
+    return wf_fail(
+        WEFT_ERROR_SETTINGS,
+        "unknown setting %.200s; the nearest is %s, and `weft COMMAND --help` lists them", key,
+        nearest);
 }
 
 static weft_status describe(weft_setting_info *out, const wf_setting *setting) {

@@ -13,6 +13,10 @@ bool wf_names_a_model(const weft_settings *settings) {
     return settings->model.path || settings->model.config || settings->model.preset;
 }
 
+bool wf_has_validation(const weft_settings *settings) {
+    return settings->eval.path || settings->eval.fraction > 0;
+}
+
 bool wf_is_synthetic(const char *data_path) {
     return data_path && strcmp(data_path, "synthetic") == 0;
 }

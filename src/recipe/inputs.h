@@ -29,6 +29,7 @@ weft_status wf_inputs_open_loader(weft_loader **out, wf_inputs *inputs,
 bool wf_inputs_learned_tokenizer(const wf_inputs *inputs);
 
 bool wf_names_a_model(const weft_settings *settings);
+bool wf_has_validation(const weft_settings *settings);
 bool wf_is_synthetic(const char *data_path);
 
 #endif

@@ -47,7 +47,9 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
     settings->train.steps = steps;
     settings->train.epochs = WF_AUTO;
     if (settings->eval.every == WF_AUTO)
-        settings->eval.every = wf_divide_up(steps, VALIDATIONS);
+        settings->eval.every = wf_has_validation(settings) ? wf_divide_up(steps, VALIDATIONS) : 0;
+    if (settings->eval.every > 0 && !wf_has_validation(settings))
+        wf_log_warning("eval.every has no effect without eval.path or eval.fraction");
     return WEFT_OK;
 }
 

@@ -47,7 +47,7 @@ static weft_status read_inputs(training *run) {
     if (settings->data.seq_len == WF_AUTO)
         settings->data.seq_len = inputs->model_info.default_row_length;
     WF_TRY(wf_inputs_open_loader(&loop->train, inputs, settings, WEFT_SPLIT_TRAIN));
-    if (settings->eval.path || settings->eval.fraction > 0)
+    if (wf_has_validation(settings))
         WF_TRY(wf_inputs_open_loader(&loop->eval, inputs, settings, WEFT_SPLIT_EVAL));
 
     WF_TRY(wf_fingerprints_take(&run->fingerprints, settings, inputs, loop->train, loop->eval));

@@ -139,7 +139,7 @@ static void an_unknown_key_suggests_the_nearest(void **state) {
         {"data.seqlen", "mean data.seq_len?"},
         {"model", "mean model.path?"},
         {"temperature", "mean generate.temperature?"},
-        {"", "unknown setting"},
+        {"logging.project", "the nearest is"},
     };
     weft_settings *settings = fresh();
     for (size_t i = 0; i < WF_COUNT(cases); i++)
