@@ -39,6 +39,12 @@ set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PRO
 
 include(cmake/Mpi.cmake)
 
+# The command sees only the public headers and the shared library.
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(weft_command ${command_sources})
+target_link_libraries(weft_command PRIVATE weft Threads::Threads m)
+set_target_properties(weft_command PROPERTIES OUTPUT_NAME weft)
+
 add_executable(bench_collectives EXCLUDE_FROM_ALL bench/collectives.c)
 target_link_libraries(bench_collectives PRIVATE weft_internal)
 add_executable(bench_kernels EXCLUDE_FROM_ALL bench/kernels.c)

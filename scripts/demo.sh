@@ -18,4 +18,4 @@ weft() {
 }
 
 weft train "run.dir=$demo/run" "data.path=$demo/corpus.txt" model.preset=micro train.steps=600
-weft generate "model.path=$demo/run" "prompt=static weft_status" max_tokens=200
+weft generate "model.path=$demo/run" "prompt=static weft_status"

@@ -1,0 +1,114 @@
+/* From the command line to settings. */
+#include "command.h"
+#include "console.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct command_line {
+    const cli_command *command;
+    int count;
+    char *const *arguments;
+} command_line;
+
+static bool names_yaml(const char *argument) {
+    const char *extension = strrchr(argument, '.');
+    return extension && (strcmp(extension, ".yaml") == 0 || strcmp(extension, ".yml") == 0);
+}
+
+static bool is_given(const command_line *line, const char *key) {
+    size_t length = strlen(key);
+    for (int i = 0; i < line->count; i++)
+        if (strncmp(line->arguments[i], key, length) == 0 && line->arguments[i][length] == '=')
+            return true;
+    return false;
+}
+
+static weft_status is_changed(bool *out, const weft_settings *settings, const char *key) {
+    weft_settings *defaults;
+    CLI_TRY(weft_settings_new(&defaults));
+    char *value = NULL, *initial = NULL;
+    weft_status status = weft_settings_get(&value, settings, key);
+    if (status == WEFT_OK)
+        status = weft_settings_get(&initial, defaults, key);
+    *out = value && (!initial || strcmp(value, initial) != 0);
+    weft_free(value);
+    weft_free(initial);
+    weft_settings_free(defaults);
+    return status;
+}
+
+/* Later values win, also over a file's other way of deciding the same thing. Two ways on the
+ * command line itself are a mistake, which the library reports. */
+static weft_status displace_rivals(weft_settings *settings, const command_line *line,
+                                   const weft_setting_info *winner) {
+    bool changed;
+    CLI_TRY(is_changed(&changed, settings, winner->key));
+    if (!changed)
+        return WEFT_OK;
+    for (size_t i = 0; i < weft_setting_count(); i++) {
+        weft_setting_info rival = WEFT_INIT(weft_setting_info);
+        CLI_TRY(weft_setting_at(&rival, i));
+        if (!rival.decides || strcmp(rival.decides, winner->decides) != 0 ||
+            is_given(line, rival.key))
+            continue;
+        CLI_TRY(is_changed(&changed, settings, rival.key));
+        if (changed)
+            console_line("note: %s takes the place of the file's %s", winner->key, rival.key);
+        CLI_TRY(weft_settings_set(settings, rival.key, NULL));
+    }
+    return WEFT_OK;
+}
+
+static weft_status apply_setting(weft_settings *settings, const command_line *line,
+                                 const char *argument) {
+    const char *equals = strchr(argument, '=');
+    char key[256]; /* longer than any key, so one that is cut short stays unknown */
+    snprintf(key, sizeof key, "%.*s", (int)(equals - argument), argument);
+    weft_setting_info info = WEFT_INIT(weft_setting_info);
+    CLI_TRY(weft_setting_find(&info, key));
+    CLI_TRY(weft_settings_set(settings, key, equals + 1));
+    if (!(info.commands & line->command->id))
+        console_line("note: `weft %s` does not use %s", line->command->name, key);
+    return info.decides ? displace_rivals(settings, line, &info) : WEFT_OK;
+}
+
+static weft_status apply_file(weft_settings *settings, const char *path) {
+    weft_status status = weft_settings_load(settings, path);
+    if (status == WEFT_OK || status == WEFT_ERROR_MEMORY)
+        return status;
+    if (names_yaml(path))
+        return WEFT_ERROR_SETTINGS;
+    return cli_fail(WEFT_ERROR_SETTINGS,
+                    "%s is neither key=value, as in data.path=%s, nor a YAML file of settings (%s)",
+                    path, path, weft_last_error());
+}
+
+weft_status cli_read_arguments(weft_settings *settings, const cli_command *command, int count,
+                               char *const *arguments) {
+    command_line line = {command, count, arguments};
+    for (int i = 0; i < count; i++) {
+        const char *argument = arguments[i];
+        if (argument[0] == '-')
+            return cli_fail(WEFT_ERROR_SETTINGS,
+                            "unknown option %s; settings are written key=value, and "
+                            "`weft %s --help` lists them",
+                            argument, command->name);
+        /* A sweep's folders have names like lr=0.1/. */
+        bool is_file =
+            !strchr(argument, '=') || (names_yaml(argument) && access(argument, F_OK) == 0);
+        CLI_TRY(is_file ? apply_file(settings, argument)
+                        : apply_setting(settings, &line, argument));
+    }
+    return WEFT_OK;
+}
+
+weft_status cli_require(char **out, const weft_settings *settings, const char *key,
+                        const char *example) {
+    CLI_TRY(weft_settings_get(out, settings, key));
+    if (!*out)
+        return cli_fail(WEFT_ERROR_SETTINGS, "%s is not set; give it, as in %s=%s", key, key,
+                        example);
+    return WEFT_OK;
+}

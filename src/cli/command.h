@@ -1,0 +1,47 @@
+/* A command of the `weft` program. Each is one file, and main.c lists them. */
+#ifndef WEFT_CLI_COMMAND_H
+#define WEFT_CLI_COMMAND_H
+
+#include <weft/weft.h>
+
+enum {
+    EXIT_DONE = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_SIGNAL_BASE = 128
+};
+
+typedef struct cli_command {
+    const char *name;
+    weft_command id;
+    const char *summary;
+    const char *description;
+    const char *examples; /* lines, each with its newline */
+    weft_status (*run)(const weft_settings *settings);
+} cli_command;
+
+extern const cli_command cli_train, cli_eval, cli_generate, cli_data, cli_tokenize;
+
+/* Returns a failure to the caller. */
+#define CLI_TRY(call)                                                                              \
+    do {                                                                                           \
+        weft_status tried = (call);                                                                \
+        if (tried != WEFT_OK)                                                                      \
+            return tried;                                                                          \
+    } while (0)
+
+/* Sets the message that weft_last_error gives, and returns `status`. */
+weft_status cli_fail(weft_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Applies `[CONFIG.yaml] [key=value ...]`, in order. */
+weft_status cli_read_arguments(weft_settings *settings, const cli_command *command, int count,
+                               char *const *arguments);
+
+weft_status cli_print_help(const cli_command *command);
+
+/* A setting's value, for the caller to weft_free; without one, fails and shows `example`. */
+weft_status cli_require(char **out, const weft_settings *settings, const char *key,
+                        const char *example);
+
+#endif

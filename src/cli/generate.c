@@ -1,0 +1,188 @@
+/* weft generate */
+#include "command.h"
+#include "console.h"
+#include "output.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
+
+enum {
+    DEFAULT_TOKENS = 200
+};
+
+typedef struct generation {
+    weft_settings *settings;
+    weft_tokenizer *tokenizer;
+    weft_engine *engine;
+    char *prompt;
+    int32_t *stop_ids;
+    size_t stop_id_count;
+
+    /* The prompt and then the completion. A token's text can depend on those before it, so
+     * [context, shown) is decoded again with [shown, count), which has yet to be printed. */
+    int32_t *ids;
+    size_t context, shown, count;
+
+    /* Printing happens on the engine's thread, whose error message this one cannot see. */
+    weft_status print_status;
+    char print_error[512];
+} generation;
+
+static weft_status decode(char **text, size_t *length, const generation *job, size_t end) {
+    return weft_tokenizer_decode(text, length, job->tokenizer, job->ids + job->context,
+                                 end - job->context, true);
+}
+
+static bool may_end_inside_a_character(const char *text, size_t length) {
+    size_t size = strlen(REPLACEMENT_CHARACTER);
+    return length >= size && memcmp(text + length - size, REPLACEMENT_CHARACTER, size) == 0;
+}
+
+static weft_status print_new_text(generation *job, bool is_last) {
+    char *before = NULL, *after = NULL;
+    size_t before_length = 0, after_length = 0;
+    weft_status status = decode(&before, &before_length, job, job->shown);
+    if (status == WEFT_OK)
+        status = decode(&after, &after_length, job, job->count);
+    if (status == WEFT_OK && after_length > before_length &&
+        (is_last || !may_end_inside_a_character(after, after_length))) {
+        status = output_bytes(after + before_length, after_length - before_length);
+        job->context = job->shown;
+        job->shown = job->count;
+    }
+    weft_free(before);
+    weft_free(after);
+    return status == WEFT_OK ? output_flush() : status;
+}
+
+static bool on_token(size_t prompt, int32_t id, void *user) {
+    (void)prompt;
+    generation *job = user;
+    for (size_t i = 0; i < job->stop_id_count; i++)
+        if (id == job->stop_ids[i])
+            return true;
+    job->ids[job->count++] = id;
+    job->print_status = print_new_text(job, false);
+    if (job->print_status != WEFT_OK)
+        snprintf(job->print_error, sizeof job->print_error, "%s", weft_last_error());
+    return job->print_status == WEFT_OK;
+}
+
+static weft_status read_sampling(weft_generate_options *out, const weft_settings *settings) {
+    static const char *const keys[] = {"generate.max_tokens", "generate.temperature",
+                                       "generate.top_p", "generate.seed"};
+    char *values[4] = {NULL};
+    weft_status status = WEFT_OK;
+    for (size_t i = 0; status == WEFT_OK && i < 4; i++)
+        status = weft_settings_get(&values[i], settings, keys[i]);
+    if (status == WEFT_OK) {
+        out->max_tokens = values[0] ? strtoll(values[0], NULL, 10) : 0;
+        out->temperature = strtod(values[1], NULL);
+        out->top_p = strtod(values[2], NULL);
+        out->seed = strtoull(values[3], NULL, 10);
+    }
+    for (size_t i = 0; i < 4; i++)
+        weft_free(values[i]);
+    return status;
+}
+
+static weft_status list_stop_ids(generation *job, const weft_model_info *model, int32_t end_id) {
+    job->stop_ids = calloc(model->end_id_count + 1, sizeof *job->stop_ids);
+    if (!job->stop_ids)
+        return cli_fail(WEFT_ERROR_MEMORY, "out of memory");
+    if (end_id >= 0 && end_id < model->vocab_size)
+        job->stop_ids[job->stop_id_count++] = end_id;
+    for (size_t i = 0; i < model->end_id_count; i++)
+        job->stop_ids[job->stop_id_count++] = model->end_ids[i];
+    return WEFT_OK;
+}
+
+/* A model needs one token to go on. A tokenizer that adds no start token has trained it on
+ * documents that begin anywhere, so an empty prompt is the start of a line. */
+static weft_status encode_prompt(generation *job, weft_generate_options *options,
+                                 int64_t positions) {
+    const char *prompt = job->prompt ? job->prompt : "";
+    int32_t *ids;
+    CLI_TRY(weft_tokenizer_encode(&ids, &job->count, job->tokenizer, prompt, strlen(prompt), true));
+    if (job->count == 0) {
+        weft_free(ids);
+        CLI_TRY(weft_tokenizer_encode(&ids, &job->count, job->tokenizer, "\n", 1, true));
+    }
+    int64_t room = positions - (int64_t)job->count;
+    if (options->max_tokens == 0)
+        options->max_tokens = room > 0 && room < DEFAULT_TOKENS ? room : DEFAULT_TOKENS;
+    job->shown = job->count;
+    job->ids = calloc(job->count + (size_t)options->max_tokens, sizeof *job->ids);
+    if (job->ids)
+        memcpy(job->ids, ids, job->count * sizeof *ids);
+    weft_free(ids);
+    return job->ids ? WEFT_OK : cli_fail(WEFT_ERROR_MEMORY, "out of memory");
+}
+
+static weft_status complete(generation *job) {
+    weft_model_info model = WEFT_INIT(weft_model_info);
+    weft_tokenizer_info tokens = WEFT_INIT(weft_tokenizer_info);
+    weft_generate_options options = WEFT_INIT(weft_generate_options);
+    CLI_TRY(weft_model_get_info(&model, weft_engine_model(job->engine)));
+    CLI_TRY(weft_tokenizer_get_info(&tokens, job->tokenizer));
+    CLI_TRY(read_sampling(&options, job->settings));
+    CLI_TRY(list_stop_ids(job, &model, tokens.end_id));
+    CLI_TRY(encode_prompt(job, &options, model.max_positions));
+    const int32_t *prompt = job->ids;
+    size_t prompt_length = job->count;
+    options.prompt_count = 1;
+    options.prompts = &prompt;
+    options.prompt_lengths = &prompt_length;
+    options.stop_id_count = job->stop_id_count;
+    options.stop_ids = job->stop_ids;
+    options.vocab_limit = tokens.vocab_size < model.vocab_size ? tokens.vocab_size : 0;
+    options.on_token = on_token;
+    options.user = job;
+
+    console_clear();
+    if (job->prompt && isatty(STDOUT_FILENO))
+        CLI_TRY(output_format("%s", job->prompt));
+    weft_completion *completion;
+    CLI_TRY(weft_engine_generate(&completion, job->engine, &options));
+    weft_completion_free(completion);
+    if (job->print_status != WEFT_OK)
+        return cli_fail(job->print_status, "%s", job->print_error);
+    CLI_TRY(print_new_text(job, true));
+    return output_format("\n");
+}
+
+static weft_status generate(generation *job, const weft_settings *settings) {
+    CLI_TRY(weft_run_inference_settings(&job->settings, settings));
+    CLI_TRY(weft_settings_get(&job->prompt, settings, "prompt"));
+    CLI_TRY(weft_run_open_tokenizer(&job->tokenizer, job->settings));
+    CLI_TRY(weft_engine_open(&job->engine, job->settings));
+    return complete(job);
+}
+
+static weft_status run(const weft_settings *settings) {
+    generation job = {0};
+    weft_status status = generate(&job, settings);
+    weft_status closed = weft_engine_close(job.engine);
+    free(job.ids);
+    free(job.stop_ids);
+    weft_free(job.prompt);
+    weft_tokenizer_close(job.tokenizer);
+    weft_settings_free(job.settings);
+    return status != WEFT_OK ? status : closed;
+}
+
+const cli_command cli_generate = {
+    .name = "generate",
+    .id = WEFT_COMMAND_GENERATE,
+    .summary = "complete a prompt",
+    .description = "Prints a completion of the prompt as it is sampled, until an end-of-text "
+                   "token or generate.max_tokens. A terminal is shown the prompt first; a pipe or "
+                   "a file gets the completion alone.",
+    .examples = "  weft generate model.path=runs/mine prompt=\"ROMEO:\"\n"
+                "  weft generate model.path=runs/mine prompt=\"2 + 2 =\" generate.temperature=0\n",
+    .run = run,
+};

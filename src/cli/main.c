@@ -1,0 +1,119 @@
+/* The `weft` program: finds the command, runs it, and turns its status into an exit status. */
+#include "command.h"
+#include "console.h"
+#include "output.h"
+#include "signals.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const cli_command *const commands[] = {&cli_train, &cli_eval, &cli_generate, &cli_data,
+                                              &cli_tokenize};
+
+enum {
+    COMMAND_COUNT = sizeof commands / sizeof(const cli_command *)
+};
+
+weft_status cli_fail(weft_status status, const char *format, ...) {
+    char message[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    weft_set_error(message);
+    return status;
+}
+
+static weft_status print_overview(void) {
+    CLI_TRY(output_format("Weft trains language models.\n\n"
+                          "Usage: weft COMMAND [CONFIG.yaml] [key=value ...]\n\nCommands:\n"));
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        CLI_TRY(output_format("  %-10s%s\n", commands[i]->name, commands[i]->summary));
+    return output_format("\nTo begin:\n"
+                         "  weft train data.path=corpus.txt run.dir=runs/first\n"
+                         "  weft generate model.path=runs/first prompt=\"Once upon a time\"\n\n"
+                         "`weft COMMAND --help` lists a command's settings, and `weft --version` "
+                         "gives the version.\n");
+}
+
+/* Letters in common count for a name, wherever they stand, and the others against it. */
+static long likeness(const char *word, const char *name) {
+    long score = (word[0] == name[0]) - (long)strlen(name);
+    for (const char *letter = name; *letter; letter++)
+        score += strchr(word, *letter) ? 3 : 0;
+    return score;
+}
+
+static weft_status find_command(const cli_command **out, const char *word) {
+    *out = commands[0];
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        if (strcmp(word, commands[i]->name) == 0) {
+            *out = commands[i];
+            return WEFT_OK;
+        }
+        if (likeness(word, commands[i]->name) > likeness(word, (*out)->name))
+            *out = commands[i];
+    }
+    if (strpbrk(word, "=./") || word[0] == '-')
+        return cli_fail(WEFT_ERROR_SETTINGS,
+                        "expected a command, such as train, before %s; see `weft --help`", word);
+    return cli_fail(WEFT_ERROR_SETTINGS, "unknown command %s; did you mean %s? See `weft --help`",
+                    word, (*out)->name);
+}
+
+static bool asks_for_help(const char *argument) {
+    return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
+static weft_status run_command(const cli_command *command, int count, char *const *arguments) {
+    for (int i = 0; i < count; i++)
+        if (asks_for_help(arguments[i]))
+            return cli_print_help(command);
+    weft_settings *settings;
+    CLI_TRY(weft_settings_new(&settings));
+    weft_status status = cli_read_arguments(settings, command, count, arguments);
+    if (status == WEFT_OK)
+        status = command->run(settings);
+    weft_settings_free(settings);
+    return status;
+}
+
+static weft_status dispatch(int count, char *const *arguments) {
+    if (count < 1)
+        return cli_fail(WEFT_ERROR_SETTINGS,
+                        "usage: weft COMMAND [CONFIG.yaml] [key=value ...]; see `weft --help`");
+    if (strcmp(arguments[0], "--version") == 0)
+        return output_format("weft %s\n", weft_version());
+    bool wants_help = asks_for_help(arguments[0]) || strcmp(arguments[0], "help") == 0;
+    if (wants_help && count == 1)
+        return print_overview();
+    const cli_command *command;
+    CLI_TRY(find_command(&command, arguments[wants_help]));
+    return wants_help ? cli_print_help(command) : run_command(command, count - 1, arguments + 1);
+}
+
+/* A closed standard stream's number would go to the next file opened, and messages into that. */
+static bool occupy_closed_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY) != stream)
+            return false;
+    return true;
+}
+
+int main(int count, char **arguments) {
+    if (!occupy_closed_streams())
+        return EXIT_FAILED;
+    console_open();
+    signals_install();
+    weft_status status = dispatch(count - 1, arguments + 1);
+    if (status == WEFT_OK)
+        status = output_flush();
+    console_clear();
+    if (status == WEFT_OK || output_reader_left())
+        return signals_exit_status();
+    console_line("weft: error: %s", weft_last_error());
+    return status == WEFT_ERROR_SETTINGS ? EXIT_USAGE : EXIT_FAILED;
+}
