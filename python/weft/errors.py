@@ -87,10 +87,4 @@ class RankLostError(WeftError):
     status = 13
 
 
-class RankLostError(WeftError):
-    """Another process of the job ended or stopped answering."""
-
-    status = 13
-
-
 BY_STATUS = {error.status: error for error in WeftError.__subclasses__()}
