@@ -19,7 +19,7 @@ PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 all: ## build build/bin/weft and build/lib/libweft.so
 	@scripts/packages.sh build
 	$(CONFIGURE) -B $(BUILD)
-	cmake --build $(BUILD)
+	cmake --build $(BUILD) --target weft_command
 
 demo: all ## train for about a minute on this checkout's text, and print a sample
 	@scripts/demo.sh
@@ -37,7 +37,7 @@ test: configure-tests ## the C unit tests, then whole runs through the command a
 	@scripts/packages.sh pytest
 	cmake --build $(BUILD)
 	$(CTEST) --test-dir $(BUILD)
-	python=$$(scripts/python.sh pytest numpy) && "$$python" $(PYTEST) tests/cli tests/python tests/spmd
+	python=$$(scripts/python.sh pytest numpy) && "$$python" $(PYTEST) tests --ignore=tests/reference
 
 test-reference: all ## compare with PyTorch and transformers, which it installs apart
 	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" $(PYTEST) tests/reference
