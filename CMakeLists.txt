@@ -50,7 +50,10 @@ target_link_libraries(bench_collectives PRIVATE weft_internal)
 add_executable(bench_kernels EXCLUDE_FROM_ALL bench/kernels.c)
 target_link_libraries(bench_kernels PRIVATE weft_internal)
 
+include(cmake/Install.cmake)
+
 if(WEFT_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
