@@ -13,7 +13,7 @@ CTEST = ctest --output-on-failure --no-tests=error
 PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 
 .PHONY: all demo test test-reference test-sanitize test-neon test-full lint format bench clean help
-.PHONY: configure-tests configure-neon
+.PHONY: bench-engine configure-tests configure-neon
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -73,6 +73,11 @@ format: ## rewrite the C and the Python in the project's style
 bench: all ## time Weft and PyTorch in turns; BENCH_ARGS=--help lists the options
 	@scripts/packages.sh bench
 	@scripts/bench.sh $(BENCH_ARGS)
+
+bench-engine: all ## how much waiting the engine's queue hides, and how long a save pauses
+	@scripts/packages.sh pytest
+	python=$$(scripts/python.sh numpy) && WEFT_LIBRARY="$$WEFT_BUILD/lib/libweft.so" \
+	    PYTHONPATH=python "$$python" bench/engine.py $(BENCH_ARGS)
 
 clean: ## remove the build folder
 	rm -rf $(BUILD)
