@@ -24,10 +24,11 @@ typedef struct workload {
     int64_t vocab, width, mlp, heads, kv_heads, documents, tokens;
 } workload;
 
+/* The last two are there for their awkward sizes and their power-of-two strides. */
 static const workload workloads[] = {
     {"tiny", 4096, 256, 768, 4, 2, 8, 2048},    {"long", 4096, 256, 768, 4, 2, 1, 4096},
     {"packed", 4096, 256, 768, 4, 2, 16, 4096}, {"smol", 49152, 576, 1536, 9, 3, 2, 1024},
-    {"odd", 5003, 320, 872, 5, 5, 15, 1500},
+    {"odd", 5003, 320, 872, 5, 5, 15, 1500},    {"wide", 4096, 2048, 4096, 16, 8, 1, 2048},
 };
 
 typedef struct bench {

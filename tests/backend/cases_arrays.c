@@ -251,9 +251,11 @@ void case_sgd(trial *t, const kernel_case *c) {
 void case_sum_squares(trial *t, const kernel_case *c) {
     const float *values = trial_input(t, c->sizes[0], 3);
     double sum = t->device->kernels->sum_squares(t->device, values, c->sizes[0]);
-    float *out = trial_output(t, 1);
-    *out = (float)sum;
+    float *out = trial_output(t, 2);
+    out[0] = (float)sum;
+    out[1] = (float)((sum - out[0]) / (1 + sum)); /* so that the lowest bits are compared too */
     double *expected = trial_expected(t, out);
     for (int64_t i = 0; t->reference && i < c->sizes[0]; i++)
-        *expected += (double)values[i] * values[i];
+        expected[0] += (double)values[i] * values[i];
+    expected[1] = 0 * expected[0];
 }

@@ -7,6 +7,7 @@
 #include "backend/cpu/attention_tile.h"
 
 enum {
+    MAX_BLOCK_TOKENS = 8 * WF_TILE_KEYS,
     TASKS_PER_THREAD = 4 /* in the first round, if blocks can be made small enough */
 };
 
@@ -26,24 +27,18 @@ typedef struct buffers {
     float *k, *v, *d_k, *d_v;
 } buffers;
 
-/* A block's keys, values and gradients take as much of the cache as a matmul's panels. */
-static int64_t max_block_tokens(const wf_device *device, int64_t head_size) {
-    int64_t tokens = wf_cpu_of(device)->panel_floats / (4 * wf_padded_head_size(head_size));
-    return wf_max(tokens / WF_TILE_KEYS, 4) * WF_TILE_KEYS;
-}
-
-static int64_t buffer_floats(const wf_device *device, int64_t head_size) {
+static int64_t buffer_floats(int64_t head_size) {
     int64_t size = wf_padded_head_size(head_size);
     return (2 * (int64_t)WF_TILE_KEYS + 5 * size + 2) * WF_QUERY_COLUMNS +
-           4 * max_block_tokens(device, head_size) * size;
+           4 * size * MAX_BLOCK_TOKENS;
 }
 
-static buffers buffers_of(const wf_cpu *cpu, const round_job *job, const wf_worker *worker) {
+static buffers buffers_of(const round_job *job, const wf_worker *worker) {
     int64_t size = wf_padded_head_size(job->args->shape.head_size),
             block = job->block_tokens * size;
     int64_t tile = size * WF_QUERY_COLUMNS, scores = (int64_t)WF_TILE_KEYS * WF_QUERY_COLUMNS;
     buffers own;
-    own.weights = (float *)job->args->workspace + worker->index * buffer_floats(&cpu->device, size);
+    own.weights = (float *)job->args->workspace + worker->index * buffer_floats(size);
     own.d_scores = own.weights + scores;
     own.q = own.d_scores + scores;
     own.d_out = own.q + tile;
@@ -61,7 +56,7 @@ static buffers buffers_of(const wf_cpu *cpu, const round_job *job, const wf_work
 
 int64_t wf_cpu_attention_backward_workspace(const wf_device *device,
                                             const wf_attention_backward_args *args) {
-    return device->threads * buffer_floats(device, args->shape.head_size) * (int64_t)sizeof(float);
+    return device->threads * buffer_floats(args->shape.head_size) * (int64_t)sizeof(float);
 }
 
 static void load_queries(const round_job *job, const wf_query_tile *tile, const buffers *own) {
@@ -150,7 +145,7 @@ static void pair_blocks(const wf_cpu *cpu, const void *context, int64_t index, w
     if (first_key < 0 || first_query >= task.tokens)
         return;
 
-    buffers own = buffers_of(cpu, job, worker);
+    buffers own = buffers_of(job, worker);
     int64_t keys = wf_min(task.tokens - first_key, block);
     int64_t offset = (task.start + first_key) * stride + task.kv_head * size;
     load_keys(cpu->isa, job, &own, offset, keys);
@@ -181,8 +176,7 @@ void wf_cpu_attention_backward(wf_device *device, const wf_attention_backward_ar
         return;
     int64_t even = shape->tokens * shape->kv_heads / ((int64_t)TASKS_PER_THREAD * device->threads);
     round_job job = {.args = args,
-                     .block_tokens = wf_min(wf_round_up(even + 1, WF_TILE_KEYS),
-                                            max_block_tokens(device, shape->head_size))};
+                     .block_tokens = wf_min(wf_round_up(even + 1, WF_TILE_KEYS), MAX_BLOCK_TOKENS)};
     int64_t longest = 0;
     for (int64_t i = 0; i < shape->documents; i++)
         longest = wf_max(longest, shape->starts[i + 1] - shape->starts[i]);

@@ -7,7 +7,7 @@
 /* Each chunk passes over the weight and its gradient, so it needs enough rows to repay that. */
 enum {
     MIN_CHUNK_ROWS = 128,
-    MAX_CHUNK_ROWS = 528,
+    MAX_CHUNK_ROWS = 512,
     CHUNK_LOGITS = 17 << 20,
     SOFTMAX_COST = 4 /* of one logit */
 };

@@ -27,7 +27,7 @@ typedef struct wf_product {
     int64_t out_stride;
     int64_t a_stride, a_step; /* from row to row, and along depth */
     int64_t b_stride;         /* along depth */
-    wf_lookahead *ahead;
+    wf_lookahead *ahead;      /* some of it is fetched along the way */
 } wf_product;
 
 /* What attention keeps for each query column while it passes over the keys. */
@@ -52,7 +52,7 @@ typedef struct wf_adamw_factors {
 /* In all of these, an output may be an input of the same shape. */
 typedef struct wf_isa {
     int64_t panel_columns; /* of a product, held in registers */
-    int64_t max_depth;     /* of one pass of a matmul; a multiple of WF_LINE_FLOATS */
+    int64_t max_depth;     /* of one pass of a matmul: whole cache lines, and at least 256 */
 
     /* For operands that are in cache. */
     void (*multiply)(const wf_product *product);

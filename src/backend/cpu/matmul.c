@@ -8,17 +8,17 @@
 #include <math.h>
 
 enum {
+    FINE_SHARE = 16, /* with this many tasks each, one more or less hardly matters */
     STRIP_ROWS = 4 * WF_TILE_ROWS,
     TRANSPOSED_STRIP_ROWS = 8 * WF_TILE_ROWS, /* whole cache lines of a */
-    TRANSPOSED_DEPTH = 272 /* shallow, so that blocks are wide and a is transposed less often */
+    TRANSPOSED_DEPTH = 256 /* shallow, so that blocks are wide and a is transposed less often */
 };
 
 typedef struct pass {
     const wf_matmul_args *args;
     const float *addend;
-    int64_t start, depth; /* the slice */
-    int64_t blocks;       /* of columns: whole panels, shared out evenly */
-    int64_t strips, strip_rows;
+    int64_t start, depth;   /* the slice */
+    int64_t blocks, strips; /* of columns and of rows: whole register tiles, shared out evenly */
 } pass;
 
 /* An odd number of cache lines, so that the rows fall in different sets. */
@@ -46,6 +46,11 @@ static void pack_block(const wf_isa *isa, const pass *p, float *panels, int64_t 
 static int64_t block_start(const wf_isa *isa, const pass *p, int64_t block) {
     int64_t panels = wf_divide_up(p->args->n, isa->panel_columns);
     return wf_min(panels * block / p->blocks * isa->panel_columns, p->args->n);
+}
+
+static int64_t strip_start(const pass *p, int64_t strip) {
+    int64_t tiles = wf_divide_up(p->args->m, WF_TILE_ROWS);
+    return wf_min(tiles * strip / p->strips * WF_TILE_ROWS, p->args->m);
 }
 
 /* Lists part `part` of `parts` of what pack_block reads for the slice at `start`. */
@@ -80,22 +85,22 @@ static void look_ahead(const wf_isa *isa, const pass *p, int64_t index, wf_worke
 
     bool last = index + 1 == worker->end;
     int64_t start = last ? next_pass : p->start;
-    int64_t row = (last ? worker->first : index + 1) % p->strips * p->strip_rows;
+    int64_t row = strip_start(p, (last ? worker->first : index + 1) % p->strips);
     if (args->transpose_a && start < args->k)
         wf_lookahead_add(&worker->ahead, args->a + start * args->m + row, args->m,
-                         wf_min(p->depth, args->k - start), p->strip_rows);
+                         wf_min(p->depth, args->k - start), TRANSPOSED_STRIP_ROWS);
 }
 
 static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf_worker *worker) {
     const pass *p = job;
     const wf_matmul_args *args = p->args;
     const wf_isa *isa = cpu->isa;
-    int64_t block = index / p->strips, row = index % p->strips * p->strip_rows;
+    int64_t block = index / p->strips, strip = index % p->strips, row = strip_start(p, strip);
     int64_t column = block_start(isa, p, block), offset = row * args->n + column;
     wf_product product = {.out = args->out + offset,
                           .addend = p->addend ? p->addend + offset : NULL,
                           .b = worker->panels,
-                          .rows = wf_min(args->m - row, p->strip_rows),
+                          .rows = strip_start(p, strip + 1) - row,
                           .columns = block_start(isa, p, block + 1) - column,
                           .depth = p->depth,
                           .out_stride = args->n,
@@ -109,8 +114,10 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf
     if (args->transpose_a) {
         product.a = worker->strip;
         product.a_stride = strip_stride(p->depth);
+        /* Whole squares are quicker than partial ones. */
+        int64_t rows = wf_min(wf_round_up(product.rows, WF_LINE_FLOATS), args->m - row);
         isa->transpose(worker->strip, product.a_stride, args->a + p->start * args->m + row, args->m,
-                       p->depth, product.rows);
+                       p->depth, rows);
     } else {
         product.a = args->a + row * args->k + p->start;
         product.a_stride = args->k;
@@ -127,6 +134,16 @@ static int64_t count_blocks(const wf_cpu *cpu, const wf_matmul_args *args, int64
     int64_t side = (int64_t)sqrt(args->transpose_a ? 2 * share : share);
     int64_t panels = wf_min(wf_divide_up(side + 1, panel), cpu->panel_floats / (depth * panel));
     return wf_divide_up(args->n, panels * panel);
+}
+
+/* Rounded up until the threads get equal shares, which also gives each of very many threads one. */
+static int64_t count_strips(const wf_cpu *cpu, const wf_matmul_args *args, int64_t blocks) {
+    int64_t strips = wf_divide_up(args->m, args->transpose_a ? TRANSPOSED_STRIP_ROWS : STRIP_ROWS);
+    int64_t most = wf_divide_up(args->m, WF_TILE_ROWS), threads = cpu->device.threads;
+    while (strips < most && strips * blocks < FINE_SHARE * threads &&
+           strips * blocks % threads != 0)
+        strips++;
+    return strips;
 }
 
 static void copy_addend(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
@@ -146,11 +163,8 @@ void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args) {
     int64_t limit = args->transpose_a ? TRANSPOSED_DEPTH : cpu->isa->max_depth;
     int64_t slices = wf_divide_up(args->k, limit);
     int64_t depth = wf_round_up(wf_divide_up(args->k, slices), WF_LINE_FLOATS);
-    pass p = {.args = args,
-              .addend = args->addend,
-              .blocks = count_blocks(cpu, args, depth),
-              .strip_rows = args->transpose_a ? TRANSPOSED_STRIP_ROWS : STRIP_ROWS};
-    p.strips = wf_divide_up(args->m, p.strip_rows);
+    pass p = {.args = args, .addend = args->addend, .blocks = count_blocks(cpu, args, depth)};
+    p.strips = count_strips(cpu, args, p.blocks);
     int64_t cost = args->n * depth * (1 + args->m / WF_PRODUCTS_PER_COST);
     for (; p.start < args->k; p.start += depth, p.addend = args->out) {
         p.depth = wf_min(depth, args->k - p.start);

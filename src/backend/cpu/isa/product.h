@@ -7,6 +7,7 @@
 enum {
     PANEL_COLUMNS = TILE_VECTORS * LANES,
     ROWS_AHEAD = 8, /* how far a copy of scattered rows fetches ahead */
+    EDGE_SPANS = 4, /* of the lookahead, fetched before a tile that is not whole */
     GROUP_STEPS = 8 /* along the depth, for each span of the lookahead */
 };
 
@@ -86,7 +87,18 @@ WF_SPECIALISED void tile_multiply_rows(const wf_product *p, const tile *t, int r
         tile_multiply(p, t, rows, 1);
 }
 
+WF_SPECIALISED void fetch_span(wf_lookahead *ahead) {
+    if (ahead->count == 0)
+        return;
+    const float *span = ahead->spans[--ahead->count];
+    UNROLLED
+    for (int i = 0; i < WF_SPAN_FLOATS; i += WF_LINE_FLOATS)
+        __builtin_prefetch(span + i, 0, 2);
+}
+
 static void tile_multiply_any(const wf_product *p, const tile *t, int64_t rows) {
+    for (int i = 0; i < EDGE_SPANS; i++)
+        fetch_span(p->ahead);
     switch (rows) {
     case 1:
         tile_multiply_rows(p, t, 1);
@@ -108,26 +120,16 @@ static void tile_multiply_any(const wf_product *p, const tile *t, int64_t rows) 
     }
 }
 
-WF_SPECIALISED void fetch_span(wf_lookahead *ahead) {
-    if (ahead->count == 0)
-        return;
-    const float *span = ahead->spans[--ahead->count];
+WF_SPECIALISED void fetch_output(const tile *t, int64_t offset) {
     UNROLLED
-    for (int i = 0; i < WF_SPAN_FLOATS; i += WF_LINE_FLOATS)
-        __builtin_prefetch(span + i, 0, 2);
+    for (int64_t i = 0; i < PANEL_COLUMNS; i += WF_LINE_FLOATS) {
+        __builtin_prefetch(t->out + offset + i, 1);
+        if (t->addend)
+            __builtin_prefetch(t->addend + offset + i);
+    }
 }
 
-/* Fetches one row of the tile's output, and one line in each of the next tile's rows of `a`. */
-WF_SPECIALISED void fetch_operands(const wf_product *p, const tile *t, const float *a,
-                                   int64_t a_stride, int64_t row) {
-    if (row < WF_TILE_ROWS) {
-        UNROLLED
-        for (int64_t i = 0; i < PANEL_COLUMNS; i += WF_LINE_FLOATS) {
-            __builtin_prefetch(t->out + row * p->out_stride + i, 1);
-            if (t->addend)
-                __builtin_prefetch(t->addend + row * p->out_stride + i);
-        }
-    }
+WF_SPECIALISED void fetch_next_rows(const float *a, int64_t a_stride) {
     STEP(a, WF_TILE_ROWS * a_stride);
     UNROLLED
     for (int i = 0; i < WF_TILE_ROWS; i++)
@@ -144,8 +146,10 @@ WF_SPECIALISED void tile_multiply_whole(const wf_product *p, const tile *t, bool
     const int64_t groups_per_line = WF_LINE_FLOATS / GROUP_STEPS;
     wf_lookahead *ahead = p->ahead;
     for (int64_t group = 0; group < groups; group++) {
+        if (panels && group < WF_TILE_ROWS)
+            fetch_output(t, group * p->out_stride);
         if (panels && group % groups_per_line == 0)
-            fetch_operands(p, t, a, a_stride, group / groups_per_line);
+            fetch_next_rows(a, a_stride);
         fetch_span(ahead);
         UNROLLED
         for (int i = 0; i < GROUP_STEPS; i++, a += a_step, b += b_stride)
