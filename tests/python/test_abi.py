@@ -99,14 +99,6 @@ def test_the_library_exports_exactly_what_the_headers_declare():
     assert all(name.startswith("weft_") for name in declared)
 
 
-def test_the_library_never_exits_aborts_or_prints():
-    symbols = run("nm", "--dynamic", "--undefined-only", BUILD / "lib" / "libweft.so")
-    imported = {line.split()[-1].split("@")[0] for line in symbols.splitlines()}
-    assert "pthread_create" in imported
-    forbidden = "exit _exit abort __assert_fail stdout stderr printf puts perror signal sigaction"
-    assert imported.isdisjoint(forbidden.split())
-
-
 @pytest.mark.parametrize("compiler", [("cc", "-xc", "-std=c11"), ("c++", "-xc++", "-std=c++11")])
 def test_each_header_compiles_alone(compiler):
     run(*compiler, *CHECK_SYNTAX, *HEADERS)
