@@ -38,6 +38,7 @@ typedef struct weft_loader_info {
     int64_t steps_per_epoch;
     double fill_rate;     /* tokens / (rows * row_length) */
     uint64_t fingerprint; /* changes when the tokens or their targets do */
+    const char *packing;  /* data.packing, worked out; it lasts as long as the library */
 } weft_loader_info;
 
 WEFT_API weft_status weft_loader_get_info(weft_loader_info *out, const weft_loader *loader);

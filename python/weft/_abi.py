@@ -211,6 +211,7 @@ class weft_loader_info(Sized):
         ("steps_per_epoch", c_int64),
         ("fill_rate", c_double),
         ("fingerprint", c_uint64),
+        ("packing", c_char_p),
     ]
 
 

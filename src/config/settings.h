@@ -42,6 +42,8 @@ enum wf_packing {
     WF_PACKING_NONE
 };
 
+extern const char *const wf_packing_names[];
+
 enum wf_overlong {
     WF_OVERLONG_TRUNCATE,
     WF_OVERLONG_DROP,

@@ -40,6 +40,8 @@ enum {
     ALL = READ | GENERATE
 };
 
+const char *const wf_packing_names[] = {"concat", "best_fit", "none", NULL};
+
 const wf_setting wf_setting_table[] = {
     {FIELD(run.dir), PATH, .derived = "a new folder under runs/", .commands = ALL, FREE,
      .help = "The run's folder. Commands other than train take the run's model or tokenizer "
@@ -76,8 +78,9 @@ const wf_setting wf_setting_table[] = {
              "batches."},
     {FIELD(data.seq_len), INTEGER(1, 16777216), .derived = "by the model", .commands = PACK,
      .help = "The most tokens in a row."},
-    {FIELD(data.packing), CHOICE("concat, best_fit or none", "concat", "best_fit", "none"),
-     .derived = "concat for text, best_fit for records with labels", .commands = PACK,
+    {FIELD(data.packing), .type = WF_SETTING_CHOICE, .values = "concat, best_fit or none",
+     .choices = wf_packing_names, .derived = "concat for text, best_fit for records with labels",
+     .commands = PACK,
      .help = "How documents fill rows: concat runs them on into the next row, best_fit keeps "
              "them whole, none gives each its own row."},
     {FIELD(data.overlong), CHOICE("truncate, drop or error", "truncate", "drop", "error"),

@@ -157,6 +157,7 @@ static weft_status pack(packed *self, const wf_rows_request *request) {
     if (packing == WF_AUTO)
         packing = self->corpus.summary.longest_labelled.value > 0 ? WF_PACKING_BEST_FIT
                                                                   : WF_PACKING_CONCAT;
+    self->rows.info.packing = wf_packing_names[packing];
     wf_packer_options options = {.packing = (enum wf_packing)packing,
                                  .row_length = request->row_length,
                                  .drop_overlong =

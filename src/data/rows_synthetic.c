@@ -58,7 +58,8 @@ weft_status wf_rows_open_synthetic(wf_rows **out, const wf_rows_request *request
                                     .targets = wf_size_multiply(count, request->row_length - 1),
                                     .rows = count,
                                     .row_length = request->row_length,
-                                    .fingerprint = wf_random_bits(fingerprint, (uint64_t)count)},
+                                    .fingerprint = wf_random_bits(fingerprint, (uint64_t)count),
+                                    .packing = wf_packing_names[WF_PACKING_NONE]},
                            .fill = fill_row,
                            .close = close_rows};
     *out = &self->rows;

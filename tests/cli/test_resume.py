@@ -173,6 +173,7 @@ def test_how_the_work_is_divided_may_change(weft):
     changes = ["run.threads=2", "run.device=cpu", "model.compile=false", "model.recompute=1"]
     changes += ["train.micro_batch_size=3", "train.max_inflight_computations=5", "eval.every=2"]
     changes += ["checkpoint.every=1", "checkpoint.keep=1", "data.path=./ids.jsonl"]
+    changes += ["data.packing=concat"]  # which is what the default came to
     weft("train", *ON_IDS, *FLAT, "train.steps=8", "run.dir=run", *changes)
     assert column("run", "loss") == pytest.approx(column("whole", "loss"), abs=1e-4)
 
