@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "io/path.h"
+#include "io/publish.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -20,6 +21,7 @@ static const char *const skip_reasons[WF_SKIP_REASONS] = {
     [WF_SKIP_REPEATED] = "a link to a folder that contains it",
     [WF_SKIP_SPECIAL] = "neither a file nor a folder",
     [WF_SKIP_EMPTY] = "empty",
+    [WF_SKIP_OWN] = "a folder that Weft writes to, such as a run's",
 };
 
 /* A folder that is being walked, and those above it. */
@@ -110,6 +112,9 @@ static weft_status add_path(wf_sources *sources, const char *path, const char *p
     }
     if (!S_ISDIR(self.info.st_mode))
         return add_file(sources, path, &self.info);
+    /* A run's files would otherwise join the data around them, and the run could not resume. */
+    if (parent && wf_folder_has(path, WF_LOCK_NAME))
+        return skip(sources, WF_SKIP_OWN, path);
     for (; parent; parent = parent->parent)
         if (parent->info.st_dev == self.info.st_dev && parent->info.st_ino == self.info.st_ino)
             return skip(sources, WF_SKIP_REPEATED, path);

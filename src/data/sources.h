@@ -16,6 +16,7 @@ typedef enum wf_skip_reason {
     WF_SKIP_REPEATED,
     WF_SKIP_SPECIAL,
     WF_SKIP_EMPTY,
+    WF_SKIP_OWN,
     WF_SKIP_REASONS
 } wf_skip_reason;
 

@@ -261,3 +261,11 @@ def test_a_model_without_checkpoints_is_not_trained_over(weft):
     weft("train", *ON_IDS, "train.steps=5", "run.dir=run")
     shutil.rmtree("run/checkpoints")
     assert_not_resumed(weft, ["run/config.yaml", "train.steps=6"], 1, "model.path")
+
+
+def test_a_run_inside_its_data_folder_resumes(weft):
+    Path("corpus").mkdir()
+    shutil.copy("text.txt", "corpus")
+    for steps in [2, 4]:
+        weft("train", *ON_TEXT, "data.path=corpus", f"train.steps={steps}", "run.dir=corpus/run")
+    assert column("corpus/run", "step") == [1, 2, 3, 4]
