@@ -84,16 +84,18 @@ bool wf_run_folder_is_finished(const wf_run_folder *folder, int64_t steps) {
     return folder->exported_step == steps && wf_folder_has(folder->path, WF_RUN_MODEL);
 }
 
+static weft_status refuse_busy(const wf_run_folder *folder) {
+    return wf_fail(WEFT_ERROR_BUSY,
+                   "%s is in use by another run; let that one end, or choose another folder",
+                   folder->path);
+}
+
 weft_status wf_run_folder_verify(const wf_run_folder *folder) {
     json_t *record;
     WF_TRY(read_record(&record, folder->path));
     bool same = record == folder->record || json_equal(record, folder->record);
     json_decref(record);
-    if (!same)
-        return wf_fail(WEFT_ERROR_BUSY,
-                       "%s is in use by another run; let that one end, or choose another folder",
-                       folder->path);
-    return WEFT_OK;
+    return same ? WEFT_OK : refuse_busy(folder);
 }
 
 /* ---- Opening ---- */
@@ -169,12 +171,16 @@ static weft_status make_default_folder(wf_run_folder *folder) {
     }
 }
 
-static weft_status hold(wf_run_folder *folder) {
+static weft_status lock(wf_run_folder *folder) {
     if (!folder->absolute_path)
         WF_TRY(wf_path_absolute(&folder->absolute_path, folder->path));
     if (folder->lock.path)
         return WEFT_OK;
-    WF_TRY(wf_folder_lock(&folder->lock, folder->path, false));
+    return wf_folder_lock(&folder->lock, folder->path, false);
+}
+
+static weft_status hold(wf_run_folder *folder) {
+    WF_TRY(lock(folder));
     return wf_run_folder_verify(folder);
 }
 
@@ -201,14 +207,27 @@ done:
     return status;
 }
 
+static weft_status refuse_foreign_tokenizer(const wf_run_folder *folder) {
+    return owns_tokenizer(folder) ? WEFT_OK : refuse_foreign(folder, WF_RUN_TOKENIZER);
+}
+
 weft_status wf_run_folder_claim(wf_run_folder *folder, json_t *fingerprints,
                                 bool learns_tokenizer) {
-    if (learns_tokenizer && folder->path && !owns_tokenizer(folder))
-        WF_TRY(refuse_foreign(folder, WF_RUN_TOKENIZER));
+    /* Checked here too, so as not to leave a lock file among somebody's own. */
+    if (learns_tokenizer && folder->path && !wf_folder_has(folder->path, WF_LOCK_NAME))
+        WF_TRY(refuse_foreign_tokenizer(folder));
     WF_TRY(folder->path ? make_folder(folder, folder->path) : make_default_folder(folder));
-    WF_TRY(hold(folder));
+    WF_TRY(lock(folder));
+    /* Another's claim is taken over. It was killed, or it will now find the folder held, and of
+     * processes that start together one must go on. */
+    json_decref(folder->record);
+    WF_TRY(read_record(&folder->record, folder->path));
+    if (json_object_get(folder->record, "settings"))
+        return refuse_busy(folder);
     WF_TRY(refuse_any_foreign(folder));
-    if (owns_tokenizer(folder)) /* left by a claim that was killed */
+    if (learns_tokenizer)
+        WF_TRY(refuse_foreign_tokenizer(folder));
+    if (owns_tokenizer(folder))
         WF_TRY(remove_entry(folder, WF_RUN_TOKENIZER));
 
     json_decref(folder->record);
@@ -245,8 +264,8 @@ static weft_status withdraw_claim(wf_run_folder *folder) {
     return folder->first_made ? remove_made_folders(folder) : WEFT_OK;
 }
 
-void wf_run_folder_close(wf_run_folder *folder) {
-    if (folder->claimed && withdraw_claim(folder) != WEFT_OK)
+void wf_run_folder_close(wf_run_folder *folder, weft_status outcome) {
+    if (folder->claimed && outcome != WEFT_ERROR_BUSY && withdraw_claim(folder) != WEFT_OK)
         wf_log_warning("%s", weft_last_error());
     wf_file_close(&folder->lock);
     weft_settings_free(folder->stored);

@@ -33,8 +33,9 @@ typedef struct wf_run_folder {
  * are no run's and would be overwritten. NULL stands for a new folder under runs/. */
 weft_status wf_run_folder_open(wf_run_folder *out, const char *path);
 
-/* Removes what a claim made, unless the run started. Call it after closing the engine. */
-void wf_run_folder_close(wf_run_folder *folder);
+/* Removes what a claim made, unless the run started or `outcome` says that another process has the
+ * folder. Call it after closing the engine. */
+void wf_run_folder_close(wf_run_folder *folder, weft_status outcome);
 
 const json_t *wf_run_folder_fingerprints(const wf_run_folder *folder);
 bool wf_run_folder_is_finished(const wf_run_folder *folder, int64_t steps);

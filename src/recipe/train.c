@@ -141,7 +141,7 @@ weft_status weft_train(weft_train_result *out, const weft_settings *settings,
     weft_loader_close(run.loop.eval);
     json_decref(run.fingerprints);
     wf_inputs_close(&run.inputs);
-    wf_run_folder_close(&run.folder);
+    wf_run_folder_close(&run.folder, failure.status);
     weft_settings_free(run.settings);
     if (out && failure.status == WEFT_OK)
         return WF_STRUCT_OUT(out, result);
