@@ -73,17 +73,11 @@ weft_status wf_launch_load(const wf_mpi_module **out) {
     return status;
 }
 
-weft_status wf_launch_shielded(weft_status (*work)(void)) {
-    static const int stops[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
-    struct sigaction handlers[WF_COUNT(stops)];
+weft_status wf_launch_without_signals(weft_status (*work)(void)) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
-    for (size_t i = 0; i < WF_COUNT(stops); i++)
-        sigaction(stops[i], NULL, &handlers[i]);
     weft_status status = work();
-    for (size_t i = 0; i < WF_COUNT(stops); i++)
-        sigaction(stops[i], &handlers[i], NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status;
 }

@@ -16,8 +16,7 @@ wf_launch wf_launch_detect(void);
 /* WEFT_MPI_MODULE, or else the libweft-mpi.so beside this library. It is never unloaded. */
 weft_status wf_launch_load(const wf_mpi_module **out);
 
-/* Runs `work` so that the threads it starts take no signals, and so that the handlers of those that
- * ask a program to stop stay the host's: some of MPI's network libraries install their own. */
-weft_status wf_launch_shielded(weft_status (*work)(void));
+/* Runs `work` so that the threads it starts take no signals. */
+weft_status wf_launch_without_signals(weft_status (*work)(void));
 
 #endif

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -44,8 +45,18 @@ static wf_mpi_state state(void) {
     return level >= MPI_THREAD_SERIALIZED ? WF_MPI_RUNNING : WF_MPI_SINGLE_THREADED;
 }
 
+/* Some network plug-ins take over the signals that ask a program to stop. They stay the host's. */
 static int start(void) {
+    static const int stops[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
+    enum {
+        STOPS = sizeof stops / sizeof stops[0]
+    };
+    struct sigaction handlers[STOPS];
+    for (int i = 0; i < STOPS; i++)
+        sigaction(stops[i], NULL, &handlers[i]);
     int level, code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
+    for (int i = 0; i < STOPS; i++)
+        sigaction(stops[i], &handlers[i], NULL);
     return code ? code : MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
 }
 

@@ -108,7 +108,7 @@ static weft_status find(wf_mpi_communicator *out, int64_t fortran_communicator) 
 static weft_status find_launched(wf_mpi_communicator *out) {
     WF_TRY(wf_mpi_health());
     wf_launch launch = wf_launch_detect();
-    weft_status status = wf_launch_shielded(load_and_start);
+    weft_status status = wf_launch_without_signals(load_and_start);
     if (status != WEFT_OK)
         return wf_fail_within(status, "%s says that this is one of several ranks", launch.variable);
     WF_TRY(check_state());
@@ -140,7 +140,7 @@ weft_status wf_mpi_join_host(wf_mpi_communicator *out, int64_t fortran_communica
     pthread_mutex_lock(&lock);
     weft_status status;
     WF_CHECK(wf_mpi_health());
-    WF_CHECK(wf_launch_shielded(load));
+    WF_CHECK(wf_launch_without_signals(load));
     WF_CHECK(find(out, fortran_communicator));
     users++;
 done:
