@@ -21,7 +21,7 @@ typedef struct wf_lookahead {
 static inline void wf_lookahead_add(wf_lookahead *ahead, const float *start, int64_t stride,
                                     int64_t rows, int64_t columns) {
     int64_t spans = (columns + WF_SPAN_FLOATS - 1) / WF_SPAN_FLOATS, count = ahead->count;
-    if (rows * spans > WF_MAX_SPANS - count)
+    if (spans > 0 && rows * spans > WF_MAX_SPANS - count)
         rows = (WF_MAX_SPANS - count) / spans;
     for (int64_t row = rows - 1; row >= 0; row--)
         for (int64_t span = spans - 1; span >= 0; span--)
