@@ -15,6 +15,7 @@ enum {
     ARRAYS = 9,
     ARRAY_FLOATS = 32 << 20,
     MAX_TOKENS = 4096,
+    MAX_HEAD_SIZE = 128,
     MAX_TURNS = 41,
     PEAK_STEPS = 100000
 };
@@ -313,7 +314,10 @@ static void report_workload(bench *b, const workload *w) {
 
 static weft_status run_all(bench *b) {
     WF_TRY(wf_cpu_open(&b->device, wf_system_threads(0), NULL));
-    const int64_t bytes = (int64_t)ARRAYS * (ARRAY_FLOATS + MAX_TOKENS) * (int64_t)sizeof(float);
+    /* The last array is the workspace, of which attention takes a part for each thread. */
+    wf_attention_backward_args widest = {.shape.head_size = MAX_HEAD_SIZE};
+    const int64_t bytes = (int64_t)ARRAYS * (ARRAY_FLOATS + MAX_TOKENS) * (int64_t)sizeof(float) +
+                          b->device->kernels->attention_backward_workspace(b->device, &widest);
     void *memory;
     weft_status status = b->device->methods->allocate(&memory, b->device, bytes);
     if (status == WEFT_OK) {

@@ -1,6 +1,8 @@
 /* Puts every case of cases.c through every kind of check, on every instruction set. */
 #include "backend/cases.h"
 
+#include "backend/cpu/cpu.h"
+
 #include <math.h>
 #include <omp.h>
 
@@ -24,13 +26,15 @@ static void agrees_with_formulas_and_plain_c(void **state) {
     plain->methods->close(plain);
 }
 
-static void threads_aliasing_and_alignment_change_no_bit(void **state) {
+static void threads_caches_and_layout_change_no_bit(void **state) {
     wf_device *device = open_or_skip(*state, 1);
     const trial variants[] = {
         {.device = open_or_skip(*state, 2), .aliased = true},
         {.device = open_or_skip(*state, 3), .shifted = true},
         {.device = open_or_skip(*state, 7), .aliased = true, .shifted = true},
     };
+    wf_cpu *small_cache = (wf_cpu *)variants[0].device;
+    small_cache->panel_floats = small_cache->isa->max_depth * small_cache->isa->panel_columns;
     for (size_t i = 0; i < kernel_case_count; i++) {
         trial first = run_case(&kernel_cases[i], (trial){.device = device});
         for (size_t j = 0; j < WF_COUNT(variants); j++) {
@@ -131,7 +135,7 @@ static void matmul_handles_every_edge(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_on_every_isa(agrees_with_formulas_and_plain_c),
-        test_on_every_isa(threads_aliasing_and_alignment_change_no_bit),
+        test_on_every_isa(threads_caches_and_layout_change_no_bit),
         cmocka_unit_test(works_when_granted_fewer_threads),
         test_on_every_isa(gradients_match_finite_differences),
         test_on_every_isa(a_nan_reaches_just_what_depends_on_it),
