@@ -56,6 +56,8 @@ weft_status wf_added_tokens_read(wf_added_tokens *out, const json_t *root, const
 }
 
 void wf_added_tokens_release(wf_added_tokens *tokens) {
+    for (size_t i = 0; i < tokens->contents.count; i++)
+        wf_buffer_release(&tokens->items[i].text);
     wf_strings_release(&tokens->contents);
     wf_pairs_release(&tokens->index_of_id);
     wf_free(tokens->items);
@@ -76,8 +78,8 @@ static void bind_token(wf_token_finder *finder, const wf_added_token *token, wf_
         bind(finder, (uint8_t)before, bytes[0]);
 }
 
-weft_status wf_token_finder_add(wf_token_finder *finder, const wf_added_token *token,
-                                wf_bytes text) {
+weft_status wf_token_finder_add(wf_token_finder *finder, const wf_added_token *token) {
+    wf_bytes text = {token->text.data, token->text.length};
     if (text.length == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "added token %d is empty once normalized", token->id);
     int32_t node = 0;

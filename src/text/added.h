@@ -5,6 +5,7 @@
 #include "text/bpe.h"
 
 typedef struct wf_added_token {
+    wf_buffer text; /* as it is found and decoded; the pipeline fills this in */
     int32_t id;
     bool special;
     bool normalized;  /* looked for in normalized text, and normalized itself */
@@ -33,9 +34,8 @@ typedef struct wf_token_finder {
     uint8_t binds[256][256 / 8]; /* bit [a][b]: a token may depend on byte b following byte a */
 } wf_token_finder;
 
-/* `token` is borrowed, and is to be found as `text`. */
-weft_status wf_token_finder_add(wf_token_finder *finder, const wf_added_token *token,
-                                wf_bytes text);
+/* `token` is borrowed. */
+weft_status wf_token_finder_add(wf_token_finder *finder, const wf_added_token *token);
 void wf_token_finder_release(wf_token_finder *finder);
 
 #endif

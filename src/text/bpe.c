@@ -3,6 +3,7 @@
 #include "text/unicode.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 int32_t wf_bpe_id(const wf_bpe *bpe, wf_bytes token) {
@@ -19,6 +20,13 @@ int32_t wf_bpe_character_id(const wf_bpe *bpe, int32_t code) {
     return code < WF_LOW_CHARACTERS ? bpe->low_character_ids[code] : look_up_character(bpe, code);
 }
 
+int wf_bpe_fallback_byte(wf_bytes token) {
+    if (token.length != 6 || memcmp(token.data, "<0x", 3) != 0 || token.data[5] != '>' ||
+        strspn(token.data + 3, "0123456789ABCDEFabcdef") != 2)
+        return -1;
+    return (int)strtol(token.data + 3, NULL, 16);
+}
+
 /* Two characters that are tokens end and start whatever they merge into. If no merge has them at
  * its junction, nothing ever joins the sides, and each side merges as it would alone. */
 bool wf_bpe_allows_cut(const wf_bpe *bpe, int32_t before, int32_t after) {
@@ -27,8 +35,11 @@ bool wf_bpe_allows_cut(const wf_bpe *bpe, int32_t before, int32_t after) {
         before = wf_alphabet_character((uint8_t)left.data[left.length - 1]);
         after = wf_alphabet_character((uint8_t)wf_utf8_of(after).data[0]);
     }
-    return !bpe->ignore_merges && wf_pairs_find(&bpe->junctions, before, after) < 0 &&
-           wf_bpe_character_id(bpe, before) >= 0 && wf_bpe_character_id(bpe, after) >= 0;
+    if (bpe->ignore_merges)
+        return false;
+    if (wf_bpe_character_id(bpe, before) < 0 || wf_bpe_character_id(bpe, after) < 0)
+        return bpe->fallback_stands_apart;
+    return wf_pairs_find(&bpe->junctions, before, after) < 0;
 }
 
 static weft_status refuse_other_models(const json_t *model) {
@@ -78,10 +89,13 @@ static weft_status read_vocabulary(wf_bpe *bpe, json_t *vocabulary) {
 static weft_status find_base_tokens(wf_bpe *bpe, const json_t *model) {
     for (int32_t code = 0; code < WF_LOW_CHARACTERS; code++)
         bpe->low_character_ids[code] = look_up_character(bpe, code);
+    bpe->fallback_stands_apart = true;
     for (unsigned byte = 0; byte < 256; byte++) {
         char name[8];
         snprintf(name, sizeof name, "<0x%02X>", byte);
         bpe->fallback_ids[byte] = bpe->byte_fallback ? wf_bpe_id(bpe, (wf_bytes){name, 6}) : -1;
+        if (bpe->fallback_ids[byte] < 0 && (byte >= 0x80 || bpe->low_character_ids[byte] < 0))
+            bpe->fallback_stands_apart = false;
     }
     bpe->unknown_id = -1;
     if (!wf_field_find(model, "unk_token"))
@@ -123,6 +137,8 @@ static weft_status read_merge(wf_bpe *bpe, wf_buffer *merged, const json_t *json
         return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" or a half of it is not in the vocabulary",
                        merged->data);
     WF_TRY(wf_pairs_set(&bpe->ranks, left_id, right_id, rank));
+    if (wf_bpe_fallback_byte(left) >= 0 || wf_bpe_fallback_byte(right) >= 0)
+        bpe->fallback_stands_apart = false;
     size_t end = left.length, start = 0;
     return wf_pairs_set(&bpe->junctions, wf_utf8_previous(left.data, &end),
                         wf_utf8_next(right.data, &start), 0);

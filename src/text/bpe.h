@@ -24,6 +24,7 @@ typedef struct wf_bpe {
     wf_pairs junctions;  /* holds (last character of left, first of right) for every merge */
 
     bool byte_fallback;
+    bool fallback_stands_apart; /* it covers every character, and no merge takes its tokens */
     bool fuse_unknown;
     bool ignore_merges; /* a word that is a token stays whole */
     bool takes_bytes;   /* words come as raw bytes, yet to be spelled in the byte-level alphabet */
@@ -34,6 +35,9 @@ void wf_bpe_release(wf_bpe *bpe);
 
 int32_t wf_bpe_id(const wf_bpe *bpe, wf_bytes token);
 int32_t wf_bpe_character_id(const wf_bpe *bpe, int32_t code);
+
+/* The byte that a token such as <0x0A> stands for, or -1. */
+int wf_bpe_fallback_byte(wf_bytes token);
 
 /* Whether every word gives the same tokens when parted between these two characters. */
 bool wf_bpe_allows_cut(const wf_bpe *bpe, int32_t before, int32_t after);

@@ -42,7 +42,7 @@ static void end_unknown(wf_merger *merger, const wf_bpe *bpe, size_t *length) {
 
 /* As in `tokenizers`, fallback bytes do not end a run of unknown characters, but overtake it. */
 static void add_characters(wf_merger *merger, const wf_bpe *bpe, wf_bytes word) {
-    size_t unknown_length = 0;
+    size_t unknown_length = 0, dropped_length = 0; /* the next token's span takes in the dropped */
     for (size_t at = 0; at < word.length;) {
         size_t start = at;
         int32_t code = bpe->takes_bytes ? (uint8_t)word.data[at++] : wf_utf8_next(word.data, &at);
@@ -50,7 +50,8 @@ static void add_characters(wf_merger *merger, const wf_bpe *bpe, wf_bytes word) 
             bpe, bpe->takes_bytes ? wf_alphabet_character((uint8_t)code) : code);
         if (id >= 0) {
             end_unknown(merger, bpe, &unknown_length);
-            add_symbol(merger, id, at - start);
+            add_symbol(merger, id, dropped_length + at - start);
+            dropped_length = 0;
         } else if (add_fallback(merger, bpe, word.data + start, at - start)) {
             continue;
         } else if (bpe->unknown_id >= 0) {
@@ -58,6 +59,7 @@ static void add_characters(wf_merger *merger, const wf_bpe *bpe, wf_bytes word) 
                 end_unknown(merger, bpe, &unknown_length);
             unknown_length += at - start;
         } else {
+            dropped_length += at - start;
             merger->dropped = code;
             merger->has_dropped = true;
         }

@@ -4,7 +4,6 @@
 #include "text/pipeline.h"
 #include "text/unicode.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct wf_decoding wf_decoding;
@@ -81,14 +80,6 @@ static weft_status read_spelling(pass *p) {
     return end_token(&p->out);
 }
 
-/* The byte that a token such as <0x0A> stands for, or -1. */
-static int fallback_byte(wf_bytes token) {
-    if (token.length != 6 || memcmp(token.data, "<0x", 3) != 0 || token.data[5] != '>' ||
-        strspn(token.data + 3, "0123456789ABCDEFabcdef") != 2)
-        return -1;
-    return (int)strtol(token.data + 3, NULL, 16);
-}
-
 static weft_status end_fallback_run(pass *p) {
     wf_bytes run = {p->bytes.data, p->bytes.length};
     p->bytes.length = 0;
@@ -101,7 +92,7 @@ static weft_status end_fallback_run(pass *p) {
 
 static weft_status read_fallback_bytes(pass *p) {
     for (size_t i = 0; i < p->in->count; i++) {
-        int byte = fallback_byte(token_at(p->in, i));
+        int byte = wf_bpe_fallback_byte(token_at(p->in, i));
         if (byte >= 0) {
             WF_TRY(wf_buffer_append(&p->bytes, &(uint8_t){(uint8_t)byte}, 1));
         } else {

@@ -32,9 +32,9 @@ static weft_status copy(translation *t, size_t length) {
     return wf_buffer_append(t->out, t->at - length, length);
 }
 
-/* The category's recent characters, as members of a class. Other properties have none. */
+/* The category's recent characters, as members of a class. */
 static weft_status add_recent(wf_buffer *out, wf_bytes name) {
-    for (size_t i = 0; name.length <= 2 && i < wf_recent_range_count; i++) {
+    for (size_t i = 0; i < wf_recent_range_count; i++) {
         const struct wf_recent_range *range = &wf_recent_ranges[i];
         if (strncmp(range->category, name.data, name.length) == 0)
             WF_TRY(wf_buffer_format(out, "\\x{%x}-\\x{%x}", (unsigned)range->first,
@@ -43,16 +43,14 @@ static weft_status add_recent(wf_buffer *out, wf_bytes name) {
     return WEFT_OK;
 }
 
+/* Only where adding the recent characters makes it exact, which rules out scripts. */
 static weft_status translate_property(translation *t, wf_bytes name, bool negated, size_t length) {
-    if (t->in_class && negated)
-        return copy(t, length);
+    if (name.length > 2 || !strchr("LMNPSZ", name.data[0]) || (t->in_class && negated))
+        return refuse(t, (int)length);
     t->at += length;
-    /* A bare script name also takes, in PCRE2, the characters that scripts share. */
-    WF_TRY(wf_buffer_format(t->out, "%s\\p{%s%.*s}",
-                            t->in_class ? ""
-                            : negated   ? "[^"
-                                        : "[",
-                            name.length > 2 ? "sc:" : "", (int)name.length, name.data));
+    const char *opening = negated ? "[^" : "[";
+    WF_TRY(wf_buffer_format(t->out, "%s\\p{%.*s}", t->in_class ? "" : opening, (int)name.length,
+                            name.data));
     WF_TRY(add_recent(t->out, name));
     return wf_buffer_append(t->out, "]", !t->in_class);
 }

@@ -148,30 +148,28 @@ static weft_status append_word(void *buffer, const wf_piece *word) {
 
 /* Adds a step that finds the tokens of one kind, if there are any. Each is first put through the
  * steps from `first_normalizer` on. */
-static weft_status add_finder(wf_pipeline *pipeline, const wf_added_tokens *added, bool normalized,
+static weft_status add_finder(wf_pipeline *pipeline, wf_added_tokens *added, bool normalized,
                               size_t first_normalizer) {
     wf_token_finder *finder = normalized ? &pipeline->normalized_tokens : &pipeline->raw_tokens;
-    wf_buffer text = {0};
     wf_run run = {pipeline->steps + first_normalizer, pipeline->steps + pipeline->step_count,
-                  append_word, .user = &text};
+                  append_word};
     weft_status status = WEFT_OK;
     for (int32_t i = 0; (size_t)i < added->contents.count; i++) {
         if (added->items[i].normalized != normalized)
             continue;
-        text.length = 0;
+        run.user = &added->items[i].text;
         WF_CHECK(wf_run_text(&run, wf_strings_get(&added->contents, i), true, false));
-        WF_CHECK(wf_token_finder_add(finder, &added->items[i], (wf_bytes){text.data, text.length}));
+        WF_CHECK(wf_token_finder_add(finder, &added->items[i]));
     }
     wf_step *step;
     if (finder->tokens)
         status = add_step(&step, pipeline, (wf_step){&wf_step_find_tokens, .finder = finder});
 done:
     wf_run_release(&run);
-    wf_buffer_release(&text);
     return status;
 }
 
-weft_status wf_pipeline_read(wf_pipeline *out, const json_t *root, const wf_added_tokens *added) {
+weft_status wf_pipeline_read(wf_pipeline *out, const json_t *root, wf_added_tokens *added) {
     static const wf_section normalizer = {"normalizer", "normalizers", normalizers,
                                           WF_COUNT(normalizers)};
     static const wf_section pre_tokenizer = {"pre_tokenizer", "pretokenizers", pre_tokenizers,

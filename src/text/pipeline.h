@@ -14,8 +14,8 @@ typedef struct wf_pipeline {
     bool needs_spans; /* a step asks where in the original text a piece began */
 } wf_pipeline;
 
-/* `added` must outlive the pipeline. */
-weft_status wf_pipeline_read(wf_pipeline *out, const json_t *root, const wf_added_tokens *added);
+/* `added` gets the text of its tokens, and must outlive the pipeline. */
+weft_status wf_pipeline_read(wf_pipeline *out, const json_t *root, wf_added_tokens *added);
 void wf_pipeline_release(wf_pipeline *pipeline);
 
 /* Drops a last step that spells bytes, for a caller that works on bytes; false if there is none. */

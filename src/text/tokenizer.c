@@ -16,8 +16,10 @@ static wf_bytes token_of(bool *is_special, const weft_tokenizer *tokenizer, int3
     const wf_bpe *bpe = &tokenizer->bpe;
     int32_t added = id < 0 ? -1 : wf_pairs_find(&tokenizer->added.index_of_id, id, 0);
     *is_special = added >= 0 && tokenizer->added.items[added].special;
-    if (added >= 0)
-        return wf_strings_get(&tokenizer->added.contents, added);
+    if (added >= 0) {
+        const wf_buffer *text = &tokenizer->added.items[added].text;
+        return (wf_bytes){text->data, text->length};
+    }
     if (id >= 0 && id < bpe->id_limit && bpe->index_of_id[id] >= 0)
         return wf_strings_get(&bpe->tokens, bpe->index_of_id[id]);
     return (wf_bytes){0};
