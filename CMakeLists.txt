@@ -52,6 +52,10 @@ target_link_libraries(bench_kernels PRIVATE weft_internal)
 
 include(cmake/Install.cmake)
 
+# The tokenizer's reference tests build and load this.
+add_library(tokenizer_probe MODULE EXCLUDE_FROM_ALL tests/reference/tokenizer_probe.c)
+target_link_libraries(tokenizer_probe PRIVATE weft_internal)
+
 if(WEFT_TESTS)
   enable_testing()
   add_subdirectory(examples)
