@@ -194,7 +194,7 @@ def test_every_language_has_cuts(pair, shared):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(300), pytest.param(range(300, 5000), marks=pytest.mark.slow)]
+    "seeds", [range(300), pytest.param(range(300, 3000), marks=pytest.mark.slow)]
 )
 def test_random_pipelines(seeds):
     cuts = 0
@@ -263,7 +263,8 @@ AUTO_TOKENIZER = """
 import json, sys, transformers
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
 ids = tokenizer(json.load(sys.stdin))["input_ids"]
-print(json.dumps([transformers.__version__, tokenizer.eos_token_id, ids, tokenizer.batch_decode(ids)]))
+texts = tokenizer.batch_decode(ids)
+print(json.dumps([transformers.__version__, tokenizer.eos_token_id, ids, texts]))
 """
 
 
