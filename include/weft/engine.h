@@ -12,6 +12,7 @@
 
 #include <weft/loss.h>
 #include <weft/model.h>
+#include <weft/world.h>
 
 typedef struct weft_engine weft_engine;
 
@@ -19,6 +20,13 @@ typedef struct weft_engine weft_engine;
  * engines and keeps metrics.jsonl, tensorboard/ and checkpoints/ there; otherwise it writes only
  * where a call tells it to. It does not resume by itself: see weft_engine_restore. */
 WEFT_API weft_status weft_engine_open(weft_engine **out, const weft_settings *settings);
+
+/* The same, on a mesh (mesh.*) of all the world's ranks, with mesh.timeout as the world's time-out.
+ * Every rank then makes the same calls with the same arguments, whole batches included, and gets
+ * the same results: the engine deals the rows out, and a loss still sees the whole batch. Rank 0
+ * writes the metrics. A failure on one rank comes back on all. */
+WEFT_API weft_status weft_engine_open_on(weft_engine **out, const weft_settings *settings,
+                                         weft_world *world);
 
 /* Finishes queued work and checkpoints, and releases the engine whatever it returns. */
 WEFT_API weft_status weft_engine_close(weft_engine *engine);
@@ -40,16 +48,17 @@ WEFT_API weft_status weft_engine_set_adapter(weft_engine *engine, weft_adapter_f
                                              void *user);
 
 /* Builds the training program and takes all its memory, for batches of up to rows * row_length
- * positions in rows of at most row_length. 0 takes train.micro_batch_size and data.seq_len, which
- * is also what happens at the first batch if this is never called. */
+ * positions in rows of at most row_length. 0 takes train.micro_batch_size for each rank and
+ * data.seq_len, which is also what happens at the first batch if this is never called. */
 WEFT_API weft_status weft_engine_compile(weft_engine *engine, int64_t rows, int64_t row_length);
 
 typedef struct weft_engine_info {
     size_t struct_size;
     const char *device; /* for people: "cpu (avx512, 8 threads)" */
-    int64_t rows;       /* the capacity */
+    int64_t rows;       /* the capacity, over all ranks */
     int64_t row_length;
-    int64_t memory_bytes; /* weights, gradients, optimizer state and activations held now */
+    int64_t
+        memory_bytes; /* weights, gradients, optimizer state and activations that this rank holds */
 } weft_engine_info;
 
 WEFT_API weft_status weft_engine_get_info(weft_engine_info *out, const weft_engine *engine);

@@ -22,6 +22,7 @@ typedef struct wf_device_methods {
 struct wf_device {
     const wf_device_methods *methods;
     const wf_kernels *kernels;
+    const char *kind;     /* devices of one kind round alike: "avx512" */
     int threads;          /* of the host */
     char description[64]; /* "cpu (avx512, 8 threads)" */
 };

@@ -79,6 +79,12 @@ typedef struct wf_optimizer_settings {
     double final_lr_ratio;
 } wf_optimizer_settings;
 
+typedef struct wf_mesh_settings {
+    int64_t data, fsdp, sequence, tensor; /* each may be WF_AUTO */
+    bool keep_gathered;
+    double timeout;
+} wf_mesh_settings;
+
 /* Texts are owned: change one with weft_settings_set. */
 struct weft_settings {
     struct {
@@ -126,6 +132,7 @@ struct weft_settings {
         int64_t spike_window;
     } train;
     wf_optimizer_settings optimizer;
+    wf_mesh_settings mesh;
     struct {
         int64_t every; /* or WF_AUTO; 0 is only at the end */
         int64_t keep;  /* 0 keeps all */

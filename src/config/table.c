@@ -19,6 +19,7 @@
 #define SHARE NUMBER("a number from 0 to 1", 0, 1)
 #define BELOW_ONE NUMBER("a number from 0 to below 1", 0, 1, .most_excluded = true)
 #define CHOICE(words, ...) .type = WF_SETTING_CHOICE, .values = words, .choices = LIST(__VA_ARGS__)
+#define RANKS INTEGER(1, 1048576)
 #define PATH .type = WF_SETTING_PATH, .values = "a path"
 #define NAME .type = WF_SETTING_NAME, .values = "a name"
 
@@ -110,10 +111,10 @@ const wf_setting wf_setting_table[] = {
     {FIELD(train.seed), SEED, .initial = "0", .commands = COMPUTE | DATA,
      .help = "Decides the initial weights and the order of the data."},
     {FIELD(train.batch_size), INTEGER(1, 16777216), .initial = "8", .commands = PACK,
-     .help = "Rows per optimizer step."},
+     .help = "Rows per optimizer step, over all ranks."},
     {FIELD(train.micro_batch_size), INTEGER(1, 16777216),
      .derived = "chosen for speed within the memory there is", .commands = TRAIN | EVAL, FREE,
-     .help = "Rows per pass. It changes the result only by rounding."},
+     .help = "Rows per pass on one rank. It changes the result only by rounding."},
     {FIELD(train.max_inflight_computations), INTEGER(1, 1024), .initial = "2",
      .commands = TRAIN | EVAL, FREE, .help = "Passes and updates that may be queued at once."},
     {FIELD(train.spike_factor),
@@ -148,6 +149,24 @@ const wf_setting wf_setting_table[] = {
      .help = "Steps over which the rate rises linearly to its peak."},
     {FIELD(optimizer.final_lr_ratio), SHARE, .initial = "0.1", .commands = TRAIN,
      .help = "The last step's rate, as a share of the peak."},
+
+    {FIELD(mesh.data), RANKS, .derived = "1", .commands = COMPUTE, FREE,
+     .help = "Ranks that each hold the same parameters and take rows of their own."},
+    {FIELD(mesh.fsdp), RANKS, .derived = "all the ranks when no size is given, else 1",
+     .commands = COMPUTE, FREE,
+     .help = "Ranks that take rows of their own and share out parameters, gradients and optimizer "
+             "state."},
+    {FIELD(mesh.sequence), RANKS, .derived = "1", .commands = COMPUTE, FREE,
+     .help = "Ranks that share out the tokens of the same rows."},
+    {FIELD(mesh.tensor), RANKS, .derived = "1", .commands = COMPUTE, FREE,
+     .help = "Ranks that share out each layer's heads and MLP, and the vocabulary."},
+    {FIELD(mesh.keep_gathered), .type = WF_SETTING_BOOLEAN, .values = "true or false",
+     .initial = "false", .commands = TRAIN, FREE,
+     .help =
+         "Under fsdp, keeps gathered parameters for the backward pass: less traffic, more memory."},
+    {FIELD(mesh.timeout), NUMBER("seconds, above 0", 0, 1e9, .least_excluded = true),
+     .initial = "1800", .commands = COMPUTE, FREE,
+     .help = "How long a rank waits for the others before it gives the job up."},
 
     {FIELD(checkpoint.every), COUNT(0), .derived = "every three minutes", .commands = TRAIN, FREE,
      .help = "Steps between checkpoints. The end and a stop always have one; 0 means no other."},

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <xxhash.h>
 
 weft_status wf_token_list_reset(wf_token_list *list, int64_t tokens) {
     int64_t stride = tokens + 1;
@@ -28,7 +29,7 @@ void wf_token_list_add_document(wf_token_list *list, const int32_t *ids, int64_t
         list->ids[list->tokens + i] = ids[i];
         list->positions[list->tokens + i] = (int32_t)(past + i);
     }
-    list->tokens += length;
+    list->end_own = list->tokens += length;
     list->starts[++list->documents] = (int32_t)list->tokens;
     list->longest = wf_max(list->longest, past + length);
     list->attended_pairs += length * past + length * (length + 1) / 2;
@@ -40,12 +41,13 @@ static weft_status check_form(const weft_batch *batch, const wf_batch_limits *li
                        "the batch is empty: it has %" PRId64 " rows of %" PRId64, batch->rows,
                        batch->row_length);
     if (batch->row_length > limits->row_length ||
-        wf_size_multiply(batch->rows, batch->row_length) > limits->rows * limits->row_length)
+        batch->rows > limits->rows * limits->row_length / batch->row_length * limits->ranks)
         return wf_fail(WEFT_ERROR_ARGUMENT,
                        "the batch, %" PRId64 " rows of %" PRId64
                        ", is beyond the engine's capacity of %" PRId64 " rows of %" PRId64
                        "; pass it as several micro-batches, or compile for a larger one",
-                       batch->rows, batch->row_length, limits->rows, limits->row_length);
+                       batch->rows, batch->row_length, limits->rows * limits->ranks,
+                       limits->row_length);
     if (!batch->input_ids)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the batch's input_ids is NULL");
     if (batch->targets && batch->mask)
@@ -119,23 +121,11 @@ static weft_status check_cell(const weft_batch *batch, int64_t cell, int64_t voc
     return target == WEFT_NO_TARGET ? WEFT_OK : check_id("target", target, vocab_size);
 }
 
-static void list_documents(wf_staged_batch *staged, int64_t cells) {
-    const weft_batch *batch = &staged->batch;
-    wf_token_list *list = &staged->list;
-    for (int64_t first = 0, end; first < cells; first = end) {
-        for (end = first + 1; continues_document(batch, end);)
-            end++;
-        if (batch->segment_ids[first] == 0)
-            continue;
-        for (int64_t cell = first; cell < end; cell++) {
-            if (batch->targets[cell] == WEFT_NO_TARGET)
-                continue;
-            list->output_rows[list->outputs] = (int32_t)(list->tokens + cell - first);
-            list->targets[list->outputs] = batch->targets[cell];
-            staged->places[list->outputs++] = (int32_t)cell;
-        }
-        wf_token_list_add_document(list, batch->input_ids + first, end - first, 0);
-    }
+int64_t wf_document_length(const weft_batch *batch, int64_t cell) {
+    int64_t end = cell + 1;
+    while (continues_document(batch, end))
+        end++;
+    return end - cell;
 }
 
 weft_status wf_batch_stage(wf_staged_batch *out, const weft_batch *batch,
@@ -144,9 +134,8 @@ weft_status wf_batch_stage(wf_staged_batch *out, const weft_batch *batch,
     WF_TRY(WF_STRUCT_IN(given, batch));
     WF_TRY(check_form(&given, limits));
     int64_t cells = given.rows * given.row_length;
-    WF_TRY(WF_RESERVE(out->integers, out->integer_capacity, 4 * cells));
+    WF_TRY(WF_RESERVE(out->integers, out->integer_capacity, 3 * cells));
     int32_t *ids = out->integers, *targets = ids + cells, *segments = targets + cells;
-    out->places = segments + cells;
     for (int64_t cell = 0; cell < cells; cell++) {
         weft_status status = check_cell(&given, cell, limits->vocab_size);
         if (status != WEFT_OK)
@@ -163,13 +152,15 @@ weft_status wf_batch_stage(wf_staged_batch *out, const weft_batch *batch,
                               .targets = targets,
                               .segment_ids = segments};
     WF_TRY(copy_arrays(out, &given, (size_t)cells));
-    WF_TRY(wf_token_list_reset(&out->list, cells));
-    list_documents(out, cells);
+    out->checksum =
+        XXH3_64bits_withSeed(ids, 3 * (size_t)cells * sizeof *ids, (uint64_t)given.rows);
+    if (given.array_count > 0)
+        out->checksum ^=
+            XXH3_64bits(out->floats, given.array_count * (size_t)cells * sizeof(float));
     return WEFT_OK;
 }
 
 void wf_staged_batch_release(wf_staged_batch *staged) {
-    wf_free(staged->list.block);
     wf_free(staged->integers);
     wf_free(staged->floats);
     wf_free(staged->names);

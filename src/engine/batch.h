@@ -1,4 +1,4 @@
-/* The engine's own copy of a caller's batch, checked, and laid out for a pass. */
+/* The engine's own copy of a caller's batch, checked, and the list of tokens that a pass takes. */
 #ifndef WF_ENGINE_BATCH_H
 #define WF_ENGINE_BATCH_H
 
@@ -10,6 +10,7 @@
 typedef struct wf_token_list {
     int64_t tokens, documents, outputs;
     int64_t longest, attended_pairs;
+    int64_t first_own, end_own; /* this rank's range of the tokens, which output_rows count from */
 
     /* Five arrays of `stride` elements in one block, which goes to the device in one copy. */
     int32_t *block;
@@ -34,10 +35,9 @@ void wf_token_list_add_document(wf_token_list *list, const int32_t *ids, int64_t
 /* Zeroed, it is empty. Its memory is kept from one batch to the next. */
 typedef struct wf_staged_batch {
     weft_batch batch; /* with targets and segment_ids made explicit */
-    wf_token_list list;
-    int32_t *places; /* [outputs]: where each lies in [rows, row_length] */
+    uint64_t checksum;
 
-    /* What `batch` and `places` point into. */
+    /* What `batch` points into. */
     int32_t *integers;
     float *floats;
     const char **names;
@@ -47,11 +47,15 @@ typedef struct wf_staged_batch {
 } wf_staged_batch;
 
 typedef struct wf_batch_limits {
+    int64_t ranks; /* each takes `rows` of `row_length`, or more that are shorter */
     int64_t rows, row_length, vocab_size;
 } wf_batch_limits;
 
 weft_status wf_batch_stage(wf_staged_batch *out, const weft_batch *batch,
                            const wf_batch_limits *limits);
 void wf_staged_batch_release(wf_staged_batch *staged);
+
+/* The length of the document, or the run of padding, that starts at `cell` of a staged batch. */
+int64_t wf_document_length(const weft_batch *batch, int64_t cell);
 
 #endif

@@ -45,7 +45,10 @@ weft_status wf_engine_check_whole(const weft_engine *engine) {
 weft_status wf_engine_enter(weft_engine *engine) {
     WF_TRY(check_caller(engine));
     WF_TRY(take_failure(engine));
-    return wf_checkpoint_poll(engine->writer);
+    /* Ranks would hear of it at different calls, so there it waits for a save, a wait or the close.
+     */
+    bool is_alone = wf_group_size(engine->executor.all_ranks) == 1;
+    return is_alone ? wf_checkpoint_poll(engine->writer) : WEFT_OK;
 }
 
 weft_status wf_engine_drain(weft_engine *engine) {
@@ -54,9 +57,17 @@ weft_status wf_engine_drain(weft_engine *engine) {
     return take_failure(engine);
 }
 
+static weft_status run_job(void *context) {
+    const wf_job *job = context;
+    wf_executor *executor = &job->engine->executor;
+    executor->failure_is_shared = false;
+    return wf_executor_agree(executor, job->run(job->context));
+}
+
 weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context) {
     WF_TRY(wf_engine_drain(engine));
-    wf_queue_submit(engine->queue, job, context);
+    wf_job call = {engine, job, context};
+    wf_queue_submit(engine->queue, run_job, &call);
     wf_queue_wait(engine->queue, 0, -1);
     return take_failure(engine);
 }
@@ -67,7 +78,9 @@ weft_status wf_engine_reserve(wf_job **out, weft_engine *engine) {
 }
 
 weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job) {
-    return wf_queue_submit(engine->queue, run, job) ? WEFT_OK : take_failure(engine);
+    job->run = run;
+    job->context = job;
+    return wf_queue_submit(engine->queue, run_job, job) ? WEFT_OK : take_failure(engine);
 }
 
 static weft_status sync_journal(void *engine) {

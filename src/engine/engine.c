@@ -4,11 +4,14 @@
 #include "base/abi.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "config/table.h"
 #include "io/publish.h"
+#include "model/mesh.h"
 #include "model/weights.h"
 #include "optim/schedule.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <unistd.h>
 
 static void warn_of_long_rows(const weft_model *model, int64_t row_length) {
@@ -18,7 +21,43 @@ static void warn_of_long_rows(const weft_model *model, int64_t row_length) {
                        row_length, model->config.max_positions);
 }
 
-static weft_status open_model(weft_engine *engine) {
+/* Each host may have its own cores and its own cache. */
+static bool may_differ(const wf_setting *setting) {
+    return setting->offset == offsetof(weft_settings, run.threads) ||
+           setting->offset == offsetof(weft_settings, data.cache_dir);
+}
+
+/* Collective. Takes `text`, or the failure to make it. */
+static weft_status compare_text(weft_world *world, weft_status status, char *text,
+                                const char *what) {
+    int other = -1;
+    status = weft_world_agree(world, status);
+    if (status == WEFT_OK)
+        status = wf_group_compare(&other, wf_world_group(world), text ? text : "",
+                                  text ? strlen(text) + 1 : 0);
+    wf_free(text);
+    if (status == WEFT_OK && other >= 0)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "ranks 0 and %d differ in %s; start every rank with the same", other, what);
+    return status;
+}
+
+static weft_status compare_ranks(const weft_engine *engine, weft_world *world) {
+    char *text;
+    for (const wf_setting *s = wf_setting_table; s < wf_setting_table + wf_setting_table_size;
+         s++) {
+        if (may_differ(s))
+            continue;
+        weft_status status = wf_setting_format(&text, s, engine->settings);
+        WF_TRY(compare_text(world, status, text, s->key));
+    }
+    wf_buffer config = {0};
+    weft_status status = wf_json_format(&config, engine->model->config_json, JSON_SORT_KEYS);
+    return compare_text(world, status, config.data, "the model's config.json");
+}
+
+static weft_status open_model(weft_engine *engine, const weft_settings *given) {
+    WF_TRY(weft_settings_copy(&engine->settings, given));
     weft_settings *settings = engine->settings;
     WF_TRY(weft_model_open(&engine->model, settings));
     const weft_model *model = engine->model;
@@ -33,7 +72,7 @@ static weft_status open_model(weft_engine *engine) {
     return wf_schedule_resolve(&settings->optimizer, settings->train.steps);
 }
 
-static weft_status open_bookkeeping(weft_engine *engine) {
+static weft_status open_bookkeeping(weft_engine *engine, bool is_first_rank) {
     const weft_settings *settings = engine->settings;
     int64_t limit = settings->train.max_inflight_computations;
     WF_TRY(WF_NEW(engine->jobs, limit));
@@ -49,21 +88,39 @@ static weft_status open_bookkeeping(weft_engine *engine) {
     WF_TRY(wf_loss_set(&engine->loss, NULL));
     WF_TRY(wf_spike_guard_open(&engine->spikes, settings->train.spike_factor,
                                settings->train.spike_window));
-    WF_TRY(wf_journal_open(&engine->journal, settings->run.dir));
+    WF_TRY(wf_journal_open(&engine->journal, is_first_rank ? settings->run.dir : NULL));
     WF_TRY(wf_checkpoint_writer_open(&engine->writer, settings->checkpoint.keep));
     return wf_queue_open(&engine->queue, limit);
 }
 
-static weft_status open_executor(void *context) {
-    weft_engine *engine = context;
+static weft_status open_executor(weft_engine *engine, weft_world *world) {
     weft_settings *settings = engine->settings;
+    WF_TRY(wf_mesh_resolve(&settings->mesh, &engine->model->config, weft_world_size(world)));
+    WF_TRY(wf_model_lay_out(engine->model, &settings->mesh));
+    return wf_executor_open(&engine->executor, engine->model, settings);
+}
+
+/* Collective. */
+static weft_status join_ranks(weft_engine *engine, weft_world *world) {
     wf_executor *executor = &engine->executor;
-    WF_TRY(wf_executor_open(executor, engine->model, settings));
+    WF_TRY(wf_mesh_connect(&engine->model->mesh, world));
+    WF_TRY(wf_executor_connect(executor));
+    engine->settings->train.micro_batch_size = executor->rows;
+    /* Replicas stay equal only if they round alike. */
+    const char *kind = executor->device->kind;
+    return wf_executor_check_same(executor, kind, strlen(kind), "instruction set (see WEFT_ISA)");
+}
+
+static weft_status fill_weights(void *context) {
+    weft_engine *engine = context;
+    const weft_settings *settings = engine->settings;
+    wf_executor *executor = &engine->executor;
     /* A run that is surely going to train learns that it cannot before a long load, not after. */
     if (settings->run.dir && settings->train.steps != WF_AUTO)
         WF_TRY(wf_executor_check_training(executor));
     WF_TRY(wf_executor_allocate_weights(executor));
-    if (settings->run.dir)
+    WF_TRY(wf_executor_agree(executor, WEFT_OK));
+    if (settings->run.dir && wf_group_rank(executor->all_ranks) == 0)
         WF_TRY(wf_folder_lock(&engine->run_lock, settings->run.dir, false));
     return wf_weights_fill(executor->weights.tensors, engine->model,
                            (uint64_t)settings->train.seed);
@@ -74,8 +131,11 @@ static void release(weft_engine *engine) {
     wf_checkpoint_writer_close(engine->writer);
     wf_journal_close(engine->journal);
     wf_file_close(&engine->run_lock);
-    for (int64_t i = 0; engine->jobs && i < engine->settings->train.max_inflight_computations; i++)
+    for (int64_t i = 0; engine->jobs && i < engine->settings->train.max_inflight_computations;
+         i++) {
         wf_staged_batch_release(&engine->jobs[i].staged);
+        wf_share_release(&engine->jobs[i].share);
+    }
     wf_free(engine->jobs);
     for (int64_t i = 0; i < engine->recorded_count; i++)
         weft_metrics_free(engine->recorded[i]);
@@ -91,23 +151,38 @@ static void release(weft_engine *engine) {
     wf_free(engine);
 }
 
-weft_status weft_engine_open(weft_engine **out, const weft_settings *settings) {
+static weft_status open_parts(weft_engine *engine, const weft_settings *settings,
+                              weft_world *world) {
+    engine->process = getpid();
+    WF_TRY(weft_world_agree(world, open_model(engine, settings)));
+    if (weft_world_size(world) > 1) {
+        WF_TRY(compare_ranks(engine, world));
+        WF_TRY(weft_world_set_timeout(world, settings->mesh.timeout));
+    }
+    WF_TRY(weft_world_agree(world, open_executor(engine, world)));
+    WF_TRY(join_ranks(engine, world));
+    WF_TRY(weft_world_agree(world, open_bookkeeping(engine, weft_world_rank(world) == 0)));
+    return wf_engine_call(engine, fill_weights, engine);
+}
+
+weft_status weft_engine_open_on(weft_engine **out, const weft_settings *settings,
+                                weft_world *world) {
     WF_REQUIRE(out);
     *out = NULL;
     WF_REQUIRE(settings);
     weft_engine *engine;
-    WF_TRY(WF_NEW(engine, 1));
-    engine->process = getpid();
-    weft_status status;
-    WF_CHECK(weft_settings_copy(&engine->settings, settings));
-    WF_CHECK(open_model(engine));
-    WF_CHECK(open_bookkeeping(engine));
-    WF_CHECK(wf_engine_call(engine, open_executor, engine));
-    *out = engine;
-    return WEFT_OK;
-done:
-    release(engine);
+    if (WF_NEW(engine, 1) != WEFT_OK)
+        return weft_world_agree(world, WEFT_ERROR_MEMORY);
+    weft_status status = open_parts(engine, settings, world);
+    if (status == WEFT_OK)
+        *out = engine;
+    else
+        release(engine);
     return status;
+}
+
+weft_status weft_engine_open(weft_engine **out, const weft_settings *settings) {
+    return weft_engine_open_on(out, settings, NULL);
 }
 
 weft_status weft_engine_close(weft_engine *engine) {
@@ -160,7 +235,9 @@ weft_status weft_engine_compile(weft_engine *engine, int64_t rows, int64_t row_l
     if (rows < 0 || row_length < 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a capacity cannot be negative");
     const weft_settings *settings = engine->settings;
-    resize_request request = {&engine->executor, rows ? rows : settings->train.micro_batch_size,
+    int ranks = wf_mesh_size(&engine->model->mesh, WF_ROW_AXES);
+    resize_request request = {&engine->executor,
+                              rows ? wf_divide_up(rows, ranks) : settings->train.micro_batch_size,
                               row_length ? row_length : settings->data.seq_len};
     WF_TRY(wf_engine_call(engine, resize, &request));
     if (request.row_length != settings->data.seq_len)
@@ -173,7 +250,8 @@ weft_status weft_engine_get_info(weft_engine_info *out, const weft_engine *engin
     WF_REQUIRE(engine);
     const wf_executor *executor = &engine->executor;
     weft_engine_info info = {.device = executor->device->description,
-                             .rows = executor->rows,
+                             .rows =
+                                 executor->rows * wf_mesh_size(&engine->model->mesh, WF_ROW_AXES),
                              .row_length = executor->row_length,
                              .memory_bytes = wf_executor_memory_bytes(executor)};
     return WF_STRUCT_OUT(out, info);

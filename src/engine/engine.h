@@ -14,7 +14,10 @@
 /* What one queued computation needs: one for each slot of the queue. */
 typedef struct wf_job {
     weft_engine *engine;
+    wf_job_fn run;
+    void *context;
     wf_staged_batch staged;
+    wf_share share;
     double learning_rate;
 } wf_job;
 
@@ -58,7 +61,8 @@ weft_status wf_engine_enter(weft_engine *engine);
 /* Enters, and waits until the queue is empty. */
 weft_status wf_engine_drain(weft_engine *engine);
 
-/* Drains the queue, then runs `job` on the engine's thread and returns its result. */
+/* Drains the queue, then runs `job` on the engine's thread and returns its result. Like any job,
+ * it fails on every rank or on none. */
 weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context);
 
 /* Waits for room in the queue; `*out` is then the caller's to fill and submit. */

@@ -44,10 +44,14 @@ static int64_t available_bytes(const wf_executor *executor) {
     return executor->device->methods->available_memory(executor->device);
 }
 
-static weft_status batch_capacity(wf_capacity *out, int64_t rows, int64_t row_length) {
+static weft_status batch_capacity(wf_capacity *out, const wf_executor *executor, int64_t rows,
+                                  int64_t row_length) {
+    const wf_mesh *mesh = &executor->model->mesh;
     int64_t tokens = wf_size_multiply(rows, row_length);
-    *out = (wf_capacity){.tokens = tokens, .outputs = tokens, .positions = row_length};
-    if (tokens > MOST_TOKENS_PER_PASS)
+    int64_t own = wf_divide_up(tokens, mesh->axes[WF_AXIS_SEQUENCE].size);
+    *out = (wf_capacity){
+        .tokens = own, .outputs = own, .positions = row_length, .sequence_tokens = tokens};
+    if (wf_size_multiply(tokens, wf_mesh_size(mesh, WF_ROW_AXES)) > MOST_TOKENS_PER_PASS)
         return wf_fail(WEFT_ERROR_MEMORY,
                        "a pass over %" PRId64 " rows of %" PRId64
                        " tokens cannot fit in memory; lower train.micro_batch_size or data.seq_len",
@@ -70,11 +74,12 @@ static weft_status check_fit(const wf_executor *executor, const wf_program *prog
     if (wf_size_add(state, growth) <= available)
         return WEFT_OK;
     if (state > available)
-        return wf_fail(WEFT_ERROR_MEMORY,
-                       "not enough memory: training this model needs %s for its weights, gradients "
-                       "and optimizer state, and %s is available; choose a smaller model, or "
-                       "optimizer.name=sgd, which keeps no state",
-                       wf_label_bytes(state).text, wf_label_bytes(available).text);
+        return wf_fail(
+            WEFT_ERROR_MEMORY,
+            "not enough memory: training this model needs %s for its weights, gradients "
+            "and optimizer state, and %s is available; choose a smaller model, more ranks, or "
+            "optimizer.name=sgd, which keeps no state",
+            wf_label_bytes(state).text, wf_label_bytes(available).text);
     return wf_fail(WEFT_ERROR_MEMORY,
                    "not enough memory: a pass needs %s for activations, and %s is available; lower "
                    "train.micro_batch_size or data.seq_len%s",
@@ -87,7 +92,7 @@ static weft_status check_fit(const wf_executor *executor, const wf_program *prog
 weft_status wf_executor_check_training(wf_executor *executor) {
     wf_capacity capacity;
     wf_program *program;
-    WF_TRY(batch_capacity(&capacity, executor->rows, executor->row_length));
+    WF_TRY(batch_capacity(&capacity, executor, executor->rows, executor->row_length));
     WF_TRY(build(&program, executor, WF_PURPOSE_TRAIN, capacity));
     weft_status status = check_fit(executor, program, WF_PURPOSE_TRAIN);
     wf_program_free(program);
@@ -95,8 +100,11 @@ weft_status wf_executor_check_training(wf_executor *executor) {
 }
 
 /* The fewest equal passes that are no larger than speed asks for and memory allows. */
-static void choose_rows(wf_executor *executor, int64_t batch_size) {
+static void choose_rows(wf_executor *executor, int64_t whole_batch) {
+    const wf_mesh *mesh = &executor->model->mesh;
+    int64_t batch_size = wf_divide_up(whole_batch, wf_mesh_size(mesh, WF_ROW_AXES));
     int64_t tokens =
+        mesh->axes[WF_AXIS_SEQUENCE].size *
         wf_max(LEAST_TOKENS_PER_PASS, (int64_t)TOKENS_PER_THREAD * executor->device->threads);
     for (int64_t most = wf_max(tokens / executor->row_length, 1);; most = executor->rows / 2) {
         executor->rows = wf_divide_up(batch_size, wf_divide_up(batch_size, most));
@@ -110,6 +118,7 @@ weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_set
                          .optimizer = wf_optimizer_for(&settings->optimizer),
                          .options = {.fuse = settings->model.compile & WF_PASS_FUSE,
                                      .reuse = settings->model.compile & WF_PASS_REUSE,
+                                     .keep_gathered = settings->mesh.keep_gathered,
                                      .recompute = settings->model.recompute},
                          .rows = settings->train.micro_batch_size,
                          .row_length = settings->data.seq_len};
@@ -117,8 +126,37 @@ weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_set
     WF_TRY(wf_cpu_open(&out->device, (int)settings->run.threads, NULL));
     if (out->rows == WF_AUTO)
         choose_rows(out, settings->train.batch_size);
-    settings->train.micro_batch_size = out->rows;
     return WEFT_OK;
+}
+
+weft_status wf_executor_connect(wf_executor *executor) {
+    const wf_mesh *mesh = &executor->model->mesh;
+    WF_TRY(wf_mesh_group(&executor->token_ranks, mesh, WF_TOKEN_AXES));
+    WF_TRY(wf_mesh_group(&executor->feature_ranks, mesh, WF_FEATURE_AXES));
+    WF_TRY(wf_mesh_group(&executor->all_ranks, mesh, WF_ALL_AXES));
+    /* Ranks may have found different amounts of memory. */
+    double fewest = -(double)executor->rows;
+    WF_TRY(wf_group_max(executor->all_ranks, &fewest, 1));
+    executor->rows = (int64_t)-fewest;
+    return WEFT_OK;
+}
+
+weft_status wf_executor_agree(wf_executor *executor, weft_status status) {
+    if (!executor->failure_is_shared)
+        status = wf_group_agree(executor->all_ranks, status);
+    executor->failure_is_shared = status != WEFT_OK;
+    return status;
+}
+
+weft_status wf_executor_check_same(wf_executor *executor, const void *bytes, size_t size,
+                                   const char *what) {
+    int other;
+    WF_TRY(wf_executor_agree(executor, WEFT_OK));
+    WF_TRY(wf_group_compare(&other, executor->all_ranks, bytes, size));
+    if (other < 0)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_ARGUMENT,
+                   "ranks 0 and %d differ in their %s; every rank must have the same", other, what);
 }
 
 static void release_training_state(wf_executor *executor) {
@@ -178,7 +216,8 @@ weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purp
                                 wf_capacity capacity) {
     *out = NULL;
     wf_device *device = executor->device;
-    int64_t list_bytes = WF_TOKEN_LIST_ARRAYS * (capacity.tokens + 1) * (int64_t)sizeof(int32_t);
+    int64_t list_bytes =
+        WF_TOKEN_LIST_ARRAYS * (capacity.sequence_tokens + 1) * (int64_t)sizeof(int32_t);
     int64_t column_bytes = WF_COLUMNS * capacity.outputs * (int64_t)sizeof(float);
     wf_program *program;
     weft_status status;
@@ -189,6 +228,8 @@ weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purp
     WF_CHECK(wf_device_buffer_reserve(&executor->arena, device, wf_program_arena_bytes(program)));
     WF_CHECK(wf_device_buffer_reserve(&executor->token_list, device, list_bytes));
     WF_CHECK(wf_device_buffer_reserve(&executor->columns, device, column_bytes));
+    WF_CHECK(wf_executor_check_same(executor, &capacity, sizeof capacity, "capacity"));
+    WF_CHECK(wf_executor_agree(executor, wf_program_connect(program)));
     *out = program;
     program = NULL;
 done:
@@ -199,7 +240,7 @@ done:
 weft_status wf_executor_resize(wf_executor *executor, int64_t rows, int64_t row_length) {
     wf_capacity capacity;
     wf_program *trainer;
-    WF_TRY(batch_capacity(&capacity, rows, row_length));
+    WF_TRY(batch_capacity(&capacity, executor, rows, row_length));
     WF_TRY(wf_executor_compile(&trainer, executor, WF_PURPOSE_TRAIN, capacity));
     wf_program_free(executor->trainer);
     wf_program_free(executor->scorer);
@@ -215,7 +256,7 @@ weft_status wf_executor_prepare(wf_executor *executor, wf_purpose purpose) {
     if (*program)
         return WEFT_OK;
     wf_capacity capacity;
-    WF_TRY(batch_capacity(&capacity, executor->rows, executor->row_length));
+    WF_TRY(batch_capacity(&capacity, executor, executor->rows, executor->row_length));
     return wf_executor_compile(program, executor, purpose, capacity);
 }
 
@@ -227,9 +268,10 @@ wf_pass wf_executor_begin_pass(wf_executor *executor, const wf_token_list *list,
                                           (int64_t)sizeof(int32_t));
     return (wf_pass){.weights = executor->weights.tensors,
                      .gradients = executor->gradients.tensors,
-                     .tokens = list->tokens,
-                     .ids = block + (list->ids - list->block),
-                     .positions = block + (list->positions - list->block),
+                     .tokens = list->end_own - list->first_own,
+                     .ids = block + (list->ids - list->block) + list->first_own,
+                     .positions = block + (list->positions - list->block) + list->first_own,
+                     .sequence_tokens = list->tokens,
                      .documents = list->documents,
                      .starts = block + (list->starts - list->block),
                      .longest = list->longest,
@@ -239,8 +281,7 @@ wf_pass wf_executor_begin_pass(wf_executor *executor, const wf_token_list *list,
                      .temperature = temperature,
                      .targets = block + (list->targets - list->block),
                      .logprobs = wf_executor_column(executor, WF_LOGPROBS),
-                     .logsumexp = wf_executor_column(executor, WF_LOGSUMEXP),
-                     .d_logprobs = wf_executor_column(executor, WF_D_LOGPROBS)};
+                     .logsumexp = wf_executor_column(executor, WF_LOGSUMEXP)};
 }
 
 float *wf_executor_column(const wf_executor *executor, wf_column column) {

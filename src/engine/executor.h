@@ -36,10 +36,13 @@ typedef struct wf_executor {
     wf_compile_options options;
     wf_device *device;
 
+    wf_group *all_ranks, *token_ranks, *feature_ranks; /* NULL until connected */
+    bool failure_is_shared;                            /* see wf_executor_agree */
+
     wf_tensor_set weights;
     wf_tensor_set gradients, slots[WF_MAX_SLOTS]; /* empty until training needs them */
 
-    int64_t rows, row_length;     /* the capacity of these two */
+    int64_t rows, row_length;     /* what these two take on each rank along WF_ROW_AXES */
     wf_program *trainer, *scorer; /* NULL until first used */
     wf_device_buffer arena;       /* shared by every program */
     wf_device_buffer token_list, columns;
@@ -48,6 +51,19 @@ typedef struct wf_executor {
 /* Opens the device and chooses the capacity, resolving those settings. No weights are made yet. */
 weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings);
 void wf_executor_close(wf_executor *executor);
+
+/* Collective. Joins the groups of the model's mesh. Whatever compiles or runs is collective too. */
+weft_status wf_executor_connect(wf_executor *executor);
+
+/* How one rank's failure becomes everyone's. A rank that fails returns straight to the end of its
+ * job, where it calls this once; that call meets the others' next. So in a job, this must come
+ * between anything that can fail and the next collective. After a failure has been shared, it
+ * returns `status` without a word, until failure_is_shared is cleared for the next job. */
+weft_status wf_executor_agree(wf_executor *executor, weft_status status);
+
+/* Agrees, then fails unless every rank has these same bytes. */
+weft_status wf_executor_check_same(wf_executor *executor, const void *bytes, size_t size,
+                                   const char *what);
 
 /* Fails, saying what to change, if training at the present capacity would not fit in memory. */
 weft_status wf_executor_check_training(wf_executor *executor);
@@ -65,8 +81,7 @@ weft_status wf_executor_prepare(wf_executor *executor, wf_purpose purpose);
 weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purpose purpose,
                                 wf_capacity capacity);
 
-/* Sends the tokens to the device. The pass has every column but those about entropy and
- * d_logsumexp, which cost extra work and are the caller's to add. */
+/* Sends the tokens to the device. The entropy and the derivatives are the caller's to add. */
 wf_pass wf_executor_begin_pass(wf_executor *executor, const wf_token_list *list, float temperature);
 
 float *wf_executor_column(const wf_executor *executor, wf_column column);

@@ -6,18 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-
-/* One batch on its way through. */
-typedef struct run {
-    wf_loss *loss;
-    wf_executor *executor;
-    const wf_staged_batch *staged;
-    const wf_program *program;
-    wf_pass pass;
-    int64_t cells;
-    float *packed;            /* [outputs]: a column on its way to or from the device */
-    float *grids[WF_COLUMNS]; /* [rows, row_length] each */
-} run;
+#include <xxhash.h>
 
 weft_status wf_check_temperature(double temperature) {
     if (temperature >= 1e-6 && temperature <= 1e6)
@@ -53,7 +42,7 @@ weft_status wf_loss_set(wf_loss *loss, const weft_loss *definition) {
 
 void wf_loss_release(wf_loss *loss) {
     wf_free(loss->weights_name);
-    wf_free(loss->scratch);
+    wf_free(loss->memory.floats);
     weft_metrics_free(loss->callback_metrics);
     *loss = (wf_loss){0};
 }
@@ -64,8 +53,9 @@ weft_status wf_loss_check_batch(const wf_loss *loss, const wf_staged_batch *stag
     if (name && !weights)
         return wf_fail(WEFT_ERROR_ARGUMENT,
                        "the loss is weighted by \"%s\", and the batch has no such array", name);
-    for (int64_t i = 0; weights && i < staged->list.outputs; i++) {
-        float weight = weights[staged->places[i]];
+    const weft_batch *batch = &staged->batch;
+    for (int64_t cell = 0; weights && cell < batch->rows * batch->row_length; cell++) {
+        float weight = batch->targets[cell] == WEFT_NO_TARGET ? 0 : weights[cell];
         if (!isfinite(weight) || weight < 0)
             return wf_fail(WEFT_ERROR_ARGUMENT,
                            "the batch's \"%s\" holds %g, but a cross-entropy's weights must be "
@@ -75,136 +65,84 @@ weft_status wf_loss_check_batch(const wf_loss *loss, const wf_staged_batch *stag
     return WEFT_OK;
 }
 
-static weft_status begin(run *out, wf_loss *loss, wf_executor *executor,
-                         const wf_staged_batch *staged, wf_purpose purpose, double temperature) {
-    int64_t cells = staged->batch.rows * staged->batch.row_length;
-    WF_TRY(WF_RESERVE(loss->scratch, loss->scratch_capacity, (WF_COLUMNS + 1) * cells));
-    WF_TRY(wf_executor_prepare(executor, purpose));
-    *out = (run){.loss = loss,
-                 .executor = executor,
-                 .staged = staged,
-                 .program = purpose == WF_PURPOSE_TRAIN ? executor->trainer : executor->scorer,
-                 .pass = wf_executor_begin_pass(executor, &staged->list, (float)temperature),
-                 .cells = cells,
-                 .packed = loss->scratch};
-    for (int column = 0; column < WF_COLUMNS; column++)
-        out->grids[column] = loss->scratch + (column + 1) * cells;
-    return WEFT_OK;
-}
-
-/* Without a target there is nothing to compute. */
-static void run_stages(const run *r, unsigned stages) {
-    if (r->pass.outputs > 0)
-        wf_program_run(r->program, stages, &r->pass, r->executor->arena.data);
-}
-
-static void download(float *out, const run *r, wf_column column) {
-    wf_device *device = r->executor->device;
-    device->methods->download(device, out, wf_executor_column(r->executor, column),
-                              r->pass.outputs * (int64_t)sizeof(float));
-}
-
-static const float *upload(const run *r, wf_column column, const float *values) {
-    wf_device *device = r->executor->device;
-    float *to = wf_executor_column(r->executor, column);
-    device->methods->upload(device, to, values, r->pass.outputs * (int64_t)sizeof(float));
-    return to;
-}
-
-/* Runs forward, and spreads the scores over the given grids. */
-static void score(run *r, const weft_scores *grids) {
-    if (grids->entropy)
-        r->pass.entropy = wf_executor_column(r->executor, WF_ENTROPY);
-    run_stages(r, WF_STAGE_TRUNK | WF_STAGE_SCORE);
-    float *const by_column[] = {[WF_LOGPROBS] = grids->logprobs,
-                                [WF_LOGSUMEXP] = grids->logsumexp,
-                                [WF_ENTROPY] = grids->entropy};
-    for (size_t column = 0; column < WF_COUNT(by_column); column++) {
-        float *grid = by_column[column];
-        if (!grid)
-            continue;
-        download(r->packed, r, (wf_column)column);
-        memset(grid, 0, (size_t)r->cells * sizeof(float));
-        for (int64_t i = 0; i < r->pass.outputs; i++)
-            grid[r->staged->places[i]] = r->packed[i];
-    }
-}
-
-weft_status wf_loss_score(const weft_scores *out, wf_loss *loss, wf_executor *executor,
-                          const wf_staged_batch *staged, double temperature) {
-    run r;
-    WF_TRY(begin(&r, loss, executor, staged, WF_PURPOSE_SCORE, temperature));
-    score(&r, out);
-    return WEFT_OK;
-}
-
 /* The derivative of a cross-entropy by each log-probability, which is minus the target's share. */
 static void cross_entropy_derivatives(float *out, const weft_loss *definition,
-                                      const wf_staged_batch *staged) {
-    const wf_token_list *list = &staged->list;
-    const float *weights = weft_batch_array(&staged->batch, definition->weights);
-    for (int64_t document = 0, first = 0, end = 0; document < list->documents; document++) {
-        while (end < list->outputs && list->output_rows[end] < list->starts[document + 1])
-            end++;
-        float divisor = definition->kind == WEFT_LOSS_PER_SAMPLE ? (float)(end - first) : 1;
-        for (; first < end; first++)
-            out[first] = -(weights ? weights[staged->places[first]] : 1) / divisor;
+                                      const weft_batch *batch) {
+    const float *weights = weft_batch_array(batch, definition->weights);
+    for (int64_t first = 0, end; first < batch->rows * batch->row_length; first = end) {
+        end = first + wf_document_length(batch, first);
+        int64_t targets = 0;
+        for (int64_t cell = first; cell < end; cell++)
+            targets += batch->targets[cell] != WEFT_NO_TARGET;
+        float divisor = definition->kind == WEFT_LOSS_PER_SAMPLE ? (float)targets : 1;
+        for (int64_t cell = first; cell < end; cell++)
+            if (batch->targets[cell] != WEFT_NO_TARGET)
+                out[cell] = -(weights ? weights[cell] : 1) / divisor;
     }
 }
 
-/* The derivatives are known beforehand, so the head scores and goes backward in one visit. */
-static void run_cross_entropy(wf_sums *sums, run *r, bool training) {
-    float *derivatives = r->grids[WF_D_LOGPROBS];
-    cross_entropy_derivatives(derivatives, &r->loss->definition, r->staged);
-    upload(r, WF_D_LOGPROBS, derivatives);
-    run_stages(r, WF_STAGE_TRUNK | (training ? WF_STAGE_BACKWARD : WF_STAGE_SCORE));
-    download(r->packed, r, WF_LOGPROBS);
-    for (int64_t i = 0; i < r->pass.outputs; i++) {
-        sums->loss += (double)derivatives[i] * r->packed[i];
-        sums->weight -= derivatives[i];
-    }
+static weft_status go_backward(wf_scoring *s) {
+    wf_scoring_send(s);
+    return wf_scoring_run(&(weft_scores){0}, s, WF_STAGE_BACKWARD);
 }
 
-/* Sends a grid of derivatives to the device. An optional one that is all zeros gives NULL. */
-static weft_status send_derivatives(const float **out, const run *r, wf_column column) {
-    const float *grid = r->grids[column];
-    const weft_batch *batch = &r->staged->batch;
-    bool is_needed = column == WF_D_LOGPROBS;
-    for (int64_t cell = 0, count = 0; cell < r->cells; cell++) {
-        is_needed = is_needed || grid[cell] != 0;
-        if (batch->targets[cell] != WEFT_NO_TARGET)
-            r->packed[count++] = grid[cell];
-        else if (grid[cell] != 0)
-            return wf_fail(WEFT_ERROR_CALLBACK,
-                           "the loss gave a derivative of %g at row %" PRId64 ", position %" PRId64
-                           ", which has no target; mask it",
-                           grid[cell], cell / batch->row_length, cell % batch->row_length);
+/* The derivatives are known beforehand, so the head can score and go backward in one visit. */
+static weft_status run_cross_entropy(wf_sums *sums, const wf_loss *loss, wf_scoring *s,
+                                     bool training) {
+    float *derivatives = s->grids[WF_D_LOGPROBS];
+    weft_scores scores = {.logprobs = s->grids[WF_LOGPROBS]};
+    cross_entropy_derivatives(derivatives, &loss->definition, s->batch);
+    if (training && wf_scoring_can_skip_ahead(s)) {
+        wf_scoring_send(s);
+        WF_TRY(wf_scoring_run(&scores, s, WF_STAGE_TRUNK | WF_STAGE_BACKWARD));
+    } else {
+        WF_TRY(wf_scoring_run(&scores, s, WF_STAGE_TRUNK | WF_STAGE_SCORE));
+        WF_TRY(training ? go_backward(s) : WEFT_OK);
     }
-    *out = is_needed ? upload(r, column, r->packed) : NULL;
+    for (int64_t cell = 0; cell < s->cells; cell++) {
+        sums->loss += (double)derivatives[cell] * scores.logprobs[cell];
+        sums->weight -= derivatives[cell];
+    }
     return WEFT_OK;
 }
 
-static weft_status call_back(wf_sums *sums, run *r, bool training, int64_t step) {
-    const weft_loss *definition = &r->loss->definition;
-    weft_scores scores = {.logprobs = r->grids[WF_LOGPROBS],
-                          .logsumexp = r->grids[WF_LOGSUMEXP],
-                          .entropy = definition->entropy ? r->grids[WF_ENTROPY] : NULL};
-    score(r, &scores);
+static weft_status check_derivatives(const wf_scoring *s) {
+    const weft_batch *batch = s->batch;
     for (int column = WF_D_LOGPROBS; column < WF_COLUMNS; column++)
-        memset(r->grids[column], 0, (size_t)r->cells * sizeof(float));
-    wf_metrics_clear(r->loss->callback_metrics);
+        for (int64_t cell = 0; cell < s->cells; cell++)
+            if (batch->targets[cell] == WEFT_NO_TARGET && s->grids[column][cell] != 0)
+                return wf_fail(WEFT_ERROR_CALLBACK,
+                               "the loss gave a derivative of %g at row %" PRId64
+                               ", position %" PRId64 ", which has no target; mask it",
+                               s->grids[column][cell], cell / batch->row_length,
+                               cell % batch->row_length);
+    return WEFT_OK;
+}
+
+static size_t derivative_bytes(const wf_scoring *s) {
+    return (WF_COLUMNS - WF_D_LOGPROBS) * (size_t)s->cells * sizeof(float);
+}
+
+static weft_status call_back(wf_sums *sums, const wf_loss *loss, wf_scoring *s, bool training,
+                             int64_t step) {
+    const weft_loss *definition = &loss->definition;
+    weft_scores scores = {.logprobs = s->grids[WF_LOGPROBS],
+                          .logsumexp = s->grids[WF_LOGSUMEXP],
+                          .entropy = definition->entropy ? s->grids[WF_ENTROPY] : NULL};
+    WF_TRY(wf_scoring_run(&scores, s, WF_STAGE_TRUNK | WF_STAGE_SCORE));
+    wf_metrics_clear(loss->callback_metrics);
     weft_loss_input input = {.struct_size = sizeof input,
-                             .batch = &r->staged->batch,
+                             .batch = s->batch,
                              .logprobs = scores.logprobs,
                              .logsumexp = scores.logsumexp,
                              .entropy = scores.entropy,
                              .step = step,
                              .training = training};
     weft_loss_output output = {.struct_size = sizeof output,
-                               .d_logprobs = r->grids[WF_D_LOGPROBS],
-                               .d_logsumexp = r->grids[WF_D_LOGSUMEXP],
-                               .d_entropy = definition->entropy ? r->grids[WF_D_ENTROPY] : NULL,
-                               .metrics = r->loss->callback_metrics};
+                               .d_logprobs = s->grids[WF_D_LOGPROBS],
+                               .d_logsumexp = s->grids[WF_D_LOGSUMEXP],
+                               .d_entropy = definition->entropy ? s->grids[WF_D_ENTROPY] : NULL,
+                               .metrics = loss->callback_metrics};
     weft_set_error(NULL);
     if (definition->callback(&output, &input, definition->user) != WEFT_OK)
         return wf_fail_within(WEFT_ERROR_CALLBACK, "the loss failed");
@@ -214,36 +152,35 @@ static weft_status call_back(wf_sums *sums, run *r, bool training, int64_t step)
                        output.weight);
     sums->loss = output.sum;
     sums->weight = output.weight;
-    return wf_check_metric_names(r->loss->callback_metrics);
+    WF_TRY(training ? check_derivatives(s) : WEFT_OK);
+    return wf_check_metric_names(loss->callback_metrics);
 }
 
-static weft_status run_callback(wf_sums *sums, weft_metrics *extras, run *r, bool training,
-                                int64_t step) {
-    WF_TRY(call_back(sums, r, training, step));
-    if (training) {
-        WF_TRY(send_derivatives(&r->pass.d_logprobs, r, WF_D_LOGPROBS));
-        WF_TRY(send_derivatives(&r->pass.d_logsumexp, r, WF_D_LOGSUMEXP));
-        WF_TRY(send_derivatives(&r->pass.d_entropy, r, WF_D_ENTROPY));
-    }
-    WF_TRY(wf_metrics_merge(extras, r->loss->callback_metrics));
-    if (training)
-        run_stages(r, WF_STAGE_BACKWARD);
-    return WEFT_OK;
+static weft_status run_callback(wf_sums *sums, weft_metrics *extras, const wf_loss *loss,
+                                wf_scoring *s, bool training, int64_t step) {
+    WF_TRY(call_back(sums, loss, s, training, step));
+    uint64_t result =
+        XXH3_64bits(sums, sizeof *sums) ^ XXH3_64bits(s->grids[WF_D_LOGPROBS], derivative_bytes(s));
+    WF_TRY(wf_executor_check_same(s->executor, &result, sizeof result, "result from the loss"));
+    WF_TRY(wf_executor_agree(s->executor, wf_metrics_merge(extras, loss->callback_metrics)));
+    return training ? go_backward(s) : WEFT_OK;
 }
 
 weft_status wf_loss_run(wf_totals *totals, wf_loss *loss, wf_executor *executor,
-                        const wf_staged_batch *staged, wf_purpose purpose, int64_t step) {
+                        const wf_staged_batch *staged, const wf_share *share, wf_purpose purpose,
+                        int64_t step) {
     bool training = purpose == WF_PURPOSE_TRAIN;
-    run r;
-    WF_TRY(begin(&r, loss, executor, staged, purpose, loss->definition.temperature));
-    r.pass.accumulate = totals->has_gradient;
-    wf_sums sums = {.targets = (double)r.pass.outputs};
-    if (loss->definition.callback)
-        WF_TRY(run_callback(&sums, totals->extras, &r, training, step));
-    else
-        run_cross_entropy(&sums, &r, training);
-    if (training && r.pass.outputs > 0) {
-        sums.flops = 3 * wf_program_forward_flops(r.program, &r.pass);
+    wf_scoring s;
+    WF_TRY(wf_scoring_begin(&s, &loss->memory, executor, staged, share, purpose,
+                            loss->definition.temperature));
+    s.pass.accumulate = totals->has_gradient;
+    memset(s.grids[WF_D_LOGPROBS], 0, derivative_bytes(&s));
+    wf_sums sums = {.targets = (double)share->outputs};
+    WF_TRY(loss->definition.callback ? run_callback(&sums, totals->extras, loss, &s, training, step)
+                                     : run_cross_entropy(&sums, loss, &s, training));
+    if (training && share->outputs > 0) {
+        sums.flops = 3 * wf_program_forward_flops(s.program, &s.pass);
+        WF_TRY(wf_group_sum(executor->all_ranks, &sums.flops, 1));
         totals->has_gradient = true;
     }
     wf_totals_add(totals, &sums);

@@ -2,10 +2,8 @@
 #ifndef WF_ENGINE_LOSS_H
 #define WF_ENGINE_LOSS_H
 
-#include "engine/executor.h"
+#include "engine/scores.h"
 #include "engine/totals.h"
-
-#include <weft/engine.h>
 
 /* Zeroed, it is cross-entropy per token, once wf_loss_set has been given NULL. */
 typedef struct wf_loss {
@@ -13,8 +11,7 @@ typedef struct wf_loss {
     char *weights_name;
 
     /* The engine thread's working memory. */
-    float *scratch;
-    size_t scratch_capacity;
+    wf_score_memory memory;
     weft_metrics *callback_metrics;
 } wf_loss;
 
@@ -29,11 +26,8 @@ weft_status wf_loss_check_batch(const wf_loss *loss, const wf_staged_batch *stag
 /* Adds the batch to `totals` and, for WF_PURPOSE_TRAIN, to the gradients. A failure changes
  * neither. */
 weft_status wf_loss_run(wf_totals *totals, wf_loss *loss, wf_executor *executor,
-                        const wf_staged_batch *staged, wf_purpose purpose, int64_t step);
-
-/* Fills the caller's arrays. Only the working memory of `loss` is used. */
-weft_status wf_loss_score(const weft_scores *out, wf_loss *loss, wf_executor *executor,
-                          const wf_staged_batch *staged, double temperature);
+                        const wf_staged_batch *staged, const wf_share *share, wf_purpose purpose,
+                        int64_t step);
 
 weft_status wf_check_temperature(double temperature);
 

@@ -35,54 +35,78 @@ weft_status weft_engine_parameter_find(weft_parameter_info *out, const weft_engi
     return weft_engine_parameter_at(out, engine, index);
 }
 
-/* Also drains the queue, so that the tensor is the caller's to use. */
-static weft_status find_for_access(size_t *out, weft_engine *engine, const char *name,
-                                   const float *values, size_t elements) {
-    WF_TRY(wf_engine_drain(engine));
-    if (!name || !values)
+typedef struct request {
+    weft_engine *engine;
+    size_t index, elements;
+    float *out;
+    const float *values;
+} request;
+
+/* Checks the caller's arguments, then runs `job` on the engine's thread. */
+static weft_status run_access(request a, const char *name, wf_job_fn job) {
+    WF_TRY(wf_engine_enter(a.engine));
+    if (!name || (!a.out && !a.values))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the parameter's name or array is NULL");
-    WF_TRY(wf_engine_check_whole(engine));
-    WF_TRY(wf_model_find_parameter(out, engine->model, name));
-    const wf_shape *shape = &engine->model->layouts[*out].shape;
-    if (elements != (size_t)wf_shape_elements(shape))
+    WF_TRY(wf_engine_check_whole(a.engine));
+    WF_TRY(wf_model_find_parameter(&a.index, a.engine->model, name));
+    const wf_shape *shape = &a.engine->model->layouts[a.index].shape;
+    if (a.elements != (size_t)wf_shape_elements(shape))
         return wf_fail(WEFT_ERROR_ARGUMENT, "%s is %s, which is %" PRId64 " elements and not %zu",
-                       name, wf_shape_describe(shape).text, wf_shape_elements(shape), elements);
-    return WEFT_OK;
+                       name, wf_shape_describe(shape).text, wf_shape_elements(shape), a.elements);
+    return wf_engine_call(a.engine, job, &a);
+}
+
+static weft_status gather(const request *a, const wf_tensor_set *set) {
+    WF_TRY(wf_executor_check_same(&a->engine->executor, &a->index, sizeof a->index, "parameter"));
+    return wf_tensor_gather(a->out, &set->tensors[a->index]);
+}
+
+static weft_status read_parameter(void *context) {
+    const request *a = context;
+    return gather(a, &a->engine->executor.weights);
 }
 
 weft_status weft_engine_read_parameter(float *out, size_t elements, weft_engine *engine,
                                        const char *name) {
-    size_t index;
-    WF_TRY(find_for_access(&index, engine, name, out, elements));
-    wf_tensor_read_local(out, &engine->executor.weights.tensors[index], 0, (int64_t)elements);
+    return run_access((request){engine, .elements = elements, .out = out}, name, read_parameter);
+}
+
+static weft_status write_parameter(void *context) {
+    const request *a = context;
+    wf_executor *executor = &a->engine->executor;
+    for (size_t i = 0; i < a->elements; i++)
+        if (!isfinite(a->values[i]))
+            return wf_fail(WEFT_ERROR_ARGUMENT, "element %zu for %s is not finite", i,
+                           executor->model->outline.parameters[a->index].name);
+    WF_TRY(wf_executor_check_same(executor, a->values, a->elements * sizeof(float),
+                                  "parameter's values"));
+    wf_tensor_write_whole(&executor->weights.tensors[a->index], a->values);
     return WEFT_OK;
 }
 
 weft_status weft_engine_write_parameter(weft_engine *engine, const char *name, const float *values,
                                         size_t elements) {
-    size_t index;
-    WF_TRY(find_for_access(&index, engine, name, values, elements));
-    for (size_t i = 0; i < elements; i++)
-        if (!isfinite(values[i]))
-            return wf_fail(WEFT_ERROR_ARGUMENT, "element %zu for %s is not finite", i, name);
-    wf_tensor_write_local(&engine->executor.weights.tensors[index], values, 0, (int64_t)elements);
+    return run_access((request){engine, .elements = elements, .values = values}, name,
+                      write_parameter);
+}
+
+static weft_status read_gradient(void *context) {
+    const request *a = context;
+    const wf_totals *totals = &a->engine->step_totals;
+    if (totals->batches == 0)
+        return wf_fail(WEFT_ERROR_STATE,
+                       "there is no gradient now: read it after fwd_bwd and before update");
+    if (!totals->has_gradient || totals->sums.weight == 0) {
+        memset(a->out, 0, a->elements * sizeof(float));
+        return WEFT_OK;
+    }
+    WF_TRY(gather(a, &a->engine->executor.gradients));
+    for (size_t i = 0; i < a->elements; i++)
+        a->out[i] = (float)(a->out[i] / totals->sums.weight);
     return WEFT_OK;
 }
 
 weft_status weft_engine_read_gradient(float *out, size_t elements, weft_engine *engine,
                                       const char *name) {
-    size_t index;
-    WF_TRY(find_for_access(&index, engine, name, out, elements));
-    const wf_totals *totals = &engine->step_totals;
-    if (totals->batches == 0)
-        return wf_fail(WEFT_ERROR_STATE,
-                       "there is no gradient now: read it after fwd_bwd and before update");
-    if (!totals->has_gradient || totals->sums.weight == 0) {
-        memset(out, 0, elements * sizeof(float));
-        return WEFT_OK;
-    }
-    wf_tensor_read_local(out, &engine->executor.gradients.tensors[index], 0, (int64_t)elements);
-    for (size_t i = 0; i < elements; i++)
-        out[i] = (float)(out[i] / totals->sums.weight);
-    return WEFT_OK;
+    return run_access((request){engine, .elements = elements, .out = out}, name, read_gradient);
 }

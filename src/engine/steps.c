@@ -32,9 +32,13 @@ static weft_status stage(wf_job **out, weft_engine *engine, const weft_batch *ba
         WF_TRY(wf_engine_call(engine, training ? prepare_training : prepare_scoring, engine));
     *is_ready = true;
     WF_TRY(wf_engine_reserve(out, engine));
-    wf_batch_limits limits = {engine->executor.rows, engine->executor.row_length,
-                              engine->model->config.vocab_size};
-    return wf_batch_stage(&(*out)->staged, batch, &limits);
+    const weft_model *model = engine->model;
+    wf_batch_limits limits = {wf_mesh_size(&model->mesh, WF_ROW_AXES), engine->executor.rows,
+                              engine->executor.row_length, model->config.vocab_size};
+    WF_TRY(wf_batch_stage(&(*out)->staged, batch, &limits));
+    const weft_batch *staged = &(*out)->staged.batch;
+    return wf_share_batch(&(*out)->share, staged, model,
+                          limits.rows * limits.row_length / staged->row_length);
 }
 
 static weft_status adapt(weft_batch *out, weft_engine *engine, const void *payload) {
@@ -53,7 +57,7 @@ static weft_status run_fwd_bwd(void *context) {
     weft_engine *engine = job->engine;
     int64_t step = engine->finished_steps + 1;
     weft_status status = wf_loss_run(&engine->step_totals, &engine->loss, &engine->executor,
-                                     &job->staged, WF_PURPOSE_TRAIN, step);
+                                     &job->staged, &job->share, WF_PURPOSE_TRAIN, step);
     if (status != WEFT_OK)
         return wf_fail_within(status, "step %" PRId64 ", micro-batch %" PRId64, step,
                               engine->step_totals.batches + 1);
@@ -118,8 +122,9 @@ weft_status weft_engine_record(weft_engine *engine, const weft_metrics *metrics)
 static weft_status run_eval_step(void *context) {
     const wf_job *job = context;
     weft_engine *engine = job->engine;
-    weft_status status = wf_loss_run(&engine->eval_totals, &engine->loss, &engine->executor,
-                                     &job->staged, WF_PURPOSE_SCORE, engine->finished_steps + 1);
+    weft_status status =
+        wf_loss_run(&engine->eval_totals, &engine->loss, &engine->executor, &job->staged,
+                    &job->share, WF_PURPOSE_SCORE, engine->finished_steps + 1);
     if (status != WEFT_OK)
         return wf_fail_within(status, "evaluating after step %" PRId64 ", batch %" PRId64,
                               engine->finished_steps, engine->eval_totals.batches + 1);
@@ -139,30 +144,41 @@ weft_status weft_engine_eval_step_payload(weft_engine *engine, const void *paylo
     return weft_engine_eval_step(engine, &batch);
 }
 
-weft_status weft_engine_eval_finish(weft_metrics **out, weft_engine *engine, const char *prefix) {
-    if (out)
-        *out = NULL;
-    WF_TRY(wf_engine_drain(engine));
+typedef struct finish_request {
+    weft_engine *engine;
+    const char *prefix;
+    weft_metrics *result;
+} finish_request;
+
+static weft_status finish_evaluation(void *context) {
+    finish_request *request = context;
+    weft_engine *engine = request->engine;
     wf_totals *totals = &engine->eval_totals;
     if (totals->batches == 0)
         return wf_fail(WEFT_ERROR_STATE, "there is no evaluation to finish: call eval_step first");
+    WF_TRY(weft_metrics_new(&request->result));
+    weft_metrics *result = request->result;
+    WF_TRY(weft_metrics_add_sum(result, "loss", totals->sums.loss, totals->sums.weight));
+    WF_TRY(weft_metrics_add_scalar(result, "tokens", totals->sums.targets, WEFT_REDUCE_SUM));
+    WF_TRY(wf_metrics_merge(result, totals->extras));
+    WF_TRY(wf_executor_agree(&engine->executor,
+                             wf_journal_amend(engine->journal, result, request->prefix)));
+    wf_totals_clear(totals);
+    return WEFT_OK;
+}
+
+weft_status weft_engine_eval_finish(weft_metrics **out, weft_engine *engine, const char *prefix) {
+    if (out)
+        *out = NULL;
     if (prefix && !prefix[0])
         return wf_fail(WEFT_ERROR_ARGUMENT,
                        "with an empty prefix the evaluation would replace the step's own loss");
-    weft_metrics *result;
-    weft_status status;
-    WF_CHECK(weft_metrics_new(&result));
-    WF_CHECK(weft_metrics_add_sum(result, "loss", totals->sums.loss, totals->sums.weight));
-    WF_CHECK(weft_metrics_add_scalar(result, "tokens", totals->sums.targets, WEFT_REDUCE_SUM));
-    WF_CHECK(wf_metrics_merge(result, totals->extras));
-    WF_CHECK(wf_journal_amend(engine->journal, result, prefix ? prefix : "eval_"));
-    wf_totals_clear(totals);
-    if (out) {
-        *out = result;
-        result = NULL;
-    }
-done:
-    weft_metrics_free(result);
+    finish_request request = {engine, prefix ? prefix : "eval_"};
+    weft_status status = wf_engine_call(engine, finish_evaluation, &request);
+    if (status == WEFT_OK && out)
+        *out = request.result;
+    else
+        weft_metrics_free(request.result);
     return status;
 }
 
@@ -175,8 +191,15 @@ typedef struct score_request {
 static weft_status run_score(void *context) {
     const score_request *request = context;
     weft_engine *engine = request->job->engine;
-    return wf_loss_score(&request->scores, &engine->loss, &engine->executor, &request->job->staged,
-                         request->temperature);
+    const weft_scores *scores = &request->scores;
+    double asked[] = {request->temperature, !scores->logprobs, !scores->logsumexp,
+                      !scores->entropy};
+    WF_TRY(wf_executor_check_same(&engine->executor, asked, sizeof asked, "request for scores"));
+    wf_scoring scoring;
+    WF_TRY(wf_scoring_begin(&scoring, &engine->loss.memory, &engine->executor,
+                            &request->job->staged, &request->job->share, WF_PURPOSE_SCORE,
+                            request->temperature));
+    return wf_scoring_run(scores, &scoring, WF_STAGE_TRUNK | WF_STAGE_SCORE);
 }
 
 weft_status weft_engine_score(weft_scores *out, weft_engine *engine, const weft_batch *batch,

@@ -14,30 +14,42 @@ typedef struct outcome {
     double learning_rate;
     double measures[WF_SPIKE_MEASURES];
     double gradient_norm;
+    double peak_memory;
     bool is_measurable;      /* it has a weight, and is finite */
     const char *skip_reason; /* NULL when the update is applied */
 } outcome;
 
-static outcome judge(weft_engine *engine, double learning_rate) {
-    const wf_totals *totals = &engine->step_totals;
-    outcome o = {.step = engine->finished_steps + 1, .learning_rate = learning_rate};
-    if (!totals->has_gradient || totals->sums.weight == 0) {
-        o.skip_reason = totals->has_gradient ? "its loss has no weight" : "it has no targets";
-        return o;
+/* A shard that several ranks hold counts once. */
+static weft_status sum_squares(double *out, const wf_executor *executor) {
+    wf_device *device = executor->device;
+    *out = 0;
+    for (size_t p = 0; p < executor->gradients.count; p++) {
+        const wf_tensor *gradient = &executor->gradients.tensors[p];
+        if (wf_layout_is_owner(&gradient->layout))
+            *out += device->kernels->sum_squares(device, gradient->data,
+                                                 wf_layout_local_elements(&gradient->layout));
     }
-    const wf_tensor_set *gradients = &engine->executor.gradients;
-    wf_device *device = gradients->device;
-    double squares = device->kernels->sum_squares(device, gradients->data, gradients->elements);
-    o.gradient_norm = sqrt(squares) / totals->sums.weight;
-    o.measures[0] = fabs(totals->sums.loss / totals->sums.weight);
-    o.measures[1] = o.gradient_norm;
+    return wf_group_sum(executor->all_ranks, out, 1);
+}
+
+static weft_status judge(outcome *o, weft_engine *engine) {
+    const wf_totals *totals = &engine->step_totals;
+    if (!totals->has_gradient || totals->sums.weight == 0) {
+        o->skip_reason = totals->has_gradient ? "its loss has no weight" : "it has no targets";
+        return WEFT_OK;
+    }
+    double squares;
+    WF_TRY(sum_squares(&squares, &engine->executor));
+    o->gradient_norm = sqrt(squares) / totals->sums.weight;
+    o->measures[0] = fabs(totals->sums.loss / totals->sums.weight);
+    o->measures[1] = o->gradient_norm;
     /* The optimizer works in fp32, and squares each element. */
-    o.is_measurable = isfinite(o.measures[0]) && o.gradient_norm < 1e18;
-    if (!o.is_measurable)
-        o.skip_reason = "its loss or gradient is not finite";
-    else if (wf_spike_guard_trips(&engine->spikes, o.measures))
-        o.skip_reason = "its loss or gradient norm is far above the recent ones";
-    return o;
+    o->is_measurable = isfinite(o->measures[0]) && o->gradient_norm < 1e18;
+    if (!o->is_measurable)
+        o->skip_reason = "its loss or gradient is not finite";
+    else if (wf_spike_guard_trips(&engine->spikes, o->measures))
+        o->skip_reason = "its loss or gradient norm is far above the recent ones";
+    return WEFT_OK;
 }
 
 static void apply(weft_engine *engine, const outcome *o) {
@@ -72,7 +84,7 @@ static weft_status fill_row(weft_engine *engine, const outcome *o, double second
         {"step_seconds", seconds},
         {"tokens_per_second", sums->targets / seconds},
         {"flops_per_second", sums->flops / seconds},
-        {"peak_memory_bytes", (double)wf_system_peak_memory()},
+        {"peak_memory_bytes", o->peak_memory},
     };
     weft_metrics *row = engine->row;
     wf_metrics_clear(row);
@@ -86,13 +98,20 @@ static weft_status fill_row(weft_engine *engine, const outcome *o, double second
     return wf_metrics_merge(row, wf_engine_recorded(engine, o->step));
 }
 
+/* Whatever can fail does so here, while the weights are untouched: the row is only a trial. */
+static weft_status prepare(outcome *o, weft_engine *engine) {
+    WF_TRY(wf_journal_prepare(engine->journal));
+    WF_TRY(wf_executor_check_same(&engine->executor, &o->learning_rate, sizeof o->learning_rate,
+                                  "learning rate"));
+    WF_TRY(judge(o, engine));
+    return wf_executor_agree(&engine->executor, fill_row(engine, o, 1));
+}
+
 weft_status wf_engine_run_update(void *job) {
     weft_engine *engine = ((wf_job *)job)->engine;
-    outcome o = judge(engine, ((wf_job *)job)->learning_rate);
-    /* A trial row, so that whatever can fail does so while the weights are untouched. */
-    weft_status status = wf_journal_prepare(engine->journal);
-    if (status == WEFT_OK)
-        status = fill_row(engine, &o, 1);
+    outcome o = {.step = engine->finished_steps + 1,
+                 .learning_rate = ((wf_job *)job)->learning_rate};
+    weft_status status = prepare(&o, engine);
     if (status != WEFT_OK)
         return wf_fail_within(status, "step %" PRId64, o.step);
 
@@ -102,6 +121,8 @@ weft_status wf_engine_run_update(void *job) {
         apply(engine, &o);
     if (o.is_measurable)
         wf_spike_guard_add(&engine->spikes, o.measures);
+    o.peak_memory = (double)wf_system_peak_memory();
+    WF_TRY(wf_group_max(engine->executor.all_ranks, &o.peak_memory, 1));
     double now = wf_system_seconds();
     status = fill_row(engine, &o, fmax(now - engine->step_began, 1e-9));
     engine->step_began = now;

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "graph/op.h"
+#include "graph/ops/collectives.h"
 
 /* Records a failure, and says whether building can go on. */
 static bool succeeds(wf_graph *graph, weft_status status) {
@@ -49,17 +50,27 @@ wf_value_id wf_graph_value(wf_graph *graph, wf_value value) {
     return (wf_value_id)graph->value_count++;
 }
 
-wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_shape shape,
+wf_layout wf_lay_out(const wf_mesh *mesh, wf_dim rows, wf_dim columns) {
+    wf_layout layout = {mesh, {columns.size > 0 ? 2 : 1, {rows.size, columns.size}}};
+    for (int axis = 0; axis < WF_TRAINING_AXES; axis++)
+        if (mesh->axes[axis].size > 1 && ((rows.name | columns.name) & WF_AXIS(axis)))
+            layout.placements[axis] = (wf_placement){WF_SPLIT, rows.name & WF_AXIS(axis) ? 0 : 1};
+    return layout;
+}
+
+wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_dim rows, wf_dim columns,
                                wf_initializer initializer) {
     size_t index = graph->parameter_count;
-    wf_parameter parameter = {.layout = {graph->mesh, shape}, .initializer = initializer};
+    wf_layout layout = wf_lay_out(graph->mesh, rows, columns);
+    wf_parameter parameter = {.layout = layout, .initializer = initializer, .layer = graph->layer};
+    if (graph->mesh->axes[WF_AXIS_FSDP].size > 1)
+        parameter.layout.placements[WF_AXIS_FSDP] = (wf_placement){WF_SPLIT, .dim = 0, .depth = 1};
     if (!succeeds(graph, WF_RESERVE(graph->parameters, graph->parameter_capacity, index + 1)) ||
         !succeeds(graph, wf_text_copy(&parameter.name, name)))
         return WF_NO_VALUE;
     graph->parameters[graph->parameter_count++] = parameter;
     return wf_graph_value(
-        graph,
-        (wf_value){.kind = WF_VALUE_PARAMETER, .type = {parameter.layout}, .parameter = index});
+        graph, (wf_value){.kind = WF_VALUE_PARAMETER, .type = {layout}, .parameter = index});
 }
 
 wf_value_id wf_graph_constant(float **values, wf_graph *graph, wf_shape shape) {
@@ -73,13 +84,21 @@ wf_value_id wf_graph_constant(float **values, wf_graph *graph, wf_shape shape) {
 }
 
 wf_node wf_graph_add(wf_graph *graph, wf_node node) {
+    if (graph->failure.status != WEFT_OK)
+        return (wf_node){0};
+    if (!wf_op_takes_cuts(graph, &node))
+        for (int i = 0; i < node.op->input_count; i++)
+            node.inputs[i] = wf_sum_over_ranks(graph, node.inputs[i]);
     wf_type types[WF_MAX_OUTPUTS];
     if (!succeeds(graph, WF_RESERVE(graph->nodes, graph->node_capacity, graph->node_count + 1)) ||
         !succeeds(graph, wf_op_infer(types, graph, &node)))
         return (wf_node){0};
-    for (int i = 0; i < node.op->output_count; i++)
+    for (int i = 0; i < node.op->output_count; i++) {
         if (node.outputs[i] == WF_NO_VALUE)
             node.outputs[i] = wf_graph_value(graph, (wf_value){.type = types[i]});
+        else /* a gradient learns here whether it is partial */
+            graph->values[node.outputs[i]].type = types[i];
+    }
     node.stage = graph->stage;
     node.layer = graph->layer;
     graph->nodes[graph->node_count++] = node;

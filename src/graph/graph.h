@@ -6,6 +6,7 @@
 #define WF_GRAPH_GRAPH_H
 
 #include "base/error.h"
+#include "graph/axes.h"
 #include "spmd/tensor.h"
 
 enum {
@@ -21,10 +22,12 @@ typedef int32_t wf_value_id;
 typedef enum wf_extent {
     WF_EXTENT_FIXED,
     WF_EXTENT_TOKENS,
-    WF_EXTENT_OUTPUTS
+    WF_EXTENT_OUTPUTS,
+    WF_EXTENT_SEQUENCE
 } wf_extent;
 
-/* An activation is [rows, features], with as many rows as the capacity allows. */
+/* An activation is [rows, features]. Its rows are this rank's own, as many as the capacity allows,
+ * so a type has placements only on WF_FEATURE_AXES. */
 typedef struct wf_type {
     wf_layout layout;
     wf_extent extent;
@@ -40,8 +43,13 @@ typedef enum wf_value_kind {
 typedef struct wf_value {
     wf_value_kind kind;
     wf_type type;
-    size_t parameter; /* its index, for a parameter or a gradient */
-    float *constant;  /* owned, on the host */
+    size_t parameter;   /* its index, for a parameter or a gradient */
+    float *constant;    /* owned, on the host */
+    wf_value_id summed; /* for a partial value, its sum once a node has needed that */
+
+    /* A parameter or a gradient on its way between ranks lies this many elements into `base`. */
+    wf_value_id base;
+    int64_t offset;
 } wf_value;
 
 typedef enum wf_initializer {
@@ -50,10 +58,16 @@ typedef enum wf_initializer {
 } wf_initializer;
 
 typedef struct wf_parameter {
-    char *name; /* Hugging Face's */
-    wf_layout layout;
+    char *name;       /* Hugging Face's */
+    wf_layout layout; /* as it is stored: its value's, with the rows cut again by fsdp */
     wf_initializer initializer;
+    int layer;
 } wf_parameter;
+
+/* The parameters [first, end). */
+typedef struct wf_bucket {
+    size_t first, end;
+} wf_bucket;
 
 /* A program's parts, in order. The host may act between them, and may leave out scoring. */
 typedef enum wf_stage {
@@ -69,6 +83,10 @@ typedef struct wf_attributes {
     int32_t padding_id; /* an embedding row that its lookups do not train, or -1 */
     float epsilon;
     bool inverse;
+    wf_axes axes; /* a collective's */
+    int64_t parts;
+    wf_bucket bucket;
+    size_t start; /* for a wait, the node that started the collective */
 } wf_attributes;
 
 typedef struct wf_op wf_op;
@@ -80,13 +98,15 @@ typedef struct wf_node {
     wf_attributes attributes;
     wf_stage stage;
     int layer;
+    size_t busy_until; /* if later than this node: the wait up to which its memory is in use */
 } wf_node;
 
 /* The largest pass that a graph can take. */
 typedef struct wf_capacity {
     int64_t tokens;
-    int64_t outputs;   /* rows that reach the head */
-    int64_t positions; /* tokens in one document */
+    int64_t outputs;         /* rows that reach the head */
+    int64_t positions;       /* tokens in one document */
+    int64_t sequence_tokens; /* of all the ranks along the sequence axis */
 } wf_capacity;
 
 typedef enum wf_purpose {
@@ -121,7 +141,9 @@ weft_status wf_graph_status(wf_graph *graph);
 void wf_graph_begin_layer(wf_graph *graph);
 void wf_graph_end_layer(wf_graph *graph);
 
-wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_shape shape,
+/* A vector has no `columns`: their size is 0. */
+wf_layout wf_lay_out(const wf_mesh *mesh, wf_dim rows, wf_dim columns);
+wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_dim rows, wf_dim columns,
                                wf_initializer initializer);
 
 /* `*values` is the graph's own, to be filled by the caller; NULL after a failure. */
@@ -129,8 +151,9 @@ wf_value_id wf_graph_constant(float **values, wf_graph *graph, wf_shape shape);
 
 wf_value_id wf_graph_value(wf_graph *graph, wf_value value);
 
-/* Appends a node, making a value for each output that the op has and `node` does not name. Returns
- * the node as it was added. */
+/* Appends a node, first summing any partial input that the op cannot take as it is, and making a
+ * value for each output that the op has and `node` does not name. Returns the node as it was added.
+ */
 wf_node wf_graph_add(wf_graph *graph, wf_node node);
 
 /* Closes the gaps that removed nodes have left. */

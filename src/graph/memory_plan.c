@@ -21,22 +21,29 @@ static block *root(block *b) {
     return b->host ? b->host : b;
 }
 
+static void keep_until(block *blocks, const wf_graph *graph, wf_value_id id, size_t last) {
+    block *b = &blocks[graph->values[id].base ? graph->values[id].base : id];
+    b->last = last > b->last ? last : b->last;
+}
+
 /* `blocks` holds one for each value, then one for each node's workspace. */
 static void measure(block *blocks, const wf_graph *graph, const int64_t *workspace_bytes) {
     for (size_t n = 0; n < graph->node_count; n++) {
         const wf_node *node = &graph->nodes[n];
+        size_t last = node->busy_until > n ? node->busy_until : n;
         for (int i = 0; i < WF_MAX_INPUTS; i++)
-            blocks[node->inputs[i]].last = n;
+            keep_until(blocks, graph, node->inputs[i], last);
         for (int i = 0; i < node->op->output_count; i++) {
             const wf_value *value = &graph->values[node->outputs[i]];
+            keep_until(blocks, graph, node->outputs[i], last);
             if (value->kind != WF_VALUE_ACTIVATION)
                 continue;
             int64_t bytes =
                 wf_size_multiply(wf_layout_local_elements(&value->type.layout), sizeof(float));
-            blocks[node->outputs[i]] = (block){wf_round_up(bytes, ALIGNMENT), 0, n, n};
+            blocks[node->outputs[i]] = (block){wf_round_up(bytes, ALIGNMENT), 0, n, last};
         }
         blocks[graph->value_count + n] =
-            (block){wf_round_up(workspace_bytes[n], ALIGNMENT), 0, n, n};
+            (block){wf_round_up(workspace_bytes[n], ALIGNMENT), 0, n, last};
     }
 }
 

@@ -1,16 +1,60 @@
 #include "graph/op.h"
 
+static wf_cut cut_of(const wf_layout *layout, int axis) {
+    const wf_placement *placement = &layout->placements[axis];
+    if (placement->kind == WF_SPLIT)
+        return placement->dim == layout->shape.rank - 1 ? WF_CUT_COLUMNS : WF_CUT_ROWS;
+    return placement->kind == WF_PARTIAL ? WF_CUT_SUMMANDS : WF_CUT_NONE;
+}
+
+static wf_placement placement_of(wf_cut cut, const wf_shape *shape) {
+    if (cut == WF_CUT_ROWS || cut == WF_CUT_COLUMNS)
+        return (wf_placement){WF_SPLIT, cut == WF_CUT_ROWS ? 0 : shape->rank - 1};
+    return (wf_placement){cut == WF_CUT_SUMMANDS ? WF_PARTIAL : WF_REPLICATED};
+}
+
+static const wf_cut_rule *find_rule(const wf_graph *graph, const wf_node *node, int axis) {
+    /* A row that an op leaves empty is the rule that every op has: nothing is cut. */
+    for (int r = 0; r <= WF_MAX_CUT_RULES; r++) {
+        const wf_cut_rule *rule = &node->op->cuts[r];
+        bool matches = true;
+        for (int i = 0; i < node->op->input_count; i++)
+            matches &= cut_of(&graph->values[node->inputs[i]].type.layout, axis) == rule->in[i];
+        if (matches)
+            return rule;
+    }
+    return NULL;
+}
+
+bool wf_op_takes_cuts(const wf_graph *graph, const wf_node *node) {
+    bool takes = true;
+    for (int axis = 0; axis < WF_TRAINING_AXES; axis++)
+        takes &= !(WF_AXIS(axis) & WF_FEATURE_AXES) || find_rule(graph, node, axis);
+    return takes;
+}
+
+static void place_outputs(wf_type *out, const wf_graph *graph, const wf_node *node) {
+    for (int axis = 0; axis < WF_TRAINING_AXES; axis++) {
+        const wf_cut_rule *rule = find_rule(graph, node, axis);
+        for (int i = 0; (WF_AXIS(axis) & WF_FEATURE_AXES) && i < node->op->output_count; i++)
+            out[i].layout.placements[axis] = placement_of(rule->out[i], &out[i].layout.shape);
+    }
+}
+
 weft_status wf_op_infer(wf_type out[WF_MAX_OUTPUTS], const wf_graph *graph, const wf_node *node) {
     const wf_op *op = node->op;
-    if (!graph->values)
-        return WEFT_ERROR_MEMORY;
     wf_signature signature = {.graph = graph, .attributes = &node->attributes, .out = out};
-    bool fits = true;
+    bool fits = wf_op_takes_cuts(graph, node);
     for (int i = 0; i < op->input_count; i++) {
         fits = fits && node->inputs[i] != WF_NO_VALUE;
         signature.in[i] = graph->values[node->inputs[i]].type;
     }
-    fits = fits && op->shape(&signature);
+    for (int i = 0; i < op->output_count; i++)
+        out[i] = graph->values[node->outputs[i]].type;
+    if (fits && op->shape) {
+        fits = op->shape(&signature);
+        place_outputs(out, graph, node);
+    }
     if (fits && op->takes_addend && node->inputs[op->input_count] != WF_NO_VALUE)
         fits = wf_type_equal(&out[0], &graph->values[node->inputs[op->input_count]].type);
     for (int i = 0; fits && i < op->output_count; i++)
@@ -30,10 +74,28 @@ int64_t wf_type_width(const wf_type *type) {
 }
 
 bool wf_type_equal(const wf_type *a, const wf_type *b) {
-    return a->extent == b->extent && wf_shape_equal(&a->layout.shape, &b->layout.shape);
+    wf_box first = wf_layout_local(&a->layout), second = wf_layout_local(&b->layout);
+    return a->extent == b->extent && wf_shape_equal(&a->layout.shape, &b->layout.shape) &&
+           wf_shape_equal(&first.shape, &second.shape);
 }
 
 wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t width) {
-    int64_t rows = extent == WF_EXTENT_TOKENS ? graph->capacity.tokens : graph->capacity.outputs;
-    return (wf_type){.layout = {graph->mesh, {2, {rows, width}}}, .extent = extent};
+    const int64_t rows[] = {[WF_EXTENT_TOKENS] = graph->capacity.tokens,
+                            [WF_EXTENT_OUTPUTS] = graph->capacity.outputs,
+                            [WF_EXTENT_SEQUENCE] = graph->capacity.sequence_tokens};
+    return (wf_type){.layout = {graph->mesh, {2, {rows[extent], width}}}, .extent = extent};
+}
+
+void wf_call_start(const wf_call *call) {
+    wf_collective collective = call->exchange->describe(call);
+    collective.scratch = (float *)((char *)call->workspace + call->exchange->scratch_offset);
+    wf_request_start(call->exchange->request, &collective);
+}
+
+void wf_call_wait(const wf_call *call) {
+    *call->status = wf_request_wait(call->exchange->request);
+}
+
+void wf_call_copy(const wf_call *call, wf_copy_args args) {
+    call->device->kernels->copy(call->device, &args);
 }

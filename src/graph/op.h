@@ -28,17 +28,49 @@ typedef struct wf_derivation {
 typedef struct wf_operand {
     float *data; /* NULL when the node has no such operand */
     int64_t rows, width;
+    const wf_layout *layout;
 } wf_operand;
 
+typedef struct wf_call wf_call;
+
+/* A collective node's way to its peers. */
+typedef struct wf_exchange {
+    wf_collective (*describe)(const wf_call *call);
+    int rank, size;
+    int64_t *send_counts, *receive_counts; /* [size] each, for `describe` to fill */
+    int64_t scratch_offset;                /* in the node's workspace */
+    wf_request *request;                   /* NULL on a mesh that is not connected */
+} wf_exchange;
+
 /* One node as its kernel sees it. */
-typedef struct wf_call {
+struct wf_call {
     wf_device *device;
+    const wf_graph *graph;
     const wf_pass *pass;
     const wf_attributes *attributes;
     wf_operand in[WF_MAX_INPUTS], out[WF_MAX_OUTPUTS];
     bool accumulate; /* whether the gradient among the outputs already holds a sum */
     void *workspace;
-} wf_call;
+    const wf_exchange *exchange;
+    weft_status *status; /* only a collective can fail */
+};
+
+/* How one axis of the mesh divides an operand. A vector's elements count as columns. */
+typedef enum wf_cut {
+    WF_CUT_NONE,
+    WF_CUT_ROWS,
+    WF_CUT_COLUMNS,
+    WF_CUT_SUMMANDS
+} wf_cut;
+
+/* With its inputs cut like this, an op works on its shards and gives outputs cut like that. */
+typedef struct wf_cut_rule {
+    wf_cut in[WF_MAX_INPUTS], out[WF_MAX_OUTPUTS];
+} wf_cut_rule;
+
+enum {
+    WF_MAX_CUT_RULES = 4
+};
 
 #define WF_INPUT(index) (1U << (index))
 
@@ -55,8 +87,15 @@ struct wf_op {
     /* For each output, the inputs whose memory it may take: WF_INPUT bits. */
     unsigned may_overwrite[WF_MAX_OUTPUTS];
 
-    /* Sets the outputs' types; false if the inputs do not fit together. */
+    /* The inputs of which it reads only the type. */
+    unsigned shape_only;
+
+    /* Sets the outputs' global shapes; false if the inputs do not fit together. NULL for an op
+     * whose outputs are always given. */
     bool (*shape)(const wf_signature *signature);
+
+    /* Applied to each of WF_FEATURE_AXES by itself. The last row stays empty. */
+    wf_cut_rule cuts[WF_MAX_CUT_RULES + 1];
 
     /* Adds the nodes that give the inputs' gradients. NULL for an op that only runs backward. */
     void (*backward)(wf_derivation *derivation);
@@ -64,9 +103,15 @@ struct wf_op {
     void (*run)(const wf_call *call);
     int64_t (*workspace)(const wf_call *call); /* in bytes; NULL for none */
     double (*flops)(const wf_call *call);      /* of a forward op's matmuls; NULL for none */
+
+    /* What it exchanges over its attributes' axes; NULL for none. */
+    wf_collective (*collective)(const wf_call *call);
 };
 
-/* Applies a node's shape rule. */
+/* Whether the op has a rule for the way that the node's inputs are cut. */
+bool wf_op_takes_cuts(const wf_graph *graph, const wf_node *node);
+
+/* Applies a node's shape and cut rules. */
 weft_status wf_op_infer(wf_type out[WF_MAX_OUTPUTS], const wf_graph *graph, const wf_node *node);
 
 /* For shape rules. A type's width is its last dimension. */
@@ -74,5 +119,10 @@ int64_t wf_type_rows(const wf_type *type);
 int64_t wf_type_width(const wf_type *type);
 bool wf_type_equal(const wf_type *a, const wf_type *b);
 wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t width);
+
+/* For kernels' callers. The first two start and wait for the node's collective. */
+void wf_call_start(const wf_call *call);
+void wf_call_wait(const wf_call *call);
+void wf_call_copy(const wf_call *call, wf_copy_args args);
 
 #endif

@@ -12,7 +12,10 @@ typedef struct wf_pass {
 
     int64_t tokens;
     const int32_t *ids, *positions; /* [tokens] */
-    int64_t documents;
+
+    /* The documents are those of all the ranks along the sequence axis, which each have a range of
+     * their tokens. */
+    int64_t sequence_tokens, documents;
     const int32_t *starts; /* [documents + 1] */
     int64_t longest;
     int64_t attended_pairs; /* (query, key) pairs in all the documents */
@@ -22,7 +25,7 @@ typedef struct wf_pass {
     float temperature;
 
     /* Scoring and training. Each is [outputs]; those about entropy and d_logsumexp may be NULL. */
-    const int32_t *targets;
+    const int32_t *targets; /* within this rank's part of the vocabulary */
     float *logprobs, *logsumexp, *entropy;
     const float *d_logprobs, *d_logsumexp, *d_entropy;
 

@@ -14,6 +14,10 @@ weft_status wf_pass_prune(wf_graph *graph);
 /* Folds each addition that it can into the op that makes one of its operands. */
 weft_status wf_pass_fuse(wf_graph *graph);
 
+/* Gathers the parameters that fsdp has cut, and sums gradients over the ranks. Nodes then refer to
+ * one another by index, so no pass that moves them may follow. */
+weft_status wf_pass_distribute(wf_graph *graph, bool keep_gathered);
+
 /* Checks every node against its op's rules, and that values are made once and before their use. */
 weft_status wf_pass_verify(const wf_graph *graph);
 

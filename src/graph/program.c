@@ -12,6 +12,7 @@ struct wf_program {
     wf_memory_plan plan;
     float **constants;      /* by value: device copies */
     bool *follows_a_writer; /* by node: an earlier node wrote the gradient that this one adds to */
+    wf_exchange *exchanges; /* by node */
 };
 
 /* Stands for an operand that is present but has no memory yet. */
@@ -23,6 +24,8 @@ static int64_t value_bytes(const wf_value *value) {
 
 static float *locate(const wf_program *program, wf_value_id id, const wf_pass *pass, void *arena) {
     const wf_value *value = &program->graph.values[id];
+    if (value->base)
+        return locate(program, value->base, pass, arena) + value->offset;
     switch (value->kind) {
     case WF_VALUE_PARAMETER:
         return pass->weights[value->parameter].data;
@@ -43,22 +46,32 @@ static wf_operand bind_operand(const wf_program *program, wf_value_id id, const 
     wf_shape local = wf_layout_local(&type->layout).shape;
     int64_t rows[] = {[WF_EXTENT_FIXED] = local.rank > 1 ? local.dims[0] : 1,
                       [WF_EXTENT_TOKENS] = pass->tokens,
-                      [WF_EXTENT_OUTPUTS] = pass->outputs};
+                      [WF_EXTENT_OUTPUTS] = pass->outputs,
+                      [WF_EXTENT_SEQUENCE] = pass->sequence_tokens};
     return (wf_operand){.data = arena ? locate(program, id, pass, arena) : &placeholder,
                         .rows = rows[type->extent],
-                        .width = local.dims[local.rank - 1]};
+                        .width = local.dims[local.rank - 1],
+                        .layout = &type->layout};
 }
 
 /* Without an arena, the call is good only for asking about sizes. */
 static wf_call bind(const wf_program *program, size_t n, const wf_pass *pass, void *arena) {
     const wf_node *node = &program->graph.nodes[n];
-    wf_call call = {.device = program->device, .pass = pass, .attributes = &node->attributes};
+    wf_call call = {.device = program->device,
+                    .graph = &program->graph,
+                    .pass = pass,
+                    .attributes = &node->attributes,
+                    .exchange =
+                        &program->exchanges[node->op->collective ? n : node->attributes.start]};
     for (int i = 0; i < WF_MAX_INPUTS; i++)
         call.in[i] = bind_operand(program, node->inputs[i], pass, arena);
-    for (int i = 0; i < WF_MAX_OUTPUTS; i++)
+    bool is_staged = false; /* a gradient in a bucket holds only this pass's */
+    for (int i = 0; i < WF_MAX_OUTPUTS; i++) {
         call.out[i] = bind_operand(program, node->outputs[i], pass, arena);
+        is_staged = is_staged || program->graph.values[node->outputs[i]].base;
+    }
     if (arena) {
-        call.accumulate = pass->accumulate || program->follows_a_writer[n];
+        call.accumulate = (pass->accumulate && !is_staged) || program->follows_a_writer[n];
         call.workspace = (char *)arena + program->plan.workspace_offsets[n];
     }
     return call;
@@ -78,19 +91,57 @@ static weft_status transform(wf_graph *graph, const wf_compile_options *options)
         WF_TRY(wf_pass_fuse(graph));
         WF_TRY(wf_pass_verify(graph));
     }
+    WF_TRY(wf_pass_distribute(graph, options->keep_gathered));
+    return wf_pass_verify(graph);
+}
+
+static weft_status prepare_exchanges(wf_program *program) {
+    const wf_graph *graph = &program->graph;
+    WF_TRY(WF_NEW(program->exchanges, graph->node_count));
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const wf_node *node = &graph->nodes[n];
+        wf_exchange *exchange = &program->exchanges[n];
+        if (!node->op->collective)
+            continue;
+        *exchange = (wf_exchange){.describe = node->op->collective,
+                                  .rank = wf_mesh_index(graph->mesh, node->attributes.axes),
+                                  .size = wf_mesh_size(graph->mesh, node->attributes.axes)};
+        WF_TRY(WF_NEW(exchange->send_counts, 2 * exchange->size));
+        exchange->receive_counts = exchange->send_counts + exchange->size;
+    }
     return WEFT_OK;
+}
+
+static wf_pass largest_pass(const wf_graph *graph) {
+    return (wf_pass){.tokens = graph->capacity.tokens,
+                     .sequence_tokens = graph->capacity.sequence_tokens,
+                     .documents = graph->capacity.sequence_tokens,
+                     .longest = graph->capacity.positions,
+                     .outputs = graph->capacity.outputs,
+                     .entropy = &placeholder,
+                     .d_logprobs = &placeholder,
+                     .d_logsumexp = &placeholder,
+                     .d_entropy = &placeholder};
+}
+
+/* A collective's scratch follows the op's own workspace. */
+static int64_t size_workspace(wf_program *program, size_t n, const wf_pass *pass) {
+    const wf_op *op = program->graph.nodes[n].op;
+    wf_call call = bind(program, n, pass, NULL);
+    int64_t bytes = op->workspace ? op->workspace(&call) : 0;
+    if (!op->collective)
+        return bytes;
+    wf_exchange *exchange = &program->exchanges[n];
+    wf_collective collective = op->collective(&call);
+    exchange->scratch_offset = wf_round_up(bytes, 64);
+    return exchange->scratch_offset +
+           wf_collective_scratch(&collective, exchange->rank, exchange->size) *
+               (int64_t)sizeof(float);
 }
 
 static weft_status plan_memory(wf_program *program, bool reuse) {
     const wf_graph *graph = &program->graph;
-    wf_pass largest = {.tokens = graph->capacity.tokens,
-                       .documents = graph->capacity.tokens,
-                       .longest = graph->capacity.positions,
-                       .outputs = graph->capacity.outputs,
-                       .entropy = &placeholder,
-                       .d_logprobs = &placeholder,
-                       .d_logsumexp = &placeholder,
-                       .d_entropy = &placeholder};
+    wf_pass largest = largest_pass(graph);
     int64_t *workspace_bytes = NULL;
     wf_kv_pages *caches = NULL;
     weft_status status;
@@ -99,11 +150,8 @@ static weft_status plan_memory(wf_program *program, bool reuse) {
         WF_CHECK(WF_NEW(caches, graph->layer_count));
         largest.caches = caches;
     }
-    for (size_t n = 0; n < graph->node_count; n++) {
-        wf_call call = bind(program, n, &largest, NULL);
-        if (graph->nodes[n].op->workspace)
-            workspace_bytes[n] = graph->nodes[n].op->workspace(&call);
-    }
+    for (size_t n = 0; n < graph->node_count; n++)
+        workspace_bytes[n] = size_workspace(program, n, &largest);
     status = wf_plan_memory(&program->plan, graph, workspace_bytes, reuse);
 done:
     wf_free(workspace_bytes);
@@ -152,6 +200,7 @@ weft_status wf_program_compile(wf_program **out, wf_graph *graph, wf_device *dev
     program->graph = *graph;
     *graph = (wf_graph){0};
     WF_CHECK(transform(&program->graph, options));
+    WF_CHECK(prepare_exchanges(program));
     WF_CHECK(plan_memory(program, options->reuse));
     WF_CHECK(find_later_writers(program));
     WF_CHECK(upload_constants(program));
@@ -163,9 +212,29 @@ done:
     return status;
 }
 
+weft_status wf_program_connect(wf_program *program) {
+    const wf_graph *graph = &program->graph;
+    weft_status status = WEFT_OK;
+    for (size_t n = 0; n < graph->node_count; n++) {
+        wf_group *group;
+        if (!graph->nodes[n].op->collective)
+            continue;
+        /* The others expect this rank in each group, even once it has failed. */
+        WF_TRY(wf_mesh_group(&group, graph->mesh, graph->nodes[n].attributes.axes));
+        if (status == WEFT_OK)
+            status = wf_request_open(&program->exchanges[n].request, group, program->device);
+    }
+    return status;
+}
+
 void wf_program_free(wf_program *program) {
     if (!program)
         return;
+    for (size_t n = 0; program->exchanges && n < program->graph.node_count; n++) {
+        wf_request_close(program->exchanges[n].request);
+        wf_free(program->exchanges[n].send_counts);
+    }
+    wf_free(program->exchanges);
     for (size_t id = 0; program->constants && id < program->graph.value_count; id++)
         if (program->constants[id])
             program->device->methods->release(program->device, program->constants[id],
@@ -181,14 +250,19 @@ int64_t wf_program_arena_bytes(const wf_program *program) {
     return program->plan.bytes;
 }
 
-void wf_program_run(const wf_program *program, unsigned stages, const wf_pass *pass, void *arena) {
-    for (size_t n = 0; n < program->graph.node_count; n++) {
+weft_status wf_program_run(const wf_program *program, unsigned stages, const wf_pass *pass,
+                           void *arena) {
+    weft_status status = WEFT_OK;
+    for (size_t n = 0; status == WEFT_OK && n < program->graph.node_count; n++) {
         const wf_node *node = &program->graph.nodes[n];
         if (!(node->stage & stages))
             continue;
         wf_call call = bind(program, n, pass, arena);
+        call.status = &status;
         node->op->run(&call);
+        wf_collectives_progress();
     }
+    return status;
 }
 
 double wf_program_forward_flops(const wf_program *program, const wf_pass *pass) {
@@ -201,4 +275,28 @@ double wf_program_forward_flops(const wf_program *program, const wf_pass *pass) 
         flops += node->op->flops(&call);
     }
     return flops;
+}
+
+weft_status wf_program_traffic(wf_planned_traffic **out, size_t *count, const wf_program *program) {
+    const wf_graph *graph = &program->graph;
+    wf_pass pass = largest_pass(graph);
+    *count = 0;
+    WF_TRY(WF_NEW(*out, graph->node_count));
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const wf_node *node = &graph->nodes[n];
+        if (!node->op->collective)
+            continue;
+        wf_call call = bind(program, n, &pass, NULL);
+        wf_collective collective = node->op->collective(&call);
+        wf_planned_traffic *row = *out;
+        while (row->name && (row->name != node->op->name || row->axes != node->attributes.axes))
+            row++;
+        if (!row->name)
+            (*out)[(*count)++] =
+                (wf_planned_traffic){node->op->name, collective.kind, node->attributes.axes};
+        row->count++;
+        row->bytes_sent +=
+            wf_collective_bytes_sent(&collective, call.exchange->rank, call.exchange->size);
+    }
+    return WEFT_OK;
 }

@@ -12,8 +12,9 @@ static weft_status verify_node(const wf_graph *graph, const wf_node *node, bool 
     wf_type types[WF_MAX_OUTPUTS];
     WF_TRY(wf_op_infer(types, graph, node));
     for (int i = 0; i < WF_MAX_INPUTS; i++) {
-        wf_value_kind kind = graph->values[node->inputs[i]].kind;
-        if (kind == WF_VALUE_GRADIENT || (kind == WF_VALUE_ACTIVATION && !made[node->inputs[i]]))
+        const wf_value *value = &graph->values[node->inputs[i]];
+        if (value->kind == WF_VALUE_GRADIENT || (value->base && !made[value->base]) ||
+            (value->kind == WF_VALUE_ACTIVATION && !made[node->inputs[i]]))
             return broken(node, "reads a value that is not ready");
     }
     for (int i = 0; i < node->op->output_count; i++) {

@@ -68,14 +68,42 @@ done:
     return status;
 }
 
+/* Rank 0 writes. A tensor that is cut comes to it whole, one at a time, so no rank ever holds more
+ * of the model than that and its own shards. */
+typedef struct exporter {
+    const wf_tensor *weights;
+    size_t fetched;
+    float *whole;
+    size_t capacity;
+} exporter;
+
+static bool is_cut(const wf_tensor *tensor) {
+    return wf_layout_axes(&tensor->layout, WF_SPLIT) != 0;
+}
+
+static weft_status fetch_next(exporter *e, float *out) {
+    const wf_tensor *tensor = &e->weights[e->fetched++];
+    return is_cut(tensor) ? wf_tensor_gather(out, tensor) : WEFT_OK;
+}
+
 static weft_status read_weights(float *out, size_t index, int64_t first, int64_t count,
-                                void *weights) {
-    wf_tensor_read_local(out, (const wf_tensor *)weights + index, first, count);
+                                void *user) {
+    exporter *e = user;
+    const wf_tensor *tensor = &e->weights[index];
+    if (index == e->fetched) {
+        if (is_cut(tensor))
+            WF_TRY(WF_RESERVE(e->whole, e->capacity, wf_shape_elements(&tensor->layout.shape)));
+        WF_TRY(fetch_next(e, e->whole));
+    }
+    if (is_cut(tensor))
+        memcpy(out, e->whole + first, (size_t)count * sizeof(float));
+    else
+        wf_tensor_read_local(out, tensor, first, count);
     return WEFT_OK;
 }
 
-static weft_status write_weights(const char *folder, const weft_model *model,
-                                 const wf_tensor *weights, wf_dtype dtype) {
+static weft_status write_weights(const char *folder, const weft_model *model, exporter *e,
+                                 wf_dtype dtype) {
     size_t count = model->outline.parameter_count;
     wf_tensor_entry *entries;
     char *path = NULL;
@@ -85,20 +113,20 @@ static weft_status write_weights(const char *folder, const weft_model *model,
         entries[i] =
             (wf_tensor_entry){model->outline.parameters[i].name, dtype, model->layouts[i].shape};
     WF_CHECK(wf_path_join(&path, folder, "model.safetensors"));
-    status = wf_safetensors_write(NULL, path, entries, count, read_weights, (void *)weights);
+    status = wf_safetensors_write(NULL, path, entries, count, read_weights, e);
 done:
     wf_free(entries);
     wf_free(path);
     return status;
 }
 
-weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, wf_dtype dtype,
-                            const char *folder) {
+static weft_status publish(const weft_model *model, exporter *e, wf_dtype dtype,
+                           const char *folder) {
     WF_TRY(check_replaceable(folder));
     wf_draft draft;
     weft_status status;
     WF_CHECK(wf_draft_begin(&draft, folder, true));
-    WF_CHECK(write_weights(draft.path, model, weights, dtype));
+    WF_CHECK(write_weights(draft.path, model, e, dtype));
     if (model->tokenizer_path)
         WF_CHECK(wf_tokenizer_copy_files(model->tokenizer_path, draft.path));
     WF_CHECK(write_config(draft.path, model, dtype));
@@ -106,4 +134,17 @@ weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, w
 done:
     wf_draft_end(&draft);
     return status;
+}
+
+weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, wf_dtype dtype,
+                            const char *folder) {
+    exporter e = {.weights = weights};
+    wf_failure failure = {0};
+    if (wf_mesh_index(&model->mesh, WF_ALL_AXES) == 0)
+        wf_failure_keep(&failure, publish(model, &e, dtype, folder));
+    /* The other ranks send every tensor, so rank 0 takes them even once it has failed. */
+    while (e.fetched < model->outline.parameter_count)
+        wf_failure_keep(&failure, fetch_next(&e, NULL));
+    wf_free(e.whole);
+    return wf_failure_take(&failure);
 }

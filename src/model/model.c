@@ -6,6 +6,7 @@
 #include "config/settings.h"
 #include "model/family.h"
 #include "model/fields.h"
+#include "model/mesh.h"
 
 #include <weft/tokenizer.h>
 
@@ -110,9 +111,12 @@ static weft_status interpret_config(weft_model *model) {
     return add_end_ids(model, model->generation_json);
 }
 
-static weft_status list_parameters(weft_model *model) {
-    model->mesh = wf_mesh_of_one();
-    wf_model_build(&model->outline, model, WF_PURPOSE_SCORE, (wf_capacity){1, 1, 1});
+weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes) {
+    wf_graph_release(&model->outline);
+    wf_free(model->layouts);
+    model->layouts = NULL;
+    model->mesh = wf_training_mesh(sizes, model->config.kv_heads);
+    wf_model_build(&model->outline, model, WF_PURPOSE_SCORE, (wf_capacity){1, 1, 1, 1});
     WF_TRY(wf_graph_status(&model->outline));
     WF_TRY(WF_NEW(model->layouts, model->outline.parameter_count));
     for (size_t i = 0; i < model->outline.parameter_count; i++)
@@ -138,7 +142,7 @@ weft_status weft_model_open(weft_model **out, const weft_settings *settings) {
     if (status != WEFT_OK)
         WF_CHECK(wf_fail_within(status, "%s", origin));
     model->default_row_length = wf_min(model->config.max_positions, LONGEST_DEFAULT_ROW);
-    WF_CHECK(list_parameters(model));
+    WF_CHECK(wf_model_lay_out(model, &(wf_mesh_settings){1, 1, 1, 1}));
     *out = model;
     model = NULL;
 done:
@@ -158,6 +162,7 @@ void weft_model_close(weft_model *model) {
     wf_free(model->end_ids);
     wf_graph_release(&model->outline);
     wf_free(model->layouts);
+    wf_mesh_disconnect(&model->mesh);
     wf_free(model);
 }
 

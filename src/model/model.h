@@ -2,6 +2,7 @@
 #ifndef WF_MODEL_MODEL_H
 #define WF_MODEL_MODEL_H
 
+#include "config/settings.h"
 #include "graph/graph.h"
 #include "model/config.h"
 
@@ -22,6 +23,10 @@ struct weft_model {
     wf_graph outline;   /* the graph for one token: its parameters are every graph's */
     wf_layout *layouts; /* by parameter */
 };
+
+/* A model opens on a mesh of one. This moves it to another, as rank 0 sees that until it is
+ * connected. The sizes are from wf_mesh_resolve. */
+weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes);
 
 /* A failure is left in the graph. */
 void wf_model_build(wf_graph *out, const weft_model *model, wf_purpose purpose,

@@ -9,7 +9,7 @@
  * name and the element's place in the whole tensor. */
 weft_status wf_weights_fill(const wf_tensor *weights, const weft_model *model, uint64_t seed);
 
-/* Publishes a Hugging Face folder. */
+/* Publishes a Hugging Face folder. Collective, but only rank 0 hears how the writing went. */
 weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, wf_dtype dtype,
                             const char *folder);
 

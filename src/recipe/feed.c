@@ -19,7 +19,9 @@ static weft_status await_room(wf_feed *feed) {
 }
 
 static weft_status feed_batch(wf_feed *feed, weft_loader *loader, int64_t step, pass_fn pass) {
-    int64_t rows = weft_engine_settings(feed->engine)->train.micro_batch_size;
+    weft_engine_info engine = WEFT_INIT(weft_engine_info);
+    WF_TRY(weft_engine_get_info(&engine, feed->engine));
+    int64_t rows = engine.rows;
     for (int64_t first_row = 0;; first_row += rows) {
         weft_batch batch = WEFT_INIT(weft_batch);
         WF_TRY(weft_loader_read(&batch, loader, step, first_row, rows));

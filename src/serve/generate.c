@@ -1,5 +1,5 @@
 /* Completing prompts: each pass takes the tokens that are not cached yet from as many sequences as
- * fit, and samples for those that have caught up. */
+ * fit, and samples for those that have caught up. Every rank of a mesh makes the same samples. */
 #include "base/abi.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -10,6 +10,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <xxhash.h>
 
 enum {
     MOST_TOKENS_PER_PASS = 1024,
@@ -97,7 +98,17 @@ static weft_status start_sequences(int64_t *pages, generator *g) {
         capacity->outputs = wf_min(capacity->outputs + 1, MOST_SEQUENCES_PER_PASS);
         capacity->positions = wf_max(capacity->positions, longest);
     }
+    capacity->sequence_tokens = capacity->tokens;
     return WEFT_OK;
+}
+
+static weft_status check_same_request(generator *g) {
+    const weft_generate_options *o = &g->options;
+    double numbers[] = {(double)o->max_tokens, o->temperature, o->top_p, (double)o->vocab_limit};
+    uint64_t hash = XXH3_64bits_withSeed(numbers, sizeof numbers, o->seed);
+    for (size_t i = 0; i < o->prompt_count; i++)
+        hash = XXH3_64bits_withSeed(o->prompts[i], o->prompt_lengths[i] * sizeof(int32_t), hash);
+    return wf_executor_check_same(g->executor, &hash, sizeof hash, "prompts or sampling options");
 }
 
 static weft_status prepare(generator *g) {
@@ -105,6 +116,7 @@ static weft_status prepare(generator *g) {
     const wf_model_config *config = &g->executor->model->config;
     int64_t pages = 0, limit = options->vocab_limit;
     WF_TRY(start_sequences(&pages, g));
+    WF_TRY(check_same_request(g));
     if (g->capacity.positions > config->max_positions)
         wf_log_warning("the text may run past the model's %" PRId64
                        " positions, and will be worse from there on",
@@ -162,6 +174,18 @@ static weft_status extend(generator *g, size_t index, const float *distribution)
     return WEFT_OK;
 }
 
+/* A callback may end a sequence on one rank alone. */
+static weft_status share_endings(generator *g, const size_t *sampled) {
+    double finished[MOST_SEQUENCES_PER_PASS];
+    for (int64_t row = 0; row < g->list.outputs; row++)
+        finished[row] = g->completion->sequences[sampled[row]].is_finished;
+    WF_TRY(wf_executor_agree(g->executor, WEFT_OK));
+    WF_TRY(wf_group_max(g->executor->all_ranks, finished, (int)g->list.outputs));
+    for (int64_t row = 0; row < g->list.outputs; row++)
+        g->completion->sequences[sampled[row]].is_finished = finished[row] > 0;
+    return WEFT_OK;
+}
+
 static weft_status generate(void *context) {
     generator *g = context;
     WF_TRY(prepare(g));
@@ -171,14 +195,17 @@ static weft_status generate(void *context) {
         WF_TRY(gather_pass(sampled, g));
         if (g->list.tokens == 0)
             return WEFT_OK;
+        WF_TRY(wf_executor_agree(g->executor, WEFT_OK));
         wf_kv_cache_upload(&g->cache);
         wf_pass pass = wf_executor_begin_pass(g->executor, &g->list, temperature);
         pass.caches = g->cache.layers;
         pass.distributions = g->distributions.data;
-        wf_program_run(g->program, WF_STAGE_TRUNK | WF_STAGE_SCORE, &pass, g->executor->arena.data);
+        WF_TRY(wf_program_run(g->program, WF_STAGE_TRUNK | WF_STAGE_SCORE, &pass,
+                              g->executor->arena.data));
         for (int64_t row = 0; row < pass.outputs; row++)
             WF_TRY(extend(g, sampled[row],
                           pass.distributions + row * g->executor->model->config.vocab_size));
+        WF_TRY(share_endings(g, sampled));
     }
 }
 

@@ -13,8 +13,9 @@ weft_status wf_kv_cache_open(wf_kv_cache *out, const wf_executor *executor, int6
     *out = (wf_kv_cache){.device = device,
                          .most_documents = most_documents,
                          .table_width = wf_divide_up(longest, WF_KV_PAGE_TOKENS)};
+    int64_t kv_heads = config->kv_heads / executor->model->mesh.axes[WF_AXIS_TENSOR].size;
     int64_t layer_elements = wf_size_multiply(
-        pages, device->kernels->kv_page_elements(device, config->kv_heads, config->head_size));
+        pages, device->kernels->kv_page_elements(device, kv_heads, config->head_size));
     int64_t bytes = wf_size_multiply(layer_elements, config->layers * (int64_t)sizeof(float));
     int64_t available = device->methods->available_memory(device);
     if (bytes > available)

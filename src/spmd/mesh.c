@@ -92,9 +92,3 @@ weft_status wf_mesh_group(wf_group **out, const wf_mesh *mesh, wf_axes axes) {
     *out = along[axes];
     return WEFT_OK;
 }
-
-wf_mesh wf_mesh_of_one(void) {
-    return (wf_mesh){
-        .axis_count = WF_TRAINING_AXES,
-        .axes = {[WF_AXIS_FSDP] = {"fsdp", 1, 0}, [WF_AXIS_TENSOR] = {"tensor", 1, 0}}};
-}

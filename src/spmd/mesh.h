@@ -48,14 +48,4 @@ void wf_mesh_disconnect(wf_mesh *mesh);
  * Sets that differ only in axes of size 1 share one group. */
 weft_status wf_mesh_group(wf_group **out, const wf_mesh *mesh, wf_axes axes);
 
-/* The axes of a mesh that trains, in this order. */
-typedef enum wf_training_axis {
-    WF_AXIS_FSDP,
-    WF_AXIS_TENSOR,
-    WF_TRAINING_AXES
-} wf_training_axis;
-
-/* The training mesh of one process. */
-wf_mesh wf_mesh_of_one(void);
-
 #endif

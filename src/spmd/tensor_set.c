@@ -2,9 +2,8 @@
 
 #include "base/memory.h"
 
-/* Each shard starts a cache line. */
 static int64_t padded_elements(const wf_layout *layout) {
-    return wf_round_up(wf_layout_local_elements(layout), 16);
+    return wf_round_up(wf_layout_local_elements(layout), WF_SHARD_ALIGNMENT);
 }
 
 int64_t wf_tensor_set_bytes(const wf_layout *layouts, size_t count) {

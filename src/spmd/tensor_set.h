@@ -4,7 +4,11 @@
 
 #include "spmd/tensor.h"
 
-/* Zeroed, it is empty. The gaps between shards hold zeros, so a sum may run over all of `data`. */
+enum {
+    WF_SHARD_ALIGNMENT = 16 /* elements: each shard starts a cache line */
+};
+
+/* Zeroed, it is empty. */
 typedef struct wf_tensor_set {
     wf_tensor *tensors;
     size_t count;

@@ -15,7 +15,7 @@ void saved_model_open(saved_model *model, int64_t rows) {
     static const char *const names[][2] = {
         {"model", "weight"}, {"model", "bias"}, {"momentum", "weight"}};
     assert_ok(wf_cpu_open(&model->device, 1, NULL));
-    model->mesh = wf_mesh_of_one();
+    model->mesh = (wf_mesh){1, {{"only", 1}}};
     for (size_t i = 0; i < SAVED_TENSORS; i++) {
         wf_tensor *tensor = &model->tensors[i];
         wf_shape shape = i == 1 ? (wf_shape){1, {3}} : (wf_shape){2, {rows, 3}};

@@ -133,7 +133,7 @@ static void any_rank_of_any_mesh_reads_its_shard(void **state) {
 
 static void pieces_must_cover_a_shard_exactly_once(void **state) {
     (void)state;
-    wf_mesh mesh = wf_mesh_of_one();
+    wf_mesh mesh = (wf_mesh){1, {{"only", 1}}};
     wf_tensor tensor = tensor_on(&mesh, whole, whole);
     /* In the second, what is stored twice makes up for the gap. */
     static const wf_box cases[][2] = {{BOX(0, 0, 3, 5), BOX(4, 0, 3, 5)},

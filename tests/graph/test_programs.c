@@ -6,6 +6,7 @@
 #include "graph/op.h"
 #include "graph/ops.h"
 #include "graph/passes.h"
+#include "model/mesh.h"
 #include "model/model.h"
 
 #include <math.h>
@@ -133,7 +134,7 @@ static void fusion_leaves_no_addition(void **state) {
     weft_model *model;
     wf_graph graph;
     assert_ok(weft_model_open(&model, settings));
-    wf_model_build(&graph, model, WF_PURPOSE_TRAIN, (wf_capacity){8, 8, 8});
+    wf_model_build(&graph, model, WF_PURPOSE_TRAIN, (wf_capacity){8, 8, 8, 8});
     assert_ok(wf_pass_backward(&graph, 2));
     assert_ok(wf_pass_prune(&graph));
     size_t before = graph.node_count;
@@ -149,11 +150,14 @@ static void fusion_leaves_no_addition(void **state) {
 
 static void faulty_graphs_are_caught(void **state) {
     (void)state;
-    wf_mesh mesh = wf_mesh_of_one();
+    wf_mesh mesh = wf_training_mesh(&(wf_mesh_settings){1, 1, 1, 1}, 1);
     wf_graph graph;
-    wf_graph_begin(&graph, &mesh, WF_PURPOSE_TRAIN, (wf_capacity){8, 8, 8});
-    wf_value_id table = wf_graph_parameter(&graph, "a", (wf_shape){2, {5, 4}}, WF_INITIALIZE_ONES);
-    wf_value_id other = wf_graph_parameter(&graph, "b", (wf_shape){2, {5, 3}}, WF_INITIALIZE_ONES);
+    wf_graph_begin(&graph, &mesh, WF_PURPOSE_TRAIN, (wf_capacity){8, 8, 8, 8});
+    wf_dim rows = {.size = 5};
+    wf_value_id table =
+        wf_graph_parameter(&graph, "a", rows, (wf_dim){.size = 4}, WF_INITIALIZE_ONES);
+    wf_value_id other =
+        wf_graph_parameter(&graph, "b", rows, (wf_dim){.size = 3}, WF_INITIALIZE_ONES);
     wf_value_id x = wf_embed(&graph, table, -1);
     assert_int_equal(wf_linear(&graph, x, other), WF_NO_VALUE);
     assert_fails(wf_graph_status(&graph), WEFT_ERROR_INTERNAL, "`linear` do not fit");

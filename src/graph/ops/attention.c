@@ -1,5 +1,6 @@
 #include "graph/op.h"
 #include "graph/ops.h"
+#include "graph/ops/collectives.h"
 
 #include <math.h>
 
@@ -8,7 +9,7 @@ static wf_attention_shape kernel_shape(const wf_call *call) {
     int64_t head_size = call->attributes->head_size;
     return (wf_attention_shape){.starts = call->pass->starts,
                                 .documents = call->pass->documents,
-                                .tokens = call->pass->tokens,
+                                .tokens = call->in[0].rows,
                                 .longest = call->pass->longest,
                                 .heads = call->in[0].width / head_size,
                                 .kv_heads = call->in[1].width / head_size,
@@ -47,19 +48,26 @@ static int64_t backward_workspace(const wf_call *call) {
     return call->device->kernels->attention_backward_workspace(call->device, &args);
 }
 
-static const wf_op attention_backward = {.name = "attention_backward",
-                                         .input_count = 6,
-                                         .output_count = 3,
-                                         .shape = backward_shape,
-                                         .run = backward_run,
-                                         .workspace = backward_workspace};
+static const wf_op attention_backward = {
+    .name = "attention_backward",
+    .input_count = 6,
+    .output_count = 3,
+    .shape = backward_shape,
+    .cuts = {{{WF_CUT_COLUMNS, WF_CUT_COLUMNS, WF_CUT_COLUMNS, WF_CUT_COLUMNS, WF_CUT_COLUMNS,
+               WF_CUT_COLUMNS},
+              {WF_CUT_COLUMNS, WF_CUT_COLUMNS, WF_CUT_COLUMNS}},
+             {{WF_CUT_COLUMNS, WF_CUT_NONE, WF_CUT_NONE, WF_CUT_COLUMNS, WF_CUT_COLUMNS,
+               WF_CUT_COLUMNS},
+              {WF_CUT_COLUMNS, WF_CUT_SUMMANDS, WF_CUT_SUMMANDS}}},
+    .run = backward_run,
+    .workspace = backward_workspace};
 
 /* (q, k, v) -> (out, logsumexp) */
 static bool shape(const wf_signature *s) {
     int64_t query_width = wf_type_width(&s->in[0]), key_width = wf_type_width(&s->in[1]);
     int64_t head_size = s->attributes->head_size;
     s->out[0] = s->in[0];
-    s->out[1] = wf_type_activation(s->graph, WF_EXTENT_TOKENS, query_width / head_size);
+    s->out[1] = wf_type_activation(s->graph, s->in[0].extent, query_width / head_size);
     return wf_type_equal(&s->in[1], &s->in[2]) && key_width % head_size == 0 &&
            query_width % key_width == 0;
 }
@@ -99,18 +107,23 @@ static double flops(const wf_call *call) {
     return 4 * (double)call->pass->attended_pairs * (double)call->in[0].width;
 }
 
-static const wf_op attention = {.name = "attention",
-                                .input_count = 3,
-                                .output_count = 2,
-                                .shape = shape,
-                                .backward = backward,
-                                .run = run,
-                                .workspace = workspace,
-                                .flops = flops};
+static const wf_op attention = {
+    .name = "attention",
+    .input_count = 3,
+    .output_count = 2,
+    .shape = shape,
+    .cuts = {{{WF_CUT_COLUMNS, WF_CUT_COLUMNS, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS, WF_CUT_COLUMNS}},
+             {{WF_CUT_COLUMNS, WF_CUT_NONE, WF_CUT_NONE}, {WF_CUT_COLUMNS, WF_CUT_COLUMNS}}},
+    .backward = backward,
+    .run = run,
+    .workspace = workspace,
+    .flops = flops};
 
 wf_value_id wf_attention(wf_graph *graph, wf_value_id q, wf_value_id k, wf_value_id v,
                          int64_t head_size) {
     wf_attributes attributes = {.head_size = head_size, .cache_layer = graph->layer};
-    return wf_graph_add(graph, (wf_node){&attention, {q, k, v}, .attributes = attributes})
-        .outputs[0];
+    wf_node node = {&attention, {q, k, v}, .attributes = attributes};
+    for (int i = 0; i < 3; i++)
+        node.inputs[i] = wf_tokens_to_heads(graph, node.inputs[i], head_size);
+    return wf_heads_to_tokens(graph, wf_graph_add(graph, node).outputs[0]);
 }

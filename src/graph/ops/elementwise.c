@@ -30,6 +30,8 @@ const wf_op wf_op_add = {.name = "add",
                          .output_count = 1,
                          .may_overwrite = {WF_INPUT(0) | WF_INPUT(1)},
                          .shape = same_shape,
+                         .cuts = {{{WF_CUT_COLUMNS, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
+                                  {{WF_CUT_SUMMANDS, WF_CUT_SUMMANDS}, {WF_CUT_SUMMANDS}}},
                          .backward = add_backward,
                          .run = add_run};
 
@@ -48,12 +50,14 @@ static void swiglu_gradient_run(const wf_call *call) {
     call->device->kernels->swiglu_backward(call->device, &args);
 }
 
-static const wf_op swiglu_gradient = {.name = "swiglu_backward",
-                                      .input_count = 3,
-                                      .output_count = 2,
-                                      .may_overwrite = {WF_INPUT(0), WF_INPUT(1)},
-                                      .shape = same_shape,
-                                      .run = swiglu_gradient_run};
+static const wf_op swiglu_gradient = {
+    .name = "swiglu_backward",
+    .input_count = 3,
+    .output_count = 2,
+    .may_overwrite = {WF_INPUT(0), WF_INPUT(1)},
+    .shape = same_shape,
+    .cuts = {{{WF_CUT_COLUMNS, WF_CUT_COLUMNS, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS, WF_CUT_COLUMNS}}},
+    .run = swiglu_gradient_run};
 
 /* (gate, up) -> out */
 static void swiglu_backward(wf_derivation *d) {
@@ -76,6 +80,7 @@ static const wf_op swiglu = {.name = "swiglu",
                              .output_count = 1,
                              .may_overwrite = {WF_INPUT(0)},
                              .shape = same_shape,
+                             .cuts = {{{WF_CUT_COLUMNS, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}}},
                              .backward = swiglu_backward,
                              .run = swiglu_run};
 

@@ -1,7 +1,7 @@
 #include "graph/op.h"
 #include "graph/ops.h"
 
-/* (d_out, table) -> d_table. Only the table's shape is read. */
+/* (d_out, table) -> d_table */
 static bool backward_shape(const wf_signature *s) {
     s->out[0] = s->in[1];
     return wf_type_width(&s->in[0]) == wf_type_width(&s->in[1]);
@@ -14,15 +14,18 @@ static void backward_run(const wf_call *call) {
                                     .count = call->pass->tokens,
                                     .width = call->out[0].width,
                                     .rows = call->out[0].rows,
+                                    .first_id = wf_layout_local(call->out[0].layout).offsets[0],
                                     .accumulate = call->accumulate,
                                     .padding_id = &call->attributes->padding_id};
     call->device->kernels->gather_backward(call->device, &args);
 }
 
 static const wf_op embed_backward = {.name = "embed_backward",
+                                     .shape_only = WF_INPUT(1),
                                      .input_count = 2,
                                      .output_count = 1,
                                      .shape = backward_shape,
+                                     .cuts = {{{WF_CUT_NONE, WF_CUT_ROWS}, {WF_CUT_ROWS}}},
                                      .run = backward_run};
 
 /* (table) -> out */
@@ -44,7 +47,8 @@ static void run(const wf_call *call) {
                            .ids = call->pass->ids,
                            .count = call->pass->tokens,
                            .width = call->out[0].width,
-                           .rows = call->in[0].rows};
+                           .rows = call->in[0].rows,
+                           .first_id = wf_layout_local(call->in[0].layout).offsets[0]};
     call->device->kernels->gather(call->device, &args);
 }
 
@@ -52,6 +56,7 @@ static const wf_op embed = {.name = "embed",
                             .input_count = 1,
                             .output_count = 1,
                             .shape = shape,
+                            .cuts = {{{WF_CUT_ROWS}, {WF_CUT_SUMMANDS}}},
                             .backward = backward,
                             .run = run};
 

@@ -1,8 +1,11 @@
 #include "graph/op.h"
 #include "graph/ops.h"
+#include "graph/ops/collectives.h"
 
 /* (x, weight) -> () when scoring, and -> (d_x, d_weight) when going backward. The backward op
- * scores as well, so a loss whose derivatives are known beforehand needs only that one. */
+ * scores as well, so a loss whose derivatives are known beforehand needs only that one.
+ *
+ * With the vocabulary cut, each rank scores within its own part: see engine/scores.c. */
 static bool head_shape(const wf_signature *s) {
     s->out[0] = s->in[0];
     s->out[1] = s->in[1];
@@ -42,13 +45,15 @@ static int64_t head_workspace(const wf_call *call) {
     return call->device->kernels->head_workspace(call->device, &args);
 }
 
-static const wf_op head_gradient = {.name = "head_backward",
-                                    .input_count = 2,
-                                    .output_count = 2,
-                                    .is_result = true,
-                                    .shape = head_shape,
-                                    .run = head_run,
-                                    .workspace = head_workspace};
+static const wf_op head_gradient = {
+    .name = "head_backward",
+    .input_count = 2,
+    .output_count = 2,
+    .is_result = true,
+    .shape = head_shape,
+    .cuts = {{{WF_CUT_NONE, WF_CUT_ROWS}, {WF_CUT_SUMMANDS, WF_CUT_ROWS}}},
+    .run = head_run,
+    .workspace = head_workspace};
 
 static void head_backward(wf_derivation *d) {
     const wf_value_id *in = d->forward.inputs;
@@ -64,6 +69,7 @@ static const wf_op head = {.name = "head",
                            .input_count = 2,
                            .is_result = true,
                            .shape = head_shape,
+                           .cuts = {{{WF_CUT_NONE, WF_CUT_ROWS}, {WF_CUT_NONE}}},
                            .backward = head_backward,
                            .run = head_run,
                            .workspace = head_workspace,
@@ -115,7 +121,8 @@ void wf_head(wf_graph *graph, wf_value_id x, wf_value_id weight) {
     graph->stage = WF_STAGE_SCORE;
     if (graph->purpose == WF_PURPOSE_GENERATE) {
         wf_value_id rows = wf_graph_add(graph, (wf_node){&pick, {x}}).outputs[0];
-        wf_graph_add(graph, (wf_node){&distribution, {wf_linear(graph, rows, weight)}});
+        wf_value_id logits = wf_join_columns(graph, wf_linear(graph, rows, weight));
+        wf_graph_add(graph, (wf_node){&distribution, {logits}});
     } else {
         wf_graph_add(graph, (wf_node){&head, {x, weight}});
     }

@@ -31,6 +31,9 @@ static const wf_op input_gradient = {.name = "linear_input_gradient",
                                      .takes_addend = true,
                                      .may_overwrite = {WF_INPUT(2)},
                                      .shape = input_gradient_shape,
+                                     .cuts = {{{WF_CUT_COLUMNS, WF_CUT_ROWS}, {WF_CUT_SUMMANDS}},
+                                              {{WF_CUT_NONE, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
+                                              {{WF_CUT_SUMMANDS, WF_CUT_NONE}, {WF_CUT_SUMMANDS}}},
                                      .run = input_gradient_run};
 
 /* (d_out, x) -> d_weight */
@@ -48,6 +51,9 @@ static const wf_op weight_gradient = {.name = "linear_weight_gradient",
                                       .input_count = 2,
                                       .output_count = 1,
                                       .shape = weight_gradient_shape,
+                                      .cuts = {{{WF_CUT_COLUMNS, WF_CUT_NONE}, {WF_CUT_ROWS}},
+                                               {{WF_CUT_NONE, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
+                                               {{WF_CUT_SUMMANDS, WF_CUT_NONE}, {WF_CUT_SUMMANDS}}},
                                       .run = weight_gradient_run};
 
 /* (x, weight) -> out */
@@ -77,6 +83,8 @@ static const wf_op linear = {.name = "linear",
                              .takes_addend = true,
                              .may_overwrite = {WF_INPUT(2)},
                              .shape = shape,
+                             .cuts = {{{WF_CUT_NONE, WF_CUT_ROWS}, {WF_CUT_COLUMNS}},
+                                      {{WF_CUT_COLUMNS, WF_CUT_COLUMNS}, {WF_CUT_SUMMANDS}}},
                              .backward = backward,
                              .run = run,
                              .flops = flops};

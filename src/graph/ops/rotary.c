@@ -31,6 +31,8 @@ static const wf_op rotary = {.name = "rotary",
                              .output_count = 1,
                              .may_overwrite = {WF_INPUT(0)},
                              .shape = shape,
+                             .cuts = {{{WF_CUT_COLUMNS, WF_CUT_NONE}, {WF_CUT_COLUMNS}},
+                                      {{WF_CUT_SUMMANDS, WF_CUT_NONE}, {WF_CUT_SUMMANDS}}},
                              .backward = backward,
                              .run = run};
 

@@ -1,0 +1,213 @@
+#include "graph/ops/buckets.h"
+
+#include "base/memory.h"
+#include "graph/op.h"
+#include "spmd/tensor_set.h"
+
+enum {
+    FSDP = WF_AXIS(WF_AXIS_FSDP),
+    REPLICAS = WF_TOKEN_AXES & ~FSDP,
+    WHOLE = -1 /* in place of an fsdp rank */
+};
+
+static int64_t shard_elements(const wf_graph *graph, size_t parameter, int rank) {
+    wf_layout layout = graph->parameters[parameter].layout;
+    wf_mesh mesh = *graph->mesh;
+    layout.mesh = &mesh;
+    if (rank == WHOLE)
+        layout.placements[WF_AXIS_FSDP].kind = WF_REPLICATED;
+    else
+        mesh.axes[WF_AXIS_FSDP].coordinate = rank;
+    return wf_layout_local_elements(&layout);
+}
+
+/* Shards are spaced as in a wf_tensor_set, so that a rank sends its part straight from there. */
+static int64_t shard_offset(const wf_graph *graph, wf_bucket bucket, size_t parameter, int rank) {
+    int64_t offset = 0;
+    for (size_t p = bucket.first; p < parameter; p++)
+        offset += wf_round_up(shard_elements(graph, p, rank), WF_SHARD_ALIGNMENT);
+    return offset;
+}
+
+static int64_t part_elements(const wf_graph *graph, wf_bucket bucket, int rank) {
+    size_t last = bucket.end - 1;
+    return shard_offset(graph, bucket, last, rank) + shard_elements(graph, last, rank);
+}
+
+static const wf_mesh_axis *fsdp_axis(const wf_graph *graph) {
+    return &graph->mesh->axes[WF_AXIS_FSDP];
+}
+
+static int64_t by_rank_elements(const wf_graph *graph, wf_bucket bucket) {
+    int64_t elements = 0;
+    for (int rank = 0; rank < fsdp_axis(graph)->size; rank++)
+        elements += part_elements(graph, bucket, rank);
+    return elements;
+}
+
+/* fsdp cuts rows, so a lone parameter's two forms are the same, and need no copy between them. */
+static bool has_two_forms(wf_bucket bucket) {
+    return bucket.end - bucket.first > 1;
+}
+
+static void convert(const wf_call *call, float *whole, float *by_rank, bool to_whole) {
+    wf_bucket bucket = call->attributes->bucket;
+    const wf_graph *graph = call->graph;
+    for (int rank = 0; rank < fsdp_axis(graph)->size; rank++) {
+        for (size_t p = bucket.first; p < bucket.end; p++) {
+            wf_layout layout = graph->parameters[p].layout;
+            wf_mesh first = wf_mesh_peer(graph->mesh, FSDP, 0);
+            wf_mesh mesh = wf_mesh_peer(graph->mesh, FSDP, rank);
+            layout.mesh = &first;
+            int64_t first_row = wf_layout_local(&layout).offsets[0];
+            layout.mesh = &mesh;
+            wf_box box = wf_layout_local(&layout);
+            int64_t count = wf_shape_elements(&box.shape);
+            if (count == 0)
+                continue;
+            float *in_whole = whole + shard_offset(graph, bucket, p, WHOLE) +
+                              (box.offsets[0] - first_row) * (count / box.shape.dims[0]);
+            float *in_part = by_rank + shard_offset(graph, bucket, p, rank);
+            wf_call_copy(call, (wf_copy_args){to_whole ? in_whole : in_part,
+                                              to_whole ? in_part : in_whole, 1, count});
+        }
+        by_rank += part_elements(graph, bucket, rank);
+    }
+}
+
+static void unpack_run(const wf_call *call) {
+    convert(call, call->out[0].data, call->in[0].data, true);
+}
+
+static void pack_run(const wf_call *call) {
+    convert(call, call->in[0].data, call->out[0].data, false);
+}
+
+static const int64_t *count_parts(const wf_call *call) {
+    for (int rank = 0; rank < call->exchange->size; rank++)
+        call->exchange->send_counts[rank] =
+            part_elements(call->graph, call->attributes->bucket, rank);
+    return call->exchange->send_counts;
+}
+
+static wf_collective describe_gather(const wf_call *call) {
+    const wf_tensor *weights = call->pass->weights;
+    return (wf_collective){.kind = WF_ALL_GATHER,
+                           .send = weights ? weights[call->attributes->bucket.first].data : NULL,
+                           .receive = call->out[0].data,
+                           .receive_counts = count_parts(call)};
+}
+
+static wf_collective describe_scatter(const wf_call *call) {
+    return (wf_collective){.kind = WF_REDUCE_SCATTER,
+                           .send = call->in[0].data,
+                           .receive = call->out[0].data,
+                           .send_counts = count_parts(call)};
+}
+
+static wf_collective describe_sum(const wf_call *call) {
+    return (wf_collective){
+        .kind = WF_ALL_REDUCE, .receive = call->in[0].data, .count = call->in[0].width};
+}
+
+static void keep_run(const wf_call *call) {
+    wf_bucket bucket = call->attributes->bucket;
+    int rank = fsdp_axis(call->graph)->coordinate;
+    for (size_t p = bucket.first; p < bucket.end; p++)
+        wf_call_copy(call,
+                     (wf_copy_args){call->pass->gradients[p].data,
+                                    call->in[0].data + shard_offset(call->graph, bucket, p, rank),
+                                    1, shard_elements(call->graph, p, rank),
+                                    .accumulate = call->pass->accumulate});
+}
+
+/* The node is there to begin the value's life. The gaps in it travel as they are, and are never
+ * kept. */
+static void open_run(const wf_call *call) {
+    (void)call;
+}
+
+static const wf_op gather = {.name = "gather_weights",
+                             .output_count = 1,
+                             .run = wf_call_start,
+                             .collective = describe_gather};
+static const wf_op scatter = {.name = "scatter_gradients",
+                              .input_count = 1,
+                              .output_count = 1,
+                              .run = wf_call_start,
+                              .collective = describe_scatter};
+static const wf_op sum = {
+    .name = "sum_gradients", .input_count = 1, .run = wf_call_start, .collective = describe_sum};
+static const wf_op wait = {.name = "wait", .run = wf_call_wait};
+static const wf_op unpack = {
+    .name = "unpack_weights", .input_count = 1, .output_count = 1, .run = unpack_run};
+static const wf_op pack = {
+    .name = "pack_gradients", .input_count = 1, .output_count = 1, .run = pack_run};
+static const wf_op keep = {.name = "keep_gradients", .input_count = 1, .run = keep_run};
+static const wf_op open_gradients = {.name = "open_gradients", .output_count = 1, .run = open_run};
+
+/* `elements` is the size of the op's output, if it has one. */
+static wf_value_id add(wf_graph *graph, const wf_op *op, wf_value_id input, int64_t elements,
+                       wf_bucket bucket, wf_axes axes) {
+    wf_node node = {op, {input}, .attributes = {.bucket = bucket, .axes = axes}};
+    if (op->output_count > 0)
+        node.outputs[0] =
+            wf_graph_value(graph, (wf_value){.type.layout = {graph->mesh, {1, {elements}}}});
+    return wf_graph_add(graph, node).outputs[0];
+}
+
+static void add_wait(wf_graph *graph, size_t start) {
+    if (!wf_graph_add(graph, (wf_node){&wait, .attributes.start = start}).op)
+        return;
+    graph->nodes[start].busy_until = graph->node_count - 1;
+}
+
+wf_value_id wf_bucket_view(wf_graph *graph, wf_bucket bucket, wf_value_id whole,
+                           wf_value_id value) {
+    wf_value view = graph->values[value];
+    view.base = whole;
+    view.offset = shard_offset(graph, bucket, view.parameter, WHOLE);
+    return wf_graph_value(graph, view);
+}
+
+size_t wf_bucket_gather_start(wf_graph *graph, wf_bucket bucket) {
+    add(graph, &gather, WF_NO_VALUE, by_rank_elements(graph, bucket), bucket, FSDP);
+    return graph->node_count - 1;
+}
+
+wf_value_id wf_bucket_gather_finish(wf_graph *graph, size_t start) {
+    if (graph->failure.status != WEFT_OK)
+        return WF_NO_VALUE;
+    wf_bucket bucket = graph->nodes[start].attributes.bucket;
+    wf_value_id by_rank = graph->nodes[start].outputs[0];
+    add_wait(graph, start);
+    if (!has_two_forms(bucket))
+        return by_rank;
+    return add(graph, &unpack, by_rank, part_elements(graph, bucket, WHOLE), bucket, 0);
+}
+
+wf_value_id wf_bucket_open_gradients(wf_graph *graph, wf_bucket bucket) {
+    return add(graph, &open_gradients, WF_NO_VALUE, part_elements(graph, bucket, WHOLE), bucket, 0);
+}
+
+void wf_reduction_advance(wf_graph *graph, wf_reduction *r) {
+    wf_bucket bucket = r->bucket;
+    if (r->phase == WF_REDUCTION_DONE)
+        return;
+    if (r->phase != WF_REDUCTION_READY)
+        add_wait(graph, r->start);
+    if (r->phase == WF_REDUCTION_READY && fsdp_axis(graph)->size > 1) {
+        if (has_two_forms(bucket))
+            r->sums = add(graph, &pack, r->sums, by_rank_elements(graph, bucket), bucket, 0);
+        int64_t elements = part_elements(graph, bucket, fsdp_axis(graph)->coordinate);
+        r->sums = add(graph, &scatter, r->sums, elements, bucket, FSDP);
+        r->phase = WF_REDUCTION_SCATTERING;
+    } else if (r->phase != WF_REDUCTION_SUMMING && wf_mesh_size(graph->mesh, REPLICAS) > 1) {
+        add(graph, &sum, r->sums, 0, bucket, REPLICAS);
+        r->phase = WF_REDUCTION_SUMMING;
+    } else {
+        add(graph, &keep, r->sums, 0, bucket, 0);
+        r->phase = WF_REDUCTION_DONE;
+    }
+    r->start = graph->node_count - 1;
+}

@@ -1,0 +1,89 @@
+#include "model/mesh.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+
+enum {
+    MOST_SUGGESTIONS = 6
+};
+
+wf_mesh wf_training_mesh(const wf_mesh_settings *sizes, int64_t kv_heads) {
+    int tensor = (int)wf_min(sizes->tensor, kv_heads);
+    return (wf_mesh){.axis_count = WF_TRAINING_AXES,
+                     .axes = {[WF_AXIS_DATA] = {"data", (int)sizes->data},
+                              [WF_AXIS_FSDP] = {"fsdp", (int)sizes->fsdp},
+                              [WF_AXIS_SEQUENCE] = {"sequence", (int)sizes->sequence},
+                              [WF_AXIS_TENSOR] = {"tensor", tensor},
+                              [WF_AXIS_KV_COPIES] = {"kv_copies", (int)sizes->tensor / tensor}}};
+}
+
+/* Each rank gets the same number of whole heads, and whole KV heads or a copy of one. */
+static bool divides_heads(const wf_model_config *config, int64_t ranks) {
+    return config->heads % ranks == 0 &&
+           (config->kv_heads % ranks == 0 || ranks % config->kv_heads == 0);
+}
+
+static bool suits_model(const wf_model_config *config, int64_t tensor, int64_t sequence) {
+    return divides_heads(config, tensor) && divides_heads(config, tensor * sequence) &&
+           tensor <= wf_min(config->mlp_width, config->vocab_size);
+}
+
+static weft_status describe_choices(wf_buffer *out, const wf_model_config *config, int ranks) {
+    WF_TRY(wf_buffer_format(out, "mesh.fsdp=%d", ranks));
+    if (ranks > 1)
+        WF_TRY(wf_buffer_format(out, "; mesh.data=%d", ranks));
+    int count = 0;
+    for (int cut = 2; cut <= ranks && count < MOST_SUGGESTIONS; cut++) {
+        for (int by_sequence = 0; by_sequence < 2 && ranks % cut == 0; by_sequence++) {
+            if (!suits_model(config, by_sequence ? 1 : cut, by_sequence ? cut : 1))
+                continue;
+            WF_TRY(wf_buffer_format(out, "; mesh.%s=%d", by_sequence ? "sequence" : "tensor", cut));
+            if (cut < ranks)
+                WF_TRY(wf_buffer_format(out, " mesh.fsdp=%d", ranks / cut));
+            count++;
+        }
+    }
+    return WEFT_OK;
+}
+
+static weft_status check_fit(const wf_mesh_settings *sizes, int64_t product,
+                             const wf_model_config *config, int ranks) {
+    if (product != ranks)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "the mesh (data=%" PRId64 ", fsdp=%" PRId64 ", sequence=%" PRId64
+                       ", tensor=%" PRId64 ") needs %" PRId64 " ranks, as from `mpirun -n %" PRId64
+                       "`, but there %s %d",
+                       sizes->data, sizes->fsdp, sizes->sequence, sizes->tensor, product, product,
+                       ranks == 1 ? "is" : "are", ranks);
+    if (!suits_model(config, sizes->tensor, sizes->sequence))
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "mesh.tensor=%" PRId64 " with mesh.sequence=%" PRId64
+                       " cannot share out this model's %" PRId64 " heads, %" PRId64
+                       " KV heads and %" PRId64 " MLP features",
+                       sizes->tensor, sizes->sequence, config->heads, config->kv_heads,
+                       config->mlp_width);
+    return WEFT_OK;
+}
+
+weft_status wf_mesh_resolve(wf_mesh_settings *sizes, const wf_model_config *config, int ranks) {
+    int64_t *each[] = {&sizes->data, &sizes->fsdp, &sizes->sequence, &sizes->tensor};
+    bool any_given = false;
+    int64_t product = 1;
+    for (size_t i = 0; i < WF_COUNT(each); i++) {
+        any_given = any_given || *each[i] != WF_AUTO;
+        *each[i] = wf_max(*each[i], 1);
+        product = wf_size_multiply(product, *each[i]);
+    }
+    if (!any_given)
+        product = sizes->fsdp = ranks;
+    weft_status status = check_fit(sizes, product, config, ranks);
+    if (status == WEFT_OK)
+        return WEFT_OK;
+    wf_buffer choices = {0};
+    if (describe_choices(&choices, config, ranks) == WEFT_OK)
+        wf_error_set("%s. These would fit: %s", weft_last_error(), choices.data);
+    wf_buffer_release(&choices);
+    return status;
+}

@@ -1,0 +1,217 @@
+/* Every mesh against one process. Under mpirun this takes all the meshes of that many ranks, and
+ * each rank computes the lone reference for itself. */
+#include "support/small_engine.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+static weft_world *world;
+
+typedef struct variant {
+    const char *config, *settings;
+} variant;
+
+/* Between them: as many KV heads as ranks and fewer, tied and not, and every pass on and off. */
+static const variant variants[] = {
+    {"\"num_attention_heads\": 8", ""},
+    {"\"num_attention_heads\": 8, \"num_key_value_heads\": 4, \"tie_word_embeddings\": false, "
+     "\"pad_token_id\": 30",
+     "model.recompute=0.5 train.micro_batch_size=4"},
+    {"\"num_attention_heads\": 8, \"num_key_value_heads\": 1",
+     "model.compile=false mesh.keep_gathered=true"},
+};
+
+static weft_status open_on_world(weft_engine **out, const char *assignments) {
+    weft_settings *settings = small_settings(assignments);
+    weft_status status = weft_engine_open_on(out, settings, world);
+    weft_settings_free(settings);
+    return status;
+}
+
+static void on_every_mesh(void (*check)(weft_engine *alone, weft_engine *meshed)) {
+    int ranks = weft_world_size(world), count = 0;
+    for (int code = 0; code < ranks * ranks * ranks; code++) {
+        int data = code % ranks + 1, fsdp = code / ranks % ranks + 1;
+        int sequence = code / ranks / ranks + 1, tensor = ranks / (data * fsdp * sequence);
+        if (data * fsdp * sequence * tensor != ranks || 8 % (sequence * tensor) != 0)
+            continue;
+        /* Many ranks have many meshes, which take the variants in turn. */
+        for (int i = 0; i < (ranks > 4 ? 1 : (int)WF_COUNT(variants)); i++) {
+            const variant *v = &variants[count++ % (int)WF_COUNT(variants)];
+            char settings[256];
+            snprintf(settings, sizeof settings,
+                     "%s mesh.data=%d mesh.fsdp=%d mesh.sequence=%d mesh.tensor=%d", v->settings,
+                     data, fsdp, sequence, tensor);
+            if (weft_world_rank(world) == 0)
+                print_message("%s\n", settings);
+            small_config(v->config);
+            weft_engine *alone = small_engine(""), *meshed;
+            assert_ok(open_on_world(&meshed, settings));
+            check(alone, meshed);
+            assert_ok(weft_engine_close(alone));
+            assert_ok(weft_engine_close(meshed));
+        }
+    }
+    assert_true(count > 0);
+}
+
+/* One parameter at a time, so that a small one's error cannot hide behind a large one. */
+static void assert_same_gradients(weft_engine *alone, weft_engine *meshed) {
+    small_vector expected = small_gradients(alone), actual = small_gradients(meshed);
+    for (size_t p = 0, first = 0; p < weft_engine_parameter_count(alone); p++) {
+        weft_parameter_info info = WEFT_INIT(weft_parameter_info);
+        assert_ok(weft_engine_parameter_at(&info, alone, p));
+        double size = 0, error = 0;
+        for (int64_t i = 0; i < info.elements; i++, first++) {
+            size += pow(expected.values[first], 2);
+            error += pow((double)expected.values[first] - actual.values[first], 2);
+        }
+        if (!(sqrt(error) <= 2e-5 * sqrt(size)))
+            fail_msg("%s is off by %g of its norm", info.name, sqrt(error / size));
+    }
+    assert_near(small_distance(expected, actual), 0, 1e-5);
+}
+
+static void train_ten_steps(weft_engine *alone, weft_engine *meshed) {
+    /* Among them: fewer rows than ranks, fewer tokens than ranks, and a batch with no target. */
+    static const char *const layouts[][2] = {
+        {"70 1 9|2 66|100", "2"}, {"100|100|100|100", "1"}, {"33", "5 5|7"}};
+    assert_near(small_distance(small_weights(alone), small_weights(meshed)), 0, 0);
+    for (uint64_t step = 0; step < 10; step++) {
+        weft_engine *both[] = {alone, meshed};
+        for (int e = 0; e < 2; e++)
+            for (int i = 0; i < 2; i++)
+                small_fwd_bwd(both[e], layouts[step % 3][i], step);
+        if (step == 0)
+            assert_same_gradients(alone, meshed);
+        for (int e = 0; e < 2; e++)
+            assert_ok(weft_engine_update(
+                both[e], &(weft_update_options){sizeof(weft_update_options), &(double){1e-3}}));
+        double loss = small_metric(alone, "loss"), norm = small_metric(alone, "grad_norm");
+        assert_near(small_metric(meshed, "loss"), loss, 1e-5 * loss);
+        assert_near(small_metric(meshed, "grad_norm"), norm, 1e-4 * norm);
+        assert_near(small_metric(meshed, "tokens"), small_metric(alone, "tokens"), 0);
+    }
+}
+
+static void training_matches_one_process(void **state) {
+    (void)state;
+    on_every_mesh(train_ten_steps);
+}
+
+/* It couples the rows, and uses all three scores. */
+static weft_status coupled_loss(weft_loss_output *out, const weft_loss_input *in, void *user) {
+    (void)user;
+    int64_t cells = in->batch->rows * in->batch->row_length;
+    double total = 0;
+    for (int64_t i = 0; i < cells; i++)
+        total += in->logprobs[i] + 0.3 * in->logsumexp[i] + 2 * in->entropy[i];
+    for (int64_t i = 0; i < cells; i++) {
+        float slope = in->batch->targets[i] == WEFT_NO_TARGET ? 0 : (float)total;
+        out->d_logprobs[i] = slope;
+        out->d_logsumexp[i] = 0.3F * slope;
+        out->d_entropy[i] = 2 * slope;
+    }
+    out->sum = total * total / 2;
+    out->weight = (double)cells;
+    return WEFT_OK;
+}
+
+static void use_the_rest_of_the_api(weft_engine *alone, weft_engine *meshed) {
+    weft_engine *both[] = {alone, meshed};
+    weft_loss loss = {sizeof loss, WEFT_LOSS_CALLBACK, .temperature = 1.5, .callback = coupled_loss,
+                      .entropy = true};
+    float values[20 * 27], logprobs[2][SMALL_CELLS];
+    for (size_t i = 0; i < WF_COUNT(values); i++)
+        values[i] = sinf((float)i) / 4;
+    weft_sample samples[2] = {WEFT_INIT(weft_sample), WEFT_INIT(weft_sample)};
+    weft_completion *completions[2];
+    for (int e = 0; e < 2; e++) {
+        small_batch b;
+        assert_ok(weft_engine_write_parameter(both[e], "model.layers.1.mlp.down_proj.weight",
+                                              values, WF_COUNT(values)));
+        assert_ok(weft_engine_eval_step(both[e], small_batch_fill(&b, "50", 1)));
+        assert_ok(weft_engine_eval_finish(NULL, both[e], NULL));
+        assert_ok(weft_engine_score(&(weft_scores){sizeof(weft_scores), logprobs[e]}, both[e],
+                                    small_batch_fill(&b, "9 30|100|4", 1), 0.7));
+        weft_generate_options options = {sizeof options, 1, (const int32_t *[]){b.ids},
+                                         (size_t[]){5}, .max_tokens = 6};
+        assert_ok(weft_engine_generate(&completions[e], both[e], &options));
+        assert_ok(weft_completion_get(&samples[e], completions[e], 0));
+        assert_ok(weft_engine_set_loss(both[e], &loss));
+        small_fwd_bwd(both[e], "9 30|100|4", 2);
+    }
+    assert_near(small_metric(meshed, "eval_loss"), small_metric(alone, "eval_loss"), 1e-5);
+    for (int i = 0; i < 3 * SMALL_ROW_LENGTH; i++)
+        assert_near(logprobs[1][i], logprobs[0][i], 2e-4);
+    assert_memory_equal(samples[0].ids, samples[1].ids, 6 * sizeof(int32_t));
+    weft_completion_free(completions[0]);
+    weft_completion_free(completions[1]);
+    assert_same_gradients(alone, meshed);
+
+    assert_ok(weft_engine_export(meshed, "exported"));
+    if (weft_world_rank(world) == 0) {
+        weft_engine *exported = small_engine("model.path=exported");
+        assert_near(small_distance(small_weights(alone), small_weights(exported)), 0, 0);
+        assert_ok(weft_engine_close(exported));
+    }
+}
+
+static void the_whole_api_matches_one_process(void **state) {
+    (void)state;
+    on_every_mesh(use_the_rest_of_the_api);
+}
+
+static bool is_last_rank(void) {
+    return weft_world_rank(world) == weft_world_size(world) - 1;
+}
+
+static weft_status loss_that_fails_on_the_last_rank(weft_loss_output *out,
+                                                    const weft_loss_input *in, void *user) {
+    (void)out, (void)in, (void)user;
+    return is_last_rank() ? weft_set_error("only here") : WEFT_OK;
+}
+
+static void one_ranks_failure_is_everyones(void **state) {
+    (void)state;
+    weft_engine *engine;
+    assert_ok(open_on_world(&engine, ""));
+    weft_loss loss = {sizeof loss, WEFT_LOSS_CALLBACK,
+                      .callback = loss_that_fails_on_the_last_rank};
+    assert_ok(weft_engine_set_loss(engine, &loss));
+    small_fwd_bwd(engine, "9", 1);
+    assert_fails(weft_engine_wait(engine), WEFT_ERROR_CALLBACK, "only here");
+    test_write("taken/notes.txt", "");
+    assert_fails(weft_engine_export(engine, "taken"), WEFT_ERROR_STATE, "notes.txt");
+    assert_ok(weft_engine_set_loss(engine, NULL));
+    if (weft_world_size(world) > 1) {
+        weft_engine *other;
+        small_fwd_bwd(engine, "9", is_last_rank());
+        assert_fails(weft_engine_wait(engine), WEFT_ERROR_ARGUMENT, "differ in their batch");
+        assert_fails(open_on_world(&other, is_last_rank() ? "train.seed=1" : ""),
+                     WEFT_ERROR_SETTINGS, "differ in train.seed");
+    }
+    small_step(engine, "9", 1);
+    assert_near(small_metric(engine, "step"), 1, 0);
+    assert_ok(weft_engine_close(engine));
+    assert_fails(open_on_world(&engine, "mesh.data=100"), WEFT_ERROR_SETTINGS,
+                 "would fit: mesh.fsdp=");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        test_in_scratch(training_matches_one_process),
+        test_in_scratch(the_whole_api_matches_one_process),
+        test_in_scratch(one_ranks_failure_is_everyones),
+    };
+    if (weft_world_open(&world) != WEFT_OK) {
+        print_error("%s\n", weft_last_error());
+        return 1;
+    }
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    weft_world_close(world);
+    return failures;
+}

@@ -1,0 +1,9 @@
+"""Runs test_mesh.c, which compares every mesh of so many ranks with one process."""
+
+import pytest
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4, pytest.param(8, marks=pytest.mark.slow)])
+def test_every_mesh_matches_one_process(mpirun, ranks):
+    result = mpirun(ranks, mpirun.build / "tests" / "engine_mesh")
+    assert (result.stdout + result.stderr).count("PASSED") == ranks
