@@ -64,7 +64,7 @@ static void the_limit_is_reached_and_never_passed(void **state) {
         bool has_room;
         assert_ok(weft_engine_poll(&has_room, g.engine, limit - 1, 0.01));
         assert_false(has_room);
-        pthread_create(&caller, NULL, submit_one_more, &g);
+        assert_int_equal(pthread_create(&caller, NULL, submit_one_more, &g), 0);
         nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL); /* its chance to overtake */
         for (int i = 0; i <= limit; i++)
             sem_post(&g.passes);
