@@ -161,7 +161,7 @@ typedef struct wf_head_args {
     float temperature;
 
     float *d_x;                           /* [tokens, width], 0 in the other rows; or NULL */
-    float *d_weight;                      /* [vocab, width] */
+    float *d_weight;                      /* [vocab, width], or NULL for a frozen one */
     const float *d_logprobs;              /* [count] */
     const float *d_logsumexp, *d_entropy; /* each [count] or NULL */
     bool accumulate;

@@ -32,12 +32,16 @@ static int64_t parameter_bytes(const wf_executor *executor) {
     return wf_tensor_set_bytes(executor->model->layouts, executor->model->outline.parameter_count);
 }
 
+static int64_t training_state_bytes(const wf_executor *executor) {
+    const weft_model *model = executor->model;
+    int64_t each = wf_tensor_set_bytes(model->gradient_layouts, model->outline.parameter_count);
+    return wf_size_multiply(each, 1 + (int64_t)executor->optimizer->slot_count);
+}
+
 /* The weights, gradients and optimizer state that training needs and does not have yet. */
 static int64_t missing_state_bytes(const wf_executor *executor) {
-    int64_t sets = !executor->weights.data;
-    if (!executor->gradients.data)
-        sets += 1 + (int64_t)executor->optimizer->slot_count;
-    return wf_size_multiply(parameter_bytes(executor), sets);
+    return wf_size_add(executor->weights.data ? 0 : parameter_bytes(executor),
+                       executor->gradients.data ? 0 : training_state_bytes(executor));
 }
 
 static int64_t available_bytes(const wf_executor *executor) {
@@ -180,8 +184,9 @@ void wf_executor_close(wf_executor *executor) {
     *executor = (wf_executor){0};
 }
 
-static weft_status allocate_like_weights(wf_tensor_set *out, const wf_executor *executor) {
-    return wf_tensor_set_allocate(out, executor->device, executor->model->layouts,
+static weft_status allocate_set(wf_tensor_set *out, const wf_executor *executor,
+                                const wf_layout *layouts) {
+    return wf_tensor_set_allocate(out, executor->device, layouts,
                                   executor->model->outline.parameter_count);
 }
 
@@ -197,16 +202,17 @@ static weft_status check_room(const wf_executor *executor, int64_t bytes, const 
 
 weft_status wf_executor_allocate_weights(wf_executor *executor) {
     WF_TRY(check_room(executor, parameter_bytes(executor), "weights"));
-    return allocate_like_weights(&executor->weights, executor);
+    return allocate_set(&executor->weights, executor, executor->model->layouts);
 }
 
 weft_status wf_executor_allocate_training_state(wf_executor *executor) {
     if (executor->gradients.data)
         return WEFT_OK;
     WF_TRY(check_room(executor, missing_state_bytes(executor), "gradients and optimizer state"));
-    weft_status status = allocate_like_weights(&executor->gradients, executor);
+    const wf_layout *layouts = executor->model->gradient_layouts;
+    weft_status status = allocate_set(&executor->gradients, executor, layouts);
     for (size_t i = 0; status == WEFT_OK && i < executor->optimizer->slot_count; i++)
-        status = allocate_like_weights(&executor->slots[i], executor);
+        status = allocate_set(&executor->slots[i], executor, layouts);
     if (status != WEFT_OK)
         release_training_state(executor);
     return status;
@@ -290,7 +296,7 @@ float *wf_executor_column(const wf_executor *executor, wf_column column) {
 }
 
 int64_t wf_executor_memory_bytes(const wf_executor *executor) {
-    int64_t sets = executor->gradients.data ? 2 + (int64_t)executor->optimizer->slot_count : 1;
-    return sets * parameter_bytes(executor) + executor->arena.bytes + executor->token_list.bytes +
+    int64_t state = executor->gradients.data ? training_state_bytes(executor) : 0;
+    return parameter_bytes(executor) + state + executor->arena.bytes + executor->token_list.bytes +
            executor->columns.bytes;
 }

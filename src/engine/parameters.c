@@ -61,6 +61,16 @@ static weft_status gather(const request *a, const wf_tensor_set *set) {
     return wf_tensor_gather(a->out, &set->tensors[a->index]);
 }
 
+static weft_status check_trained(const request *a) {
+    const wf_parameter *parameter = &a->engine->model->outline.parameters[a->index];
+    if (!parameter->is_frozen)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_STATE,
+                   "%s is frozen under model.lora: it has no gradient, and a checkpoint would not "
+                   "keep a change to it",
+                   parameter->name);
+}
+
 static weft_status read_parameter(void *context) {
     const request *a = context;
     return gather(a, &a->engine->executor.weights);
@@ -74,6 +84,7 @@ weft_status weft_engine_read_parameter(float *out, size_t elements, weft_engine 
 static weft_status write_parameter(void *context) {
     const request *a = context;
     wf_executor *executor = &a->engine->executor;
+    WF_TRY(check_trained(a));
     for (size_t i = 0; i < a->elements; i++)
         if (!isfinite(a->values[i]))
             return wf_fail(WEFT_ERROR_ARGUMENT, "element %zu for %s is not finite", i,
@@ -93,6 +104,7 @@ weft_status weft_engine_write_parameter(weft_engine *engine, const char *name, c
 static weft_status read_gradient(void *context) {
     const request *a = context;
     const wf_totals *totals = &a->engine->step_totals;
+    WF_TRY(check_trained(a));
     if (totals->batches == 0)
         return wf_fail(WEFT_ERROR_STATE,
                        "there is no gradient now: read it after fwd_bwd and before update");

@@ -18,11 +18,13 @@ typedef struct tensor_list {
     size_t count;
 } tensor_list;
 
+/* A frozen parameter is not saved: it stays as the model was opened. */
 static void list_set(tensor_list *list, const char *group, const wf_tensor_set *set,
                      const weft_model *model) {
     for (size_t p = 0; p < set->count; p++)
-        list->items[list->count++] =
-            (wf_checkpoint_tensor){group, model->outline.parameters[p].name, &set->tensors[p]};
+        if (!model->outline.parameters[p].is_frozen)
+            list->items[list->count++] =
+                (wf_checkpoint_tensor){group, model->outline.parameters[p].name, &set->tensors[p]};
 }
 
 /* Every checkpoint holds the optimizer's state, even before its first update, so that restoring one

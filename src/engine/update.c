@@ -63,6 +63,8 @@ static void apply(weft_engine *engine, const outcome *o) {
                         .gradient_scale = clip / engine->step_totals.sums.weight,
                         .learning_rate = o->learning_rate};
     for (size_t p = 0; p < executor->weights.count; p++) {
+        if (executor->model->outline.parameters[p].is_frozen)
+            continue;
         update.weight = &executor->weights.tensors[p];
         update.gradient = &executor->gradients.tensors[p];
         for (size_t i = 0; i < executor->optimizer->slot_count; i++)

@@ -37,7 +37,7 @@ static void recompute_layer(backward_state *state, size_t last) {
 
 static wf_value_id parameter_gradient(backward_state *state, wf_value_id id) {
     wf_value value = state->graph->values[id];
-    if (value.kind != WF_VALUE_PARAMETER)
+    if (value.kind != WF_VALUE_PARAMETER || state->graph->parameters[value.parameter].is_frozen)
         return WF_NO_VALUE;
     if (state->gradients[id] == WF_NO_VALUE) {
         value.kind = WF_VALUE_GRADIENT;

@@ -15,7 +15,7 @@ enum {
 };
 
 typedef struct bucket_state {
-    wf_bucket bucket;
+    wf_bucket bucket, gradient_bucket;
     size_t visits_then;  /* how many visits there were after its latest; 0 before its first */
     size_t last_writer;  /* of one of its gradients */
     wf_value_id weights; /* the whole bucket, as last gathered */
@@ -52,6 +52,7 @@ static void form_buckets(distributor *d) {
         if (is_new && p > 0)
             (++current)->bucket.first = p;
         current->bucket.end = p + 1;
+        current->gradient_bucket = (wf_bucket){current->bucket.first, p + 1, true};
         d->bucket_of[p] = current;
     }
 }
@@ -119,10 +120,10 @@ static void redirect_gradients(distributor *d, wf_node *node) {
         if (!b)
             continue;
         if (b->gradients == WF_NO_VALUE)
-            b->gradients = wf_bucket_open_gradients(d->graph, b->bucket);
+            b->gradients = wf_bucket_open_gradients(d->graph, b->gradient_bucket);
         wf_value_id *view = &d->gradient_views[d->graph->values[node->outputs[i]].parameter];
         if (*view == WF_NO_VALUE)
-            *view = wf_bucket_view(d->graph, b->bucket, b->gradients, node->outputs[i]);
+            *view = wf_bucket_view(d->graph, b->gradient_bucket, b->gradients, node->outputs[i]);
         node->outputs[i] = *view;
     }
 }
@@ -145,7 +146,7 @@ static void reduce_after(distributor *d, const wf_node *node, size_t n) {
             wf_sum_gradient_over_ranks(d->graph, d->gradient_views[p]);
         advance_reductions(d);
         wf_reduction *newest = &d->reductions[REDUCTIONS_UNDER_WAY - 1];
-        *newest = (wf_reduction){b->bucket, b->gradients, WF_REDUCTION_READY};
+        *newest = (wf_reduction){b->gradient_bucket, b->gradients, WF_REDUCTION_READY};
         wf_reduction_advance(d->graph, newest);
         b->gradients = WF_NO_VALUE;
     }
@@ -172,7 +173,7 @@ static void rewrite(distributor *d) {
         graph->stage = node.stage;
         if (reduces)
             redirect_gradients(d, &node);
-        wf_graph_add(graph, node);
+        wf_graph_append(graph, node);
         if (reduces)
             reduce_after(d, &node, n);
     }

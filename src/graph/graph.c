@@ -62,7 +62,10 @@ wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_dim rows, w
                                wf_initializer initializer) {
     size_t index = graph->parameter_count;
     wf_layout layout = wf_lay_out(graph->mesh, rows, columns);
-    wf_parameter parameter = {.layout = layout, .initializer = initializer, .layer = graph->layer};
+    wf_parameter parameter = {.layout = layout,
+                              .initializer = initializer,
+                              .layer = graph->layer,
+                              .is_frozen = graph->freezes};
     if (graph->mesh->axes[WF_AXIS_FSDP].size > 1)
         parameter.layout.placements[WF_AXIS_FSDP] = (wf_placement){WF_SPLIT, .dim = 0, .depth = 1};
     if (!succeeds(graph, WF_RESERVE(graph->parameters, graph->parameter_capacity, index + 1)) ||
@@ -90,8 +93,7 @@ wf_node wf_graph_add(wf_graph *graph, wf_node node) {
         for (int i = 0; i < node.op->input_count; i++)
             node.inputs[i] = wf_sum_over_ranks(graph, node.inputs[i]);
     wf_type types[WF_MAX_OUTPUTS];
-    if (!succeeds(graph, WF_RESERVE(graph->nodes, graph->node_capacity, graph->node_count + 1)) ||
-        !succeeds(graph, wf_op_infer(types, graph, &node)))
+    if (!succeeds(graph, wf_op_infer(types, graph, &node)))
         return (wf_node){0};
     for (int i = 0; i < node.op->output_count; i++) {
         if (node.outputs[i] == WF_NO_VALUE)
@@ -101,8 +103,13 @@ wf_node wf_graph_add(wf_graph *graph, wf_node node) {
     }
     node.stage = graph->stage;
     node.layer = graph->layer;
-    graph->nodes[graph->node_count++] = node;
-    return node;
+    wf_graph_append(graph, node);
+    return graph->failure.status == WEFT_OK ? node : (wf_node){0};
+}
+
+void wf_graph_append(wf_graph *graph, wf_node node) {
+    if (succeeds(graph, WF_RESERVE(graph->nodes, graph->node_capacity, graph->node_count + 1)))
+        graph->nodes[graph->node_count++] = node;
 }
 
 void wf_graph_compact(wf_graph *graph) {

@@ -62,11 +62,13 @@ typedef struct wf_parameter {
     wf_layout layout; /* as it is stored: its value's, with the rows cut again by fsdp */
     wf_initializer initializer;
     int layer;
+    bool is_frozen; /* it has no gradient and no optimizer state */
 } wf_parameter;
 
 /* The parameters [first, end). */
 typedef struct wf_bucket {
     size_t first, end;
+    bool holds_gradients; /* in which a frozen parameter takes no room */
 } wf_bucket;
 
 /* A program's parts, in order. The host may act between them, and may leave out scoring. */
@@ -130,6 +132,7 @@ typedef struct wf_graph {
     int layer_count;
     int layer; /* these two go to the nodes added next */
     wf_stage stage;
+    bool freezes; /* and this to the parameters */
     wf_failure failure;
 } wf_graph;
 
@@ -155,6 +158,9 @@ wf_value_id wf_graph_value(wf_graph *graph, wf_value value);
  * value for each output that the op has and `node` does not name. Returns the node as it was added.
  */
 wf_node wf_graph_add(wf_graph *graph, wf_node node);
+
+/* Appends a node that was built before, exactly as it is. */
+void wf_graph_append(wf_graph *graph, wf_node node);
 
 /* Closes the gaps that removed nodes have left. */
 void wf_graph_compact(wf_graph *graph);

@@ -20,7 +20,8 @@ typedef struct wf_derivation {
     wf_node forward;   /* with the values that the backward pass may read, recomputed if need be */
     wf_value_id d_out; /* of the first output; the others take no gradient */
 
-    /* For a parameter, given: the gradient to add to. For an activation, the rule's result. */
+    /* For a parameter, given: the gradient to add to. For an activation, the rule's result. A
+     * frozen parameter is given none, so its gradient becomes an activation that pruning drops. */
     wf_value_id d_in[WF_MAX_INPUTS];
 } wf_derivation;
 
@@ -86,6 +87,9 @@ struct wf_op {
 
     /* For each output, the inputs whose memory it may take: WF_INPUT bits. */
     unsigned may_overwrite[WF_MAX_OUTPUTS];
+
+    /* The outputs, as WF_INPUT bits, that its kernel can do without when no node reads them. */
+    unsigned optional_outputs;
 
     /* The inputs of which it reads only the type. */
     unsigned shape_only;

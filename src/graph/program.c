@@ -65,13 +65,14 @@ static wf_call bind(const wf_program *program, size_t n, const wf_pass *pass, vo
                         &program->exchanges[node->op->collective ? n : node->attributes.start]};
     for (int i = 0; i < WF_MAX_INPUTS; i++)
         call.in[i] = bind_operand(program, node->inputs[i], pass, arena);
-    bool is_staged = false; /* a gradient in a bucket holds only this pass's */
+    bool adds_to_step = false; /* a gradient in a bucket holds only this pass's */
     for (int i = 0; i < WF_MAX_OUTPUTS; i++) {
+        const wf_value *value = &program->graph.values[node->outputs[i]];
         call.out[i] = bind_operand(program, node->outputs[i], pass, arena);
-        is_staged = is_staged || program->graph.values[node->outputs[i]].base;
+        adds_to_step = adds_to_step || (value->kind == WF_VALUE_GRADIENT && !value->base);
     }
     if (arena) {
-        call.accumulate = (pass->accumulate && !is_staged) || program->follows_a_writer[n];
+        call.accumulate = (pass->accumulate && adds_to_step) || program->follows_a_writer[n];
         call.workspace = (char *)arena + program->plan.workspace_offsets[n];
     }
     return call;
@@ -168,7 +169,7 @@ static weft_status find_later_writers(wf_program *program) {
         for (int i = 0; i < graph->nodes[n].op->output_count; i++) {
             wf_value_id id = graph->nodes[n].outputs[i];
             program->follows_a_writer[n] |= written[id];
-            written[id] = true;
+            written[id] = id != WF_NO_VALUE;
         }
     wf_free(written);
     return WEFT_OK;

@@ -11,9 +11,13 @@ weft_status wf_pass_prune(wf_graph *graph) {
     for (size_t n = graph->node_count; n-- > 0;) {
         wf_node *node = &graph->nodes[n];
         bool needed = node->op->is_result;
-        for (int i = 0; i < node->op->output_count; i++)
-            needed = needed || read[node->outputs[i]] ||
-                     graph->values[node->outputs[i]].kind == WF_VALUE_GRADIENT;
+        for (int i = 0; i < node->op->output_count; i++) {
+            wf_value_id id = node->outputs[i];
+            bool is_used = read[id] || graph->values[id].kind == WF_VALUE_GRADIENT;
+            needed = needed || is_used;
+            if (!is_used && (node->op->optional_outputs & WF_INPUT(i)))
+                node->outputs[i] = WF_NO_VALUE;
+        }
         for (int i = 0; needed && i < WF_MAX_INPUTS; i++)
             read[node->inputs[i]] = true;
         if (!needed)

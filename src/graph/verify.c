@@ -19,6 +19,8 @@ static weft_status verify_node(const wf_graph *graph, const wf_node *node, bool 
     }
     for (int i = 0; i < node->op->output_count; i++) {
         wf_value_kind kind = graph->values[node->outputs[i]].kind;
+        if (node->outputs[i] == WF_NO_VALUE && (node->op->optional_outputs & WF_INPUT(i)))
+            continue;
         if (kind != WF_VALUE_GRADIENT && (kind != WF_VALUE_ACTIVATION || made[node->outputs[i]]))
             return broken(node, "writes a value that it may not");
         made[node->outputs[i]] = true;
@@ -28,12 +30,14 @@ static weft_status verify_node(const wf_graph *graph, const wf_node *node, bool 
 
 /* Gradients are never zeroed, so one that no node writes would keep the last step's values. */
 static weft_status verify_gradients(const wf_graph *graph, const bool *made) {
-    size_t written = 0;
+    size_t written = 0, trained = 0;
+    for (size_t p = 0; p < graph->parameter_count; p++)
+        trained += !graph->parameters[p].is_frozen;
     for (size_t id = 0; id < graph->value_count; id++)
         written += graph->values[id].kind == WF_VALUE_GRADIENT && made[id];
-    if (graph->stage == WF_STAGE_BACKWARD && written != graph->parameter_count)
+    if (graph->stage == WF_STAGE_BACKWARD && written != trained)
         return wf_fail(WEFT_ERROR_INTERNAL, "only %zu of %zu parameters get a gradient", written,
-                       graph->parameter_count);
+                       trained);
     return WEFT_OK;
 }
 

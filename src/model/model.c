@@ -118,9 +118,14 @@ weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes) {
     model->mesh = wf_training_mesh(sizes, model->config.kv_heads);
     wf_model_build(&model->outline, model, WF_PURPOSE_SCORE, (wf_capacity){1, 1, 1, 1});
     WF_TRY(wf_graph_status(&model->outline));
-    WF_TRY(WF_NEW(model->layouts, model->outline.parameter_count));
-    for (size_t i = 0; i < model->outline.parameter_count; i++)
-        model->layouts[i] = model->outline.parameters[i].layout;
+    size_t count = model->outline.parameter_count;
+    WF_TRY(WF_NEW(model->layouts, 2 * count));
+    model->gradient_layouts = model->layouts + count;
+    for (size_t i = 0; i < count; i++) {
+        model->layouts[i] = model->gradient_layouts[i] = model->outline.parameters[i].layout;
+        if (model->outline.parameters[i].is_frozen)
+            model->gradient_layouts[i].shape.dims[0] = 0;
+    }
     return WEFT_OK;
 }
 

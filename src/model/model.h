@@ -20,8 +20,9 @@ struct weft_model {
     int64_t default_row_length;
 
     wf_mesh mesh;
-    wf_graph outline;   /* the graph for one token: its parameters are every graph's */
-    wf_layout *layouts; /* by parameter */
+    wf_graph outline;            /* the graph for one token: its parameters are every graph's */
+    wf_layout *layouts;          /* by parameter */
+    wf_layout *gradient_layouts; /* the same, but a frozen parameter's has no rows */
 };
 
 /* A model opens on a mesh of one. This moves it to another, as rank 0 sees that until it is

@@ -69,6 +69,8 @@ const kernel_case kernel_cases[] = {
     CASE(case_head, BACKWARD | ENTROPY | ACCUMULATE, 5, 6, 19),
     CASE(case_head, BACKWARD | ENTROPY | DERIVATIVES | TEMPERATURE, 11, 18, 45),
     CASE(case_head, BACKWARD | DERIVATIVES, 3, 4, 21),
+    CASE(case_head, BACKWARD | FROZEN, 0, 5, 7),
+    CASE(case_head, BACKWARD | FROZEN, 6, 9, 23),
     CASE(case_head, BACKWARD | LARGE, 1100, 8, 50),
     CASE(case_head, BACKWARD | ENTROPY | DERIVATIVES | LARGE, 14, 12, 2111),
 

@@ -15,6 +15,7 @@ enum {
     DERIVATIVES = 1 << 6, /* of the log-sum-exp and the entropy are given */
     TEMPERATURE = 1 << 7,
     EXTREME = 1 << 8, /* inputs whose exponentials overflow or vanish */
+    FROZEN = 1 << 15, /* the weight takes no gradient */
     LARGE = 1 << 9    /* there for the sake of blocking and threads, and too slow to repeat often */
 };
 

@@ -60,14 +60,16 @@ static void expect_target(trial *t, const wf_head_args *args, double *logprobs, 
         trial_expected(t, args->entropy)[i] = entropy;
     if (!args->d_x)
         return;
-    double *d_x = trial_expected(t, args->d_x), *d_weight = trial_expected(t, args->d_weight);
+    double *d_x = trial_expected(t, args->d_x);
+    double *d_weight = args->d_weight ? trial_expected(t, args->d_weight) : NULL;
     for (int64_t j = 0; j < args->vocab; j++) {
         double p = exp(logprobs[j]), slope = args->d_logprobs[i] * ((j == args->targets[i]) - p);
         if (args->d_logsumexp)
             slope += p * (args->d_logsumexp[i] - args->d_entropy[i] * (logprobs[j] + entropy));
         slope /= args->temperature;
         add_scaled(d_x + args->rows[i] * width, slope, args->weight + j * width, width);
-        add_scaled(d_weight + j * width, slope, x, width);
+        if (d_weight)
+            add_scaled(d_weight + j * width, slope, x, width);
     }
 }
 
@@ -95,7 +97,7 @@ void case_head(trial *t, const kernel_case *c) {
     if (c->flags & BACKWARD) {
         args.d_logprobs = trial_input(t, count, 1);
         args.d_x = trial_output(t, args.tokens * width);
-        args.d_weight = trial_output_from(t, before, vocab * width);
+        args.d_weight = c->flags & FROZEN ? NULL : trial_output_from(t, before, vocab * width);
     }
     if (c->flags & DERIVATIVES) {
         args.d_logsumexp = trial_input(t, count, 1);

@@ -111,14 +111,15 @@ static void run_chunk(wf_device *device, const chunk *c) {
     if (!args->d_x)
         return;
     bool accumulate = args->accumulate || c->first > 0;
-    wf_cpu_matmul(device, &(wf_matmul_args){.out = args->d_weight,
-                                            .a = c->logits,
-                                            .b = c->rows,
-                                            .addend = accumulate ? args->d_weight : NULL,
-                                            .m = args->vocab,
-                                            .n = args->width,
-                                            .k = c->count,
-                                            .transpose_a = true});
+    if (args->d_weight)
+        wf_cpu_matmul(device, &(wf_matmul_args){.out = args->d_weight,
+                                                .a = c->logits,
+                                                .b = c->rows,
+                                                .addend = accumulate ? args->d_weight : NULL,
+                                                .m = args->vocab,
+                                                .n = args->width,
+                                                .k = c->count,
+                                                .transpose_a = true});
     wf_cpu_matmul(device, &(wf_matmul_args){.out = c->rows,
                                             .a = c->logits,
                                             .b = args->weight,
@@ -155,6 +156,6 @@ void wf_cpu_head(wf_device *device, const wf_head_args *args) {
     const wf_isa *isa = wf_cpu_of(device)->isa;
     int64_t done = args->count > 0 ? args->rows[args->count - 1] + 1 : 0;
     isa->fill(args->d_x + done * args->width, 0, (args->tokens - done) * args->width);
-    if (args->count == 0 && !args->accumulate)
+    if (args->d_weight && args->count == 0 && !args->accumulate)
         isa->fill(args->d_weight, 0, args->vocab * args->width);
 }

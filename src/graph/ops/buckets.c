@@ -10,7 +10,9 @@ enum {
     WHOLE = -1 /* in place of an fsdp rank */
 };
 
-static int64_t shard_elements(const wf_graph *graph, size_t parameter, int rank) {
+static int64_t shard_elements(const wf_graph *graph, wf_bucket bucket, size_t parameter, int rank) {
+    if (bucket.holds_gradients && graph->parameters[parameter].is_frozen)
+        return 0;
     wf_layout layout = graph->parameters[parameter].layout;
     wf_mesh mesh = *graph->mesh;
     layout.mesh = &mesh;
@@ -25,13 +27,13 @@ static int64_t shard_elements(const wf_graph *graph, size_t parameter, int rank)
 static int64_t shard_offset(const wf_graph *graph, wf_bucket bucket, size_t parameter, int rank) {
     int64_t offset = 0;
     for (size_t p = bucket.first; p < parameter; p++)
-        offset += wf_round_up(shard_elements(graph, p, rank), WF_SHARD_ALIGNMENT);
+        offset += wf_round_up(shard_elements(graph, bucket, p, rank), WF_SHARD_ALIGNMENT);
     return offset;
 }
 
 static int64_t part_elements(const wf_graph *graph, wf_bucket bucket, int rank) {
     size_t last = bucket.end - 1;
-    return shard_offset(graph, bucket, last, rank) + shard_elements(graph, last, rank);
+    return shard_offset(graph, bucket, last, rank) + shard_elements(graph, bucket, last, rank);
 }
 
 static const wf_mesh_axis *fsdp_axis(const wf_graph *graph) {
@@ -62,7 +64,7 @@ static void convert(const wf_call *call, float *whole, float *by_rank, bool to_w
             int64_t first_row = wf_layout_local(&layout).offsets[0];
             layout.mesh = &mesh;
             wf_box box = wf_layout_local(&layout);
-            int64_t count = wf_shape_elements(&box.shape);
+            int64_t count = shard_elements(graph, bucket, p, rank);
             if (count == 0)
                 continue;
             float *in_whole = whole + shard_offset(graph, bucket, p, WHOLE) +
@@ -117,7 +119,7 @@ static void keep_run(const wf_call *call) {
         wf_call_copy(call,
                      (wf_copy_args){call->pass->gradients[p].data,
                                     call->in[0].data + shard_offset(call->graph, bucket, p, rank),
-                                    1, shard_elements(call->graph, p, rank),
+                                    1, shard_elements(call->graph, bucket, p, rank),
                                     .accumulate = call->pass->accumulate});
 }
 

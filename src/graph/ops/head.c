@@ -47,6 +47,7 @@ static int64_t head_workspace(const wf_call *call) {
 
 static const wf_op head_gradient = {
     .name = "head_backward",
+    .optional_outputs = WF_INPUT(1),
     .input_count = 2,
     .output_count = 2,
     .is_result = true,
@@ -58,7 +59,9 @@ static const wf_op head_gradient = {
 static void head_backward(wf_derivation *d) {
     const wf_value_id *in = d->forward.inputs;
     wf_node node = {&head_gradient, {in[0], in[1]}, {WF_NO_VALUE, d->d_in[1]}};
-    d->d_in[0] = wf_graph_add(d->graph, node).outputs[0];
+    node = wf_graph_add(d->graph, node);
+    d->d_in[0] = node.outputs[0];
+    d->d_in[1] = node.outputs[1];
 }
 
 static double head_flops(const wf_call *call) {
