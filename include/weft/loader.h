@@ -22,7 +22,9 @@ typedef struct weft_loader_options {
     const int32_t *end_id;           /* ends each text when the tokenizer names no such token */
 } weft_loader_options;
 
-/* Reads data.*, eval.path, eval.fraction, train.batch_size, train.seed and run.threads. */
+/* Reads data.*, eval.path, eval.fraction, train.objective, train.batch_size, train.seed and
+ * run.threads. For dpo, documents 1 and 2 of a row are the chosen and the rejected side of a pair,
+ * 3 and 4 the next, and so on; each has a target. */
 WEFT_API weft_status weft_loader_open(weft_loader **out, const weft_settings *settings,
                                       const weft_loader_options *options);
 WEFT_API void weft_loader_close(weft_loader *loader);
@@ -49,6 +51,10 @@ WEFT_API weft_status weft_loader_get_info(weft_loader_info *out, const weft_load
  * read. */
 WEFT_API weft_status weft_loader_read(weft_batch *out, weft_loader *loader, int64_t step,
                                       int64_t first_row, int64_t max_rows);
+
+/* For each row of the latest read, which of the split's rows it is, from 0 to below `info.rows`. A
+ * number means the same row in every epoch. Valid until the next read; NULL before the first. */
+WEFT_API const int64_t *weft_loader_row_numbers(const weft_loader *loader);
 
 /* Whether data.path holds any text, as opposed to token ids alone. */
 WEFT_API weft_status weft_data_has_text(bool *out, const weft_settings *settings);

@@ -343,6 +343,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_loader_close": (None, loader_p),
     "weft_loader_get_info": (Status, POINTER(weft_loader_info), loader_p),
     "weft_loader_read": (Status, POINTER(weft_batch), loader_p, c_int64, c_int64, c_int64),
+    "weft_loader_row_numbers": (POINTER(c_int64), loader_p),
     "weft_run_open_tokenizer": (Status, POINTER(tokenizer_p), settings_p),
     "weft_run_open_loader": (Status, POINTER(loader_p), settings_p, c_int),
     "weft_train": (Status, POINTER(weft_train_result), settings_p, POINTER(weft_train_options)),

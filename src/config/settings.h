@@ -51,7 +51,8 @@ enum wf_overlong {
 };
 
 enum wf_objective {
-    WF_OBJECTIVE_LM
+    WF_OBJECTIVE_LM,
+    WF_OBJECTIVE_DPO
 };
 
 enum wf_optimizer_name {
@@ -85,6 +86,11 @@ typedef struct wf_mesh_settings {
     double timeout;
 } wf_mesh_settings;
 
+/* The names that the data gives its fields; NULL for the usual one. */
+typedef struct wf_columns {
+    char *text, *prompt, *completion, *messages, *chosen, *rejected;
+} wf_columns;
+
 /* Texts are owned: change one with weft_settings_set. */
 struct weft_settings {
     struct {
@@ -111,9 +117,7 @@ struct weft_settings {
         int overlong;    /* enum wf_overlong */
         bool shuffle;
         char *cache_dir;
-        struct {
-            char *text;
-        } columns;
+        wf_columns columns;
     } data;
     struct {
         char *path;

@@ -65,13 +65,23 @@ static weft_status add_numbers(wf_corpus_writer *writer, const wf_ids *ids, int3
     return drain(&writer->tokens_file, pending, WRITE_SIZE);
 }
 
-static weft_status end_document(wf_corpus_writer *writer, bool wide, bool labelled) {
+static weft_status end_pair(wf_corpus_writer *writer, int64_t chosen_length) {
+    writer->tokens_size += (int64_t)sizeof chosen_length;
+    wf_hasher_add_number(writer->hasher, (uint64_t)chosen_length);
+    return wf_buffer_append(&writer->tokens, &chosen_length, sizeof chosen_length);
+}
+
+static weft_status end_document(wf_corpus_writer *writer, bool wide, bool labelled,
+                                int64_t chosen_length) {
     if (writer->document_length == 0) {
         writer->summary.empty_records++;
         return WEFT_OK;
     }
+    if (chosen_length > 0)
+        WF_TRY(end_pair(writer, chosen_length));
     uint64_t entry = (uint64_t)writer->tokens_size << WF_INDEX_FLAG_BITS |
-                     (wide ? WF_INDEX_WIDE : 0U) | (labelled ? WF_INDEX_LABELLED : 0U);
+                     (chosen_length > 0 ? WF_INDEX_PAIR : 0U) | (wide ? WF_INDEX_WIDE : 0U) |
+                     (labelled ? WF_INDEX_LABELLED : 0U);
     wf_hasher_add_number(writer->hasher, (uint64_t)writer->document_length << 1 | labelled);
     writer->summary.documents++;
     writer->document_length = 0;
@@ -89,7 +99,7 @@ weft_status wf_corpus_writer_add(wf_corpus_writer *writer, const wf_example *exa
     writer->document_length += (int64_t)example->ids.count;
     writer->summary.tokens += (int64_t)example->ids.count;
     writer->summary.padding += example->padding;
-    return record->last ? end_document(writer, wide, labelled) : WEFT_OK;
+    return record->last ? end_document(writer, wide, labelled, example->chosen_length) : WEFT_OK;
 }
 
 weft_status wf_corpus_writer_finish(wf_corpus_writer *writer) {
@@ -142,9 +152,17 @@ wf_document wf_corpus_document(wf_corpus *corpus, int64_t number) {
     int64_t size = (int64_t)(entry >> WF_INDEX_FLAG_BITS) - start;
     wf_document document = {.offset = start,
                             .width = entry & WF_INDEX_WIDE ? 4 : 2,
-                            .labelled = entry & WF_INDEX_LABELLED};
+                            .labelled = entry & WF_INDEX_LABELLED,
+                            .is_pair = entry & WF_INDEX_PAIR};
+    size -= document.is_pair ? (int64_t)sizeof(int64_t) : 0;
     document.length = size / document.width / (document.labelled ? 2 : 1);
     return document;
+}
+
+int64_t wf_corpus_chosen_length(wf_corpus *corpus, const wf_document *pair) {
+    int64_t length, offset = pair->offset + 2 * pair->length * pair->width;
+    memcpy(&length, wf_mapping_at(&corpus->tokens, offset, sizeof length), sizeof length);
+    return length;
 }
 
 void wf_corpus_read_ids(int32_t *out, wf_corpus *corpus, const wf_document *document, int64_t start,

@@ -1,7 +1,8 @@
 /* Tokenized documents on disk, as three files in the machine's byte order:
  *
  * tokens   Each document's ids and then, if it has labels, each label plus one, or 0 for none. A
- *          document's numbers take 16 bits each when they all fit, and otherwise 32.
+ *          document's numbers take 16 bits each when they all fit, and otherwise 32. A
+ *          preference pair is one document, and ends with the length of its chosen side in 64 bits.
  * index    64 bits a document: the offset at which it ends in `tokens`, above wf_index_flags.
  * summary  A wf_corpus_summary. */
 #ifndef WF_DATA_CORPUS_H
@@ -12,13 +13,14 @@
 
 /* Part of the cache's key. Raise it when these files change, or the tokens that some data gives. */
 enum {
-    WF_CORPUS_VERSION = 1
+    WF_CORPUS_VERSION = 2
 };
 
 enum wf_index_flags {
     WF_INDEX_WIDE = 1,
     WF_INDEX_LABELLED = 2,
-    WF_INDEX_FLAG_BITS = 2
+    WF_INDEX_PAIR = 4,
+    WF_INDEX_FLAG_BITS = 3
 };
 
 /* The greatest of something, and the first record to reach it. */
@@ -67,6 +69,7 @@ typedef struct wf_document {
     int64_t length; /* in tokens; at least 1 */
     int64_t width;  /* bytes for each number */
     bool labelled;
+    bool is_pair;
 } wf_document;
 
 /* Trusts the files, which the cache has checked. Close the corpus even after a failure. */
@@ -74,6 +77,9 @@ weft_status wf_corpus_open(wf_corpus *out, const char *folder);
 void wf_corpus_close(wf_corpus *corpus);
 
 wf_document wf_corpus_document(wf_corpus *corpus, int64_t number);
+
+/* Of a preference pair: the tokens before its rejected side. */
+int64_t wf_corpus_chosen_length(wf_corpus *corpus, const wf_document *pair);
 
 /* Both read positions [start, start + count). A position's label is what the one before it must
  * predict: the id itself in a document that has no labels. */

@@ -3,6 +3,7 @@
 #ifndef WF_DATA_FORMAT_H
 #define WF_DATA_FORMAT_H
 
+#include "config/settings.h"
 #include "data/stream.h"
 
 #include <jansson.h>
@@ -27,11 +28,6 @@ typedef struct wf_record {
     bool first; /* this part starts its record */
     bool last;  /* this part ends it */
 } wf_record;
-
-/* The names that the data gives its fields; NULL for the usual one. */
-typedef struct wf_columns {
-    const char *text;
-} wf_columns;
 
 static inline const char *wf_columns_text(const wf_columns *columns) {
     return columns->text ? columns->text : "text";

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "config/settings.h"
 #include "data/cache.h"
+#include "data/record.h"
 #include "data/texts.h"
 #include "text/learner.h"
 
@@ -49,7 +50,7 @@ weft_status weft_tokenizer_learn(weft_tokenizer **out, const weft_settings *sett
     WF_REQUIRE(out);
     *out = NULL;
     WF_REQUIRE(settings);
-    lesson self = {.columns = {settings->data.columns.text}, .vocab_size = vocab_size};
+    lesson self = {.columns = settings->data.columns, .vocab_size = vocab_size};
     wf_cache_entry entry = {
         .root = settings->data.cache_dir, .kind = "tokenizer", .build = learn, .user = &self};
     wf_hasher *key = NULL;
@@ -59,7 +60,7 @@ weft_status weft_tokenizer_learn(weft_tokenizer **out, const weft_settings *sett
     WF_CHECK(wf_hasher_open(&key));
     wf_hasher_add_number(key, LEARNING_VERSION);
     wf_hasher_add_number(key, (uint64_t)vocab_size);
-    wf_hasher_add_text(key, wf_columns_text(&self.columns));
+    wf_columns_digest(key, &self.columns);
     WF_CHECK(wf_sources_digest(&self.sources, key));
     entry.key = wf_hasher_digest(key);
     WF_CHECK(wf_cache_fetch(&folder, &entry));

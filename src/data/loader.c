@@ -18,6 +18,8 @@ struct weft_loader {
     uint64_t shuffle_key;
     int32_t *arrays; /* input ids, targets and segment ids, each [rows, row_length] */
     size_t capacity;
+    int64_t *row_numbers; /* [rows] */
+    size_t row_number_capacity;
 };
 
 static weft_status choose_data(wf_rows_request *request) {
@@ -51,10 +53,12 @@ static weft_status choose_tokens(wf_rows_request *request, const weft_loader_opt
                            (int)tokenizer.end_id);
     }
     request->vocab_size = options->vocab_size > 0 ? options->vocab_size : tokenizer.vocab_size;
-    request->rules = (wf_record_rules){.columns = {request->settings->data.columns.text},
-                                       .tokenizer = options->tokenizer,
-                                       .tokenizer_size = tokenizer.vocab_size,
-                                       .end_id = tokenizer.end_id};
+    request->rules =
+        (wf_record_rules){.columns = request->settings->data.columns,
+                          .wants_pairs = request->settings->train.objective == WF_OBJECTIVE_DPO,
+                          .tokenizer = options->tokenizer,
+                          .tokenizer_size = tokenizer.vocab_size,
+                          .end_id = tokenizer.end_id};
     return WEFT_OK;
 }
 
@@ -94,6 +98,7 @@ void weft_loader_close(weft_loader *loader) {
     if (loader->rows)
         loader->rows->close(loader->rows);
     wf_free(loader->arrays);
+    wf_free(loader->row_numbers);
     wf_free(loader);
 }
 
@@ -102,7 +107,8 @@ weft_status weft_loader_get_info(weft_loader_info *out, const weft_loader *loade
     return WF_STRUCT_OUT(out, loader->rows->info);
 }
 
-static void read_row(const wf_row *out, weft_loader *loader, int64_t epoch, int64_t place) {
+/* Returns the row's number. */
+static int64_t read_row(const wf_row *out, weft_loader *loader, int64_t epoch, int64_t place) {
     wf_rows *rows = loader->rows;
     for (int64_t i = 0; i < rows->info.row_length; i++) {
         out->input_ids[i] = out->segment_ids[i] = 0;
@@ -112,6 +118,7 @@ static void read_row(const wf_row *out, weft_loader *loader, int64_t epoch, int6
         place = wf_random_permute(wf_random_bits(loader->shuffle_key, (uint64_t)epoch), place,
                                   rows->info.rows);
     rows->fill(out, rows, place);
+    return place;
 }
 
 weft_status weft_loader_read(weft_batch *out, weft_loader *loader, int64_t step, int64_t first_row,
@@ -128,6 +135,7 @@ weft_status weft_loader_read(weft_batch *out, weft_loader *loader, int64_t step,
     max_rows = wf_min(max_rows, wf_min(loader->batch_size, info->rows));
     int64_t size = wf_size_multiply(max_rows, info->row_length);
     WF_TRY(WF_RESERVE(loader->arrays, loader->capacity, wf_size_multiply(size, 3)));
+    WF_TRY(WF_RESERVE(loader->row_numbers, loader->row_number_capacity, max_rows));
 
     int64_t epoch = (step - 1) / info->steps_per_epoch;
     int64_t batch_start = (step - 1) % info->steps_per_epoch * loader->batch_size;
@@ -139,8 +147,12 @@ weft_status weft_loader_read(weft_batch *out, weft_loader *loader, int64_t step,
                         .segment_ids = loader->arrays + 2 * size};
     for (int64_t i = 0; i < batch.rows; i++) {
         int32_t *row = loader->arrays + i * info->row_length;
-        read_row(&(wf_row){row, row + size, row + 2 * size}, loader, epoch,
-                 batch_start + first_row + i);
+        loader->row_numbers[i] = read_row(&(wf_row){row, row + size, row + 2 * size}, loader, epoch,
+                                          batch_start + first_row + i);
     }
     return WF_STRUCT_OUT(out, batch);
+}
+
+const int64_t *weft_loader_row_numbers(const weft_loader *loader) {
+    return loader ? loader->row_numbers : NULL;
 }

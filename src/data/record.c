@@ -200,10 +200,17 @@ static const struct record_shape *find_shape(const json_t *fields, const wf_colu
     return NULL;
 }
 
+void wf_columns_digest(wf_hasher *hasher, const wf_columns *columns) {
+    const char *const names[] = {columns->text,     columns->prompt, columns->completion,
+                                 columns->messages, columns->chosen, columns->rejected};
+    for (size_t i = 0; i < WF_COUNT(names); i++)
+        wf_hasher_add_text(hasher, names[i] ? names[i] : "");
+}
+
 weft_status wf_record_encode(wf_example *out, const json_t *fields, const wf_record *record,
                              const wf_record_rules *rules, wf_encoder *encoder) {
     out->ids.count = out->labels.count = 0;
-    out->largest_possible_id = out->padding = 0;
+    out->largest_possible_id = out->padding = out->chosen_length = 0;
     const struct record_shape *shape = find_shape(fields, &rules->columns);
     if (!shape)
         return refuse_shape(fields, &rules->columns);

@@ -13,6 +13,9 @@ typedef struct wf_example {
      * must predict, or WEFT_NO_TARGET. A record with labels is never cut into pieces. */
     wf_ids labels;
 
+    /* For a preference pair, where its first document ends and the second starts; otherwise 0. */
+    int64_t chosen_length;
+
     int64_t largest_possible_id; /* in this and the record's other parts, labels included */
     int64_t padding;             /* positions that an attention mask took out */
 } wf_example;
@@ -20,10 +23,13 @@ typedef struct wf_example {
 /* What decides a record's tokens, apart from the record. */
 typedef struct wf_record_rules {
     wf_columns columns;
+    bool wants_pairs;                /* every record must give a chosen and a rejected answer */
     const weft_tokenizer *tokenizer; /* or NULL */
     int64_t tokenizer_size;
     int32_t end_id; /* or -1 */
 } wf_record_rules;
+
+void wf_columns_digest(wf_hasher *hasher, const wf_columns *columns);
 
 /* Replaces the contents of `out`. `encoder` is NULL when there is no tokenizer. As with the next
  * functions, a failure's message does not name the place. */

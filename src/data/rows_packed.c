@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/system.h"
-#include "data/packer.h"
+#include "data/pairs.h"
 #include "data/reader.h"
 #include "data/tokenize.h"
 
@@ -38,14 +38,18 @@ static void fill_row(const wf_row *out, wf_rows *rows, int64_t index) {
     packed *self = (packed *)rows;
     wf_packer_seek(self->packer, packed_row(self, index));
     int64_t at = 0;
-    wf_piece piece;
-    for (int32_t segment = 1; wf_packer_next(&piece, self->packer); segment++) {
-        wf_corpus_read_ids(out->input_ids + at, &self->corpus, &piece.document, piece.start,
-                           piece.length);
-        wf_corpus_read_labels(out->targets + at, &self->corpus, &piece.document, piece.start + 1,
-                              predicting_positions(&piece));
-        for (int64_t end = at + piece.length; at < end; at++)
-            out->segment_ids[at] = segment;
+    int32_t segment = 0;
+    for (wf_piece whole, pieces[2]; wf_packer_next(&whole, self->packer);) {
+        int count = wf_piece_documents(pieces, &self->corpus, &whole);
+        for (const wf_piece *piece = pieces; piece < pieces + count; piece++) {
+            wf_corpus_read_ids(out->input_ids + at, &self->corpus, &piece->document, piece->start,
+                               piece->length);
+            wf_corpus_read_labels(out->targets + at, &self->corpus, &piece->document,
+                                  piece->start + 1, predicting_positions(piece));
+            segment++;
+            for (int64_t end = at + piece->length; at < end; at++)
+                out->segment_ids[at] = segment;
+        }
     }
 }
 
@@ -75,14 +79,17 @@ static weft_status count_split(packed *self, int64_t *labelled_without_targets) 
     WF_TRY(WF_NEW(seen, self->corpus.summary.documents / 8 + 1));
     for (int64_t index = 0; index < info->rows; index++) {
         wf_packer_seek(self->packer, packed_row(self, index));
-        for (wf_piece piece; wf_packer_next(&piece, self->packer);) {
+        for (wf_piece piece, parts[2]; wf_packer_next(&piece, self->packer);) {
             uint8_t bit = (uint8_t)(1U << piece.number % 8);
-            int64_t targets = count_targets(&self->corpus, &piece);
-            info->documents += !(seen[piece.number / 8] & bit);
+            int count = wf_piece_documents(parts, &self->corpus, &piece);
+            info->documents += seen[piece.number / 8] & bit ? 0 : count;
             seen[piece.number / 8] |= bit;
-            info->tokens += piece.length;
-            info->targets += targets;
-            *labelled_without_targets += piece.document.labelled && targets == 0;
+            for (int i = 0; i < count; i++) {
+                int64_t targets = count_targets(&self->corpus, &parts[i]);
+                info->tokens += parts[i].length;
+                info->targets += targets;
+                *labelled_without_targets += piece.document.labelled && targets == 0;
+            }
         }
     }
     wf_free(seen);
@@ -153,6 +160,10 @@ static void report_count(const char *path, const char *what, int64_t count) {
 }
 
 static weft_status pack(packed *self, const wf_rows_request *request) {
+    if (request->rules.wants_pairs && request->row_length < WF_SHORTEST_PAIR)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "a preference pair needs a row of at least %d tokens; raise data.seq_len",
+                       WF_SHORTEST_PAIR);
     int packing = request->settings->data.packing;
     if (packing == WF_AUTO)
         packing = self->corpus.summary.longest_labelled.value > 0 ? WF_PACKING_BEST_FIT

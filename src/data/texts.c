@@ -120,7 +120,7 @@ weft_status weft_data_each_text(const weft_settings *settings, weft_text_fn visi
     WF_REQUIRE(settings);
     WF_REQUIRE(visit);
     wf_sources sources;
-    wf_columns columns = {settings->data.columns.text};
+    wf_columns columns = settings->data.columns;
     text_walk walk = {.reader = {.sources = &sources},
                       .columns = &columns,
                       .longest = SIZE_MAX,
@@ -154,7 +154,7 @@ weft_status weft_data_has_text(bool *out, const weft_settings *settings) {
     if (wf_sources_are_synthetic(settings->data.path))
         return WEFT_OK;
     wf_sources sources;
-    wf_columns columns = {settings->data.columns.text};
+    wf_columns columns = settings->data.columns;
     wf_reader reader = {.sources = &sources, .cutter = &word_cutter};
     int64_t records = 0;
     weft_status status;

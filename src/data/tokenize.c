@@ -226,7 +226,8 @@ static weft_status compute_key(wf_digest *out, wf_sources *sources, const wf_rec
     wf_hasher_add_number(key, WF_CORPUS_VERSION);
     wf_hasher_add_number(key, rules->tokenizer ? wf_tokenizer_fingerprint(rules->tokenizer) : 0);
     wf_hasher_add_number(key, (uint64_t)rules->end_id);
-    wf_hasher_add_text(key, wf_columns_text(&rules->columns));
+    wf_hasher_add_number(key, rules->wants_pairs);
+    wf_columns_digest(key, &rules->columns);
     weft_status status = wf_sources_digest(sources, key);
     *out = wf_hasher_digest(key);
     wf_hasher_close(key);
