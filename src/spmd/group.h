@@ -55,6 +55,9 @@ typedef struct wf_collective {
 int64_t wf_collective_scratch(const wf_collective *collective, int rank, int size);
 int64_t wf_collective_bytes_sent(const wf_collective *collective, int rank, int size);
 
+/* Refuses a buffer of more elements than a collective among `size` ranks can take. */
+weft_status wf_collective_check_size(int64_t elements, int size);
+
 /* One collective at a time, on one group; reusable, and it allocates nothing once open.
  * Opening is not collective. Closing waits for what is in flight, unless a rank is lost. */
 typedef struct wf_request wf_request;

@@ -12,13 +12,13 @@ struct wf_request {
     wf_group *group;
     wf_device *device;
     bool started;
-    weft_status refusal;      /* of the start */
     wf_collective collective; /* without its arrays of counts */
     int64_t elements;         /* in the larger of its buffers */
     int64_t own_offset;       /* of this rank's part, in the buffer that has all the parts */
     int64_t own_count;
     wf_mpi_parts send_parts, receive_parts; /* all four arrays are one allocation */
     wf_mpi_pending pending;
+    float tokens[2];
 };
 
 /* How much `rank` sends to `peer` first. An all-reduce deals out whole cache lines. */
@@ -49,6 +49,15 @@ int64_t wf_collective_bytes_sent(const wf_collective *collective, int rank, int 
     if (collective->kind == WF_ALL_REDUCE) /* and then its sum, to each of the others */
         elements = wf_size_add(elements, wf_collective_scratch(collective, rank, size));
     return wf_size_multiply(elements, sizeof(float));
+}
+
+weft_status wf_collective_check_size(int64_t elements, int size) {
+    if (size == 1 || elements <= INT_MAX)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                   "a collective of %s values is more than MPI can count (%s); split the tensor "
+                   "over more ranks",
+                   wf_label_count(elements).text, wf_label_count(INT_MAX).text);
 }
 
 weft_status wf_request_open(wf_request **out, wf_group *group, wf_device *device) {
@@ -115,13 +124,6 @@ static int64_t lay_out(wf_request *request, const wf_collective *collective) {
     return own_place;
 }
 
-static weft_status refuse_size(const wf_request *request) {
-    return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                   "a collective of %s values is more than MPI can count (%s); split the tensor "
-                   "over more ranks",
-                   wf_label_count(request->elements).text, wf_label_count(INT_MAX).text);
-}
-
 /* Whether every rank must have come to the same refusal. */
 static bool all_refuse(const wf_collective *collective, int size) {
     int64_t total = collective->kind == WF_ALL_REDUCE ? collective->count : 0;
@@ -130,19 +132,33 @@ static bool all_refuse(const wf_collective *collective, int size) {
     return collective->kind == WF_ALL_GATHER || total > INT_MAX;
 }
 
+/* This rank's own part stays out of an exchange. But a rank left with nothing to do sends itself a
+ * token: Open MPI 4.1 skips an empty all-to-all, and that rank's later collectives never match. */
+static void make_exchange(wf_mpi_operation *operation, wf_request *request) {
+    int rank = wf_group_rank(request->group);
+    wf_mpi_parts out = operation->send_parts, in = operation->receive_parts;
+    bool idle = true;
+    for (int peer = 0; peer < wf_group_size(request->group); peer++)
+        idle &= peer == rank || (out.counts[peer] == 0 && in.counts[peer] == 0);
+    operation->kind = WF_MPI_EXCHANGE_FLOATS;
+    out.counts[rank] = in.counts[rank] = idle;
+    if (idle) { /* and so its offsets are 0 */
+        operation->send = &request->tokens[0];
+        operation->receive = &request->tokens[1];
+    }
+}
+
 void wf_request_start(wf_request *request, const wf_collective *collective) {
     int rank = wf_group_rank(request->group), size = wf_group_size(request->group);
     int64_t own_place = lay_out(request, collective);
     request->started = true;
-    request->refusal = WEFT_OK;
     request->collective = *collective;
     request->collective.send_counts = request->collective.receive_counts = NULL;
     if (collective->kind == WF_ALL_REDUCE)
         request->collective.send = collective->receive;
-    if (size > 1 && request->elements > INT_MAX) {
-        request->refusal = refuse_size(request);
+    if (wf_collective_check_size(request->elements, size) != WEFT_OK) {
         if (!all_refuse(collective, size)) /* the others would wait for this one in vain */
-            request->refusal = wf_mpi_give_up();
+            wf_mpi_give_up();
         return;
     }
     if (!is_reduction(collective) || (size == 1 && collective->kind == WF_REDUCE_SCATTER))
@@ -156,10 +172,8 @@ void wf_request_start(wf_request *request, const wf_collective *collective) {
                                                                       : collective->receive,
                                   .send_parts = request->send_parts,
                                   .receive_parts = request->receive_parts};
-    if (collective->kind != WF_ALL_GATHER) {
-        operation.kind = WF_MPI_EXCHANGE_FLOATS;
-        request->send_parts.counts[rank] = request->receive_parts.counts[rank] = 0;
-    }
+    if (collective->kind != WF_ALL_GATHER)
+        make_exchange(&operation, request);
     wf_traffic_add_collective(collective->kind, wf_collective_bytes_sent(collective, rank, size));
     wf_mpi_begin(&request->pending, &request->group->communicator, &operation);
 }
@@ -189,8 +203,8 @@ weft_status wf_request_wait(wf_request *request) {
     request->started = false;
     if (!started || wf_group_size(request->group) == 1)
         return WEFT_OK;
-    if (request->refusal != WEFT_OK)
-        return request->refusal == WEFT_ERROR_RANK_LOST ? wf_mpi_health() : refuse_size(request);
+    if (wf_collective_check_size(request->elements, wf_group_size(request->group)) != WEFT_OK)
+        return wf_mpi_health() == WEFT_OK ? WEFT_ERROR_UNSUPPORTED : WEFT_ERROR_RANK_LOST;
     WF_TRY(await(request));
     if (is_reduction(collective) && request->own_count > 0)
         sum_parts(request, collective->receive +

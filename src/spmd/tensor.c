@@ -28,12 +28,12 @@ bool wf_layout_is_owner(const wf_layout *layout) {
     return wf_mesh_index(layout->mesh, wf_layout_axes(layout, WF_REPLICATED)) == 0;
 }
 
-wf_box wf_layout_local(const wf_layout *layout) {
+wf_box wf_layout_seen_by(const wf_layout *layout, const wf_mesh *peer) {
     wf_box box = {.shape = layout->shape};
     for (int dim = 0; dim < box.shape.rank; dim++) {
         int cuts[WF_MAX_AXES], count = wf_layout_cuts(cuts, layout, dim);
         for (int i = 0; i < count; i++) {
-            const wf_mesh_axis *axis = &layout->mesh->axes[cuts[i]];
+            const wf_mesh_axis *axis = &peer->axes[cuts[i]];
             int64_t length = box.shape.dims[dim];
             int64_t share = length / axis->size, extra = length % axis->size;
             box.offsets[dim] += axis->coordinate * share + wf_min(axis->coordinate, extra);
@@ -41,6 +41,10 @@ wf_box wf_layout_local(const wf_layout *layout) {
         }
     }
     return box;
+}
+
+wf_box wf_layout_local(const wf_layout *layout) {
+    return wf_layout_seen_by(layout, layout->mesh);
 }
 
 int64_t wf_layout_local_elements(const wf_layout *layout) {

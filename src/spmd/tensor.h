@@ -29,6 +29,9 @@ typedef struct wf_layout {
 wf_box wf_layout_local(const wf_layout *layout);
 int64_t wf_layout_local_elements(const wf_layout *layout);
 
+/* The part of another rank, given by wf_mesh_peer. */
+wf_box wf_layout_seen_by(const wf_layout *layout, const wf_mesh *peer);
+
 /* The axes with a placement of this kind. */
 wf_axes wf_layout_axes(const wf_layout *layout, wf_placement_kind kind);
 

@@ -50,10 +50,9 @@ typedef struct gathering {
 } gathering;
 
 static int64_t shard_elements(const gathering *job, int index) {
-    wf_layout layout = job->tensor->layout;
-    wf_mesh peer = wf_mesh_peer(layout.mesh, job->axes, index);
-    layout.mesh = &peer;
-    return wf_layout_local_elements(&layout);
+    wf_mesh peer = wf_mesh_peer(job->tensor->layout.mesh, job->axes, index);
+    wf_box box = wf_layout_seen_by(&job->tensor->layout, &peer);
+    return wf_shape_elements(&box.shape);
 }
 
 static int64_t staging_bytes(const gathering *job) {

@@ -9,7 +9,7 @@ int rank, ranks;
 int ranks_join(void **state) {
     (void)state;
     assert_ok(weft_world_open(&world));
-    assert_ok(weft_world_set_timeout(world, 120));
+    assert_ok(weft_world_set_timeout(world, 60));
     assert_ok(wf_cpu_open(&device, 1, NULL));
     rank = weft_world_rank(world);
     ranks = weft_world_size(world);

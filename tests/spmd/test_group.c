@@ -148,6 +148,16 @@ static void all_to_all_delivers_every_part(void **state) {
     }
 }
 
+static void a_rank_with_nothing_to_exchange_stays_in_step(void **state) {
+    (void)state;
+    int64_t counts[MOST_RANKS] = {0};
+    if (rank < 2 && ranks > 1)
+        counts[1 - rank] = 1;
+    float mine = (float)rank, other = -1;
+    run((wf_collective){WF_ALL_TO_ALL, &mine, &other, 0, counts, counts}, ranks > 1 ? 2 : 0);
+    assert_near(other, rank < 2 && ranks > 1 ? 1 - rank : -1, 0);
+}
+
 static void a_count_beyond_mpi_is_refused_and_the_group_lives_on(void **state) {
     (void)state;
     wf_request *request;
@@ -288,6 +298,7 @@ int main(void) {
         cmocka_unit_test(reduce_scatter_gives_each_rank_its_sum),
         cmocka_unit_test(all_gather_lays_the_parts_end_to_end),
         cmocka_unit_test(all_to_all_delivers_every_part),
+        cmocka_unit_test(a_rank_with_nothing_to_exchange_stays_in_step),
         cmocka_unit_test(a_count_beyond_mpi_is_refused_and_the_group_lives_on),
         cmocka_unit_test(host_values_are_gathered_summed_and_compared),
         cmocka_unit_test(all_hear_of_the_lowest_rank_that_failed),

@@ -4,7 +4,7 @@ import pytest
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4, 6, 8])
-@pytest.mark.parametrize("program", ["spmd_group"])
+@pytest.mark.parametrize("program", ["spmd_group", "spmd_reshard", "spmd_tensor"])
 def test_c_tests_pass_on(mpirun, program, ranks):
     result = mpirun(ranks, mpirun.build / "tests" / program)
     assert (result.stdout + result.stderr).count("PASSED") == ranks

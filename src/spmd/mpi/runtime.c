@@ -201,16 +201,19 @@ static bool poll_once(const wf_mpi_pending *pending) {
     return done;
 }
 
+static weft_status time_out(double seconds) {
+    wf_error_set("another rank has not answered for %g seconds; it may have stopped, or be slower "
+                 "than the time-out allows",
+                 seconds);
+    return wf_mpi_give_up();
+}
+
 weft_status wf_mpi_wait(wf_mpi_pending *pending, int64_t bytes, double timeout) {
     wf_patience patience = wf_patience_begin(bytes);
     while (!poll_once(pending)) {
         WF_TRY(wf_mpi_health());
-        if (wf_patience_pause(&patience) > timeout) {
-            wf_error_set("another rank has not answered for %.*f seconds; it may have stopped, or "
-                         "be slower than the time-out allows",
-                         timeout < 10 ? 1 : 0, timeout);
-            return wf_mpi_give_up();
-        }
+        if (wf_patience_pause(&patience) > timeout)
+            return time_out(timeout);
     }
     return WEFT_OK;
 }
@@ -230,22 +233,31 @@ weft_status wf_mpi_run(const wf_mpi_communicator *communicator, const wf_mpi_ope
  * the lock in opposite orders on two ranks, and each wait for the other. */
 static atomic_flag splitting = ATOMIC_FLAG_INIT;
 
+/* Only the ranks below the first that lacks its turn keep theirs. Taking turns in the order of the
+ * ranks, rivals cannot each hold what the other needs. */
 static weft_status claim_turn(const wf_mpi_communicator *parent, double timeout) {
-    int refused = 0;
-    wf_mpi_operation vote = {.kind = WF_MPI_MAX_INTS, .receive = &refused, .count = 1};
-    WF_TRY(wf_mpi_run(parent, &vote, 0, timeout));
-    for (;;) {
-        bool claimed = !atomic_flag_test_and_set(&splitting);
-        refused = !claimed;
-        weft_status status = wf_mpi_run(parent, &vote, 0, timeout);
-        if (status == WEFT_OK && !refused)
-            return WEFT_OK;
-        if (claimed)
+    int lacking = 0; /* the first rank that does, counted from the end */
+    wf_mpi_operation vote = {.kind = WF_MPI_MAX_INTS, .receive = &lacking, .count = 1};
+    weft_status status = wf_mpi_run(parent, &vote, 0, timeout);
+    double began = wf_system_seconds();
+    bool claimed = false, stuck = false;
+    for (int first = -1; status == WEFT_OK && first < parent->size;) {
+        if (!claimed && (!stuck || parent->rank == first))
+            claimed = !atomic_flag_test_and_set(&splitting);
+        lacking = claimed ? 0 : parent->size - parent->rank;
+        status = wf_mpi_run(parent, &vote, 0, timeout);
+        stuck = parent->size - lacking == first;
+        first = parent->size - lacking;
+        if (status == WEFT_OK && stuck && wf_system_seconds() - began > timeout)
+            status = time_out(timeout);
+        if (claimed && (status != WEFT_OK || parent->rank > first)) {
             atomic_flag_clear(&splitting);
-        WF_TRY(status);
-        /* The clock's last digits keep two rivals from trying again in step. */
-        wf_patience_sleep((double)((int64_t)(wf_system_seconds() * 1e9) % 1999) * 1e-6);
+            claimed = false;
+        }
+        if (stuck)
+            wf_patience_sleep(1e-3);
     }
+    return status;
 }
 
 weft_status wf_mpi_split(wf_mpi_communicator *out, const wf_mpi_communicator *parent, int colour,
