@@ -13,7 +13,7 @@ CTEST = ctest --output-on-failure --no-tests=error
 PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 
 .PHONY: all demo test test-reference test-sanitize test-neon test-full lint format bench clean help
-.PHONY: bench-engine configure-tests configure-neon
+.PHONY: test-mpich bench-engine configure-tests configure-neon
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -51,6 +51,14 @@ test-sanitize: ## the C tests under ASan and UBSan, and the engine's under Threa
 	cmake --build $(BUILD)/tsan --target tests_engine
 	OMP_NUM_THREADS=1 $(CTEST) --test-dir $(BUILD)/tsan -R '^engine_'
 
+test-mpich: ## the tests of worlds and sharded tensors again, built against MPICH
+	@scripts/packages.sh build test pytest mpich
+	$(CONFIGURE) -B $(BUILD)/mpich -DWEFT_TESTS=ON -DMPI_C_COMPILER=mpicc.mpich \
+	    -DMPIEXEC_EXECUTABLE="$$(command -v mpiexec.mpich)"
+	cmake --build $(BUILD)/mpich --target weft_command tests_spmd
+	python=$$(scripts/python.sh pytest numpy) && WEFT_BUILD="$$WEFT_BUILD/mpich" \
+	    "$$python" $(PYTEST) tests/spmd
+
 test-neon: configure-neon ## cross-compile the kernel tests for aarch64 and run them in qemu
 	cmake --build $(BUILD)/neon
 	$(CTEST) --test-dir $(BUILD)/neon
@@ -59,7 +67,7 @@ test-neon: configure-neon ## cross-compile the kernel tests for aarch64 and run 
 	    { echo 'weft: the NEON kernels did not all run' >&2; exit 1; }
 
 test-full: MARKS =
-test-full: test test-reference test-sanitize test-neon lint ## all of these, and the slow tests
+test-full: test test-reference test-sanitize test-mpich test-neon lint ## all of these, and the slow tests
 
 lint: configure-tests configure-neon ## formatting, clang-tidy, ruff, mypy and the layering rules
 	@scripts/packages.sh format lint

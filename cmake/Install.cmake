@@ -15,6 +15,9 @@ set_target_properties(weft PROPERTIES INTERFACE_INCLUDE_DIRECTORIES
 
 install(TARGETS weft_command)
 install(TARGETS weft EXPORT weft INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(TARGET weft-mpi)
+  install(TARGETS weft-mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(DIRECTORY include/weft TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/weft)

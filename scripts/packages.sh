@@ -29,6 +29,8 @@ format  git                     program  git
 lint    clang-tidy              program  clang-tidy
 lint    libomp-dev              package  libomp-dev
 lint    shellcheck              program  shellcheck
+mpich   mpich                   program  mpiexec.mpich
+mpich   libmpich-dev            package  libmpich-dev
 neon    gcc-aarch64-linux-gnu   program  aarch64-linux-gnu-gcc
 neon    libc6-dev-arm64-cross   package  libc6-dev-arm64-cross
 neon    qemu-user               program  qemu-aarch64

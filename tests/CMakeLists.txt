@@ -9,3 +9,10 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 target_link_options(engine_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+
+if(TARGET weft-mpi)
+  add_executable(spmd_host spmd/host/main.c)
+  target_link_libraries(spmd_host PRIVATE weft MPI::MPI_C)
+  set_target_properties(spmd_host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+  add_dependencies(tests_spmd spmd_host)
+endif()

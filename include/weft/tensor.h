@@ -8,7 +8,7 @@
 
 #include <weft/world.h>
 
-/* It must outlive its tensors. */
+/* Closing it leaves its tensors usable: it ends with the last of them. */
 typedef struct weft_mesh weft_mesh;
 
 /* Collective. Up to 8 axes, whose sizes multiply to the number of ranks; one size may be -1, for

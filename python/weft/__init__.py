@@ -26,7 +26,9 @@ from weft.loader import Loader, LoaderInfo
 from weft.loss import CrossEntropy, LossInput, LossOutput
 from weft.metrics import Last, Max, Mean, Min, Sum
 from weft.run import TrainPlan, TrainResult, evaluate, train
+from weft.tensor import Mesh, Tensor
 from weft.tokenizer import Tokenizer
+from weft.world import Traffic, World, traffic
 
 __version__: str = _lib.weft_version().decode()
 
@@ -49,6 +51,7 @@ __all__ = [
     "LossOutput",
     "Max",
     "Mean",
+    "Mesh",
     "Min",
     "ModelInfo",
     "NotFoundError",
@@ -62,11 +65,15 @@ __all__ = [
     "StateError",
     "StorageError",
     "Sum",
+    "Tensor",
     "Tokenizer",
+    "Traffic",
     "TrainPlan",
     "TrainResult",
     "UnsupportedError",
     "WeftError",
+    "World",
     "evaluate",
+    "traffic",
     "train",
 ]

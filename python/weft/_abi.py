@@ -51,13 +51,17 @@ completion_p = _opaque("weft_completion")
 engine_p = _opaque("weft_engine")
 history_p = _opaque("weft_history")
 loader_p = _opaque("weft_loader")
+mesh_p = _opaque("weft_mesh")
 metrics_p = _opaque("weft_metrics")
 model_p = _opaque("weft_model")
 settings_p = _opaque("weft_settings")
+tensor_p = _opaque("weft_tensor")
 tokenizer_p = _opaque("weft_tokenizer")
+world_p = _opaque("weft_world")
 text_p = POINTER(c_char)  # unlike c_char_p, it keeps its address for weft_free
 floats_p = POINTER(c_float)
 ids_p = POINTER(c_int32)
+sizes_p = POINTER(c_int64)
 
 
 class weft_batch(Sized):
@@ -258,6 +262,48 @@ class weft_evaluate_options(Sized):
     _fields_ = [("should_stop", should_stop_fn), ("user", c_void_p)]
 
 
+class weft_mesh_info(Sized):
+    _fields_ = [
+        ("axis_count", c_size_t),
+        ("names", POINTER(c_char_p)),
+        ("sizes", sizes_p),
+        ("coordinates", sizes_p),
+    ]
+
+
+class weft_spec(Sized):
+    _fields_ = [("dimensions", c_size_t), ("splits", POINTER(c_char_p)), ("partial", c_char_p)]
+
+
+spec_p = POINTER(weft_spec)
+
+
+class weft_tensor_info(Sized):
+    _fields_ = [
+        ("dimensions", c_size_t),
+        ("shape", sizes_p),
+        ("offsets", sizes_p),
+        ("local_shape", sizes_p),
+        ("elements", c_int64),
+        ("local_elements", c_int64),
+        ("spec", spec_p),
+    ]
+
+
+class weft_traffic(Sized):
+    _fields_ = [
+        ("all_reduces", c_int64),
+        ("all_reduce_bytes", c_int64),
+        ("all_gathers", c_int64),
+        ("all_gather_bytes", c_int64),
+        ("reduce_scatters", c_int64),
+        ("reduce_scatter_bytes", c_int64),
+        ("all_to_alls", c_int64),
+        ("all_to_all_bytes", c_int64),
+        ("control_calls", c_int64),
+    ]
+
+
 # The result, then the arguments, of each function that the binding calls.
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_last_error": (c_char_p,),
@@ -340,6 +386,44 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
         c_size_t,
         c_bool,
     ),
+    "weft_world_open": (Status, POINTER(world_p)),
+    "weft_world_from_mpi": (Status, POINTER(world_p), c_int64),
+    "weft_world_close": (None, world_p),
+    "weft_world_rank": (c_int, world_p),
+    "weft_world_size": (c_int, world_p),
+    "weft_world_set_timeout": (Status, world_p, c_double),
+    "weft_world_agree": (Status, world_p, c_int),
+    "weft_world_abort": (None, world_p, c_int),
+    "weft_mesh_open": (Status, POINTER(mesh_p), world_p, c_size_t, POINTER(c_char_p), sizes_p),
+    "weft_mesh_close": (None, mesh_p),
+    "weft_mesh_get_info": (Status, POINTER(weft_mesh_info), mesh_p),
+    "weft_mesh_locate": (Status, sizes_p, sizes_p, mesh_p, c_int64, c_size_t, sizes_p, spec_p),
+    "weft_tensor_from_whole": (
+        Status,
+        POINTER(tensor_p),
+        mesh_p,
+        floats_p,
+        c_size_t,
+        sizes_p,
+        spec_p,
+    ),
+    "weft_tensor_from_local": (
+        Status,
+        POINTER(tensor_p),
+        mesh_p,
+        floats_p,
+        c_size_t,
+        c_size_t,
+        sizes_p,
+        spec_p,
+    ),
+    "weft_tensor_free": (None, tensor_p),
+    "weft_tensor_get_info": (Status, POINTER(weft_tensor_info), tensor_p),
+    "weft_tensor_read_local": (Status, floats_p, c_size_t, tensor_p),
+    "weft_tensor_gather": (Status, floats_p, c_size_t, tensor_p),
+    "weft_tensor_reshard": (Status, POINTER(tensor_p), tensor_p, spec_p),
+    "weft_tensor_draw": (Status, POINTER(text_p), tensor_p),
+    "weft_traffic_get": (Status, POINTER(weft_traffic)),
     "weft_loader_close": (None, loader_p),
     "weft_loader_get_info": (Status, POINTER(weft_loader_info), loader_p),
     "weft_loader_read": (Status, POINTER(weft_batch), loader_p, c_int64, c_int64, c_int64),

@@ -93,9 +93,11 @@ def flags(values: ArrayLike, name: str, shape: Shape) -> NDArray[np.bool_]:
     return result
 
 
-def floats(values: ArrayLike, name: str, shape: Shape) -> Floats:
+def floats(values: ArrayLike, name: str, shape: Shape | None) -> Floats:
     """A copy as float32. Wider floats round to the nearest; no other value may change."""
-    array = check_shape(_array(values, name, "biuf", "real numbers"), name, shape)
+    array = _array(values, name, "biuf", "real numbers")
+    if shape is not None:
+        check_shape(array, name, shape)
     with np.errstate(all="ignore"):
         result = np.array(array, dtype=np.float32, order="C")
         if array.dtype.kind == "f":

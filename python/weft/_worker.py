@@ -231,7 +231,7 @@ def wait_for_dropped() -> None:
 
 
 @atexit.register
-def _close_all() -> None:
+def close_all() -> None:
     """Finishes queued work and checkpoints while Python can still run a loss."""
     try:
         for worker in _workers.copy():

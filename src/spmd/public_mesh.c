@@ -101,7 +101,7 @@ weft_status weft_mesh_open(weft_mesh **out, weft_world *world, size_t axis_count
 }
 
 void weft_mesh_close(weft_mesh *mesh) {
-    if (!mesh)
+    if (!mesh || mesh->tensors-- > 0)
         return;
     wf_mesh_disconnect(&mesh->mesh);
     if (mesh->device)

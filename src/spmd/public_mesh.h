@@ -4,11 +4,13 @@
 
 #include "spmd/mesh.h"
 
+#include <stdatomic.h>
 #include <weft/tensor.h>
 
 struct weft_mesh {
     wf_mesh mesh;
     wf_device *device;
+    atomic_size_t tensors; /* each keeps it alive, and lets go by weft_mesh_close */
     char *names[WF_MAX_AXES];
     int64_t sizes[WF_MAX_AXES], coordinates[WF_MAX_AXES];
 };

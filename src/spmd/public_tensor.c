@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 struct weft_tensor {
+    weft_mesh *mesh;
     wf_tensor view;
     wf_box box;
     weft_spec spec;
@@ -32,13 +33,17 @@ void weft_tensor_free(weft_tensor *tensor) {
         device->methods->release(device, tensor->view.data, local_bytes(tensor));
     for (size_t i = 0; i < WF_COUNT(tensor->names); i++)
         wf_buffer_release(&tensor->names[i]);
+    weft_mesh_close(tensor->mesh);
     wf_free(tensor);
 }
 
 /* Of zeros. */
-static weft_status create(weft_tensor **out, const wf_layout *layout, wf_device *device) {
+static weft_status create(weft_tensor **out, const wf_layout *layout, weft_mesh *mesh) {
+    wf_device *device = mesh->device;
     weft_tensor *tensor;
     WF_TRY(WF_NEW(tensor, 1));
+    mesh->tensors++;
+    tensor->mesh = mesh;
     tensor->view = (wf_tensor){*layout, device};
     tensor->box = wf_layout_local(layout);
     weft_status status;
@@ -79,7 +84,7 @@ weft_status weft_tensor_from_whole(weft_tensor **out, weft_mesh *mesh, const flo
     WF_TRY(wf_layout_parse(&layout, &mesh->mesh, dimensions, shape, spec));
     size_t count = (size_t)wf_shape_elements(&layout.shape);
     WF_TRY(check_array(values, count, &layout.shape, "the tensor"));
-    WF_TRY(create(out, &layout, mesh->device));
+    WF_TRY(create(out, &layout, mesh));
     wf_tensor_write_whole(&(*out)->view, values);
     return WEFT_OK;
 }
@@ -94,7 +99,7 @@ weft_status weft_tensor_from_local(weft_tensor **out, weft_mesh *mesh, const flo
     WF_TRY(wf_layout_parse(&layout, &mesh->mesh, dimensions, shape, spec));
     wf_box box = wf_layout_local(&layout);
     WF_TRY(check_array(values, count, &box.shape, "this rank's shard"));
-    WF_TRY(create(out, &layout, mesh->device));
+    WF_TRY(create(out, &layout, mesh));
     wf_tensor_write_local(&(*out)->view, values, 0, (int64_t)count);
     return WEFT_OK;
 }
@@ -158,7 +163,7 @@ weft_status weft_tensor_reshard(weft_tensor **out, const weft_tensor *tensor,
     wf_layout to;
     WF_TRY(wf_layout_parse(&to, from->mesh, (size_t)from->shape.rank, from->shape.dims, spec));
     weft_tensor *made = NULL;
-    weft_status status = create(&made, &to, tensor->view.device);
+    weft_status status = create(&made, &to, tensor->mesh);
     if (wf_reshard_communicates(&to, from))
         status = agree(status, &to, from);
     if (status == WEFT_OK)

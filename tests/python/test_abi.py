@@ -14,6 +14,9 @@ HEADERS = sorted((ROOT / "include" / "weft").glob("*.h"))
 SOURCE = re.sub(r"/\*.*?\*/", "", "".join(header.read_text() for header in HEADERS), flags=re.S)
 CHECK_SYNTAX = ["-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT}/include"]
 
+# Closing nothing is allowed, and a NULL world is this process alone.
+TAKING_NULL = {"weft_engine_close", "weft_world_agree", "weft_world_set_timeout"}
+
 # `plain<T>` is T as ctypes sees it: with no const, and with int for an enum.
 PROLOGUE = """
 #include <type_traits>
@@ -114,7 +117,7 @@ def test_the_umbrella_header_has_them_all():
     [
         name
         for name, (result, *arguments) in _abi.FUNCTIONS.items()
-        if result is _abi.Status and name != "weft_engine_close"
+        if result is _abi.Status and name not in TAKING_NULL
     ],
 )
 def test_null_arguments_are_refused(name):

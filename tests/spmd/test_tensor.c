@@ -129,9 +129,9 @@ static void one_ranks_mistake_fails_the_call_on_all(void **state) {
             weft_mesh_open(&other, world, 1, (const char *[]){rank ? "p" : "q"}, (int64_t[]){-1}),
             WEFT_ERROR_ARGUMENT, "different calls");
     }
+    weft_mesh_close(mesh); /* which its tensor outlives */
     assert_ok(weft_tensor_gather(values, 16, tensor));
     weft_tensor_free(tensor);
-    weft_mesh_close(mesh);
 }
 
 static void expect_picture(wf_mesh mesh, wf_shape shape, const weft_spec *spec,
