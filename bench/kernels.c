@@ -215,16 +215,16 @@ static double rotary(bench *b) {
 
 static double swiglu(bench *b) {
     int64_t count = b->workload->tokens * b->workload->mlp;
-    wf_swiglu_args args = {b->arrays[5], array(b, 0, count), array(b, 1, count), count};
-    b->device->kernels->swiglu(b->device, &args);
+    wf_activate_args args = {b->arrays[5], array(b, 0, count), array(b, 1, count), count};
+    b->device->kernels->activate(b->device, &args);
     return 12.0 * (double)count;
 }
 
 static double swiglu_backward(bench *b) {
     int64_t count = b->workload->tokens * b->workload->mlp;
-    wf_swiglu_backward_args args = {b->arrays[5],       b->arrays[6],       array(b, 2, count),
-                                    array(b, 0, count), array(b, 1, count), count};
-    b->device->kernels->swiglu_backward(b->device, &args);
+    wf_activate_backward_args args = {b->arrays[5],       b->arrays[6],       array(b, 2, count),
+                                      array(b, 0, count), array(b, 1, count), count};
+    b->device->kernels->activate_backward(b->device, &args);
     return 20.0 * (double)count;
 }
 

@@ -47,14 +47,15 @@ typedef struct wf_copy_args {
     bool accumulate;
 } wf_copy_args;
 
-/* out = x * inverse_rms * weight, where inverse_rms = 1 / sqrt(mean(x^2) + epsilon). */
+/* out = x * inverse_rms * (weight_offset + weight), where inverse_rms = 1 / sqrt(mean(x^2) +
+ * epsilon). */
 typedef struct wf_rms_norm_args {
     float *out;          /* [tokens, width] */
     float *inverse_rms;  /* [tokens] */
     const float *x;      /* [tokens, width] */
     const float *weight; /* [width] */
     int64_t tokens, width;
-    float epsilon;
+    float epsilon, weight_offset;
 } wf_rms_norm_args;
 
 typedef struct wf_rms_norm_backward_args {
@@ -65,7 +66,29 @@ typedef struct wf_rms_norm_backward_args {
     int64_t tokens, width;
     bool accumulate;
     void *workspace;
+    float weight_offset;
 } wf_rms_norm_backward_args;
+
+/* out = x - mean(x), by row. It is its own backward pass. */
+typedef struct wf_center_args {
+    float *out; /* [tokens, width]; may be x */
+    const float *x;
+    int64_t tokens, width;
+} wf_center_args;
+
+typedef struct wf_bias_args {
+    float *out; /* [tokens, width]; may be x */
+    const float *x;
+    const float *bias; /* [width], added to each row */
+    int64_t tokens, width;
+} wf_bias_args;
+
+typedef struct wf_bias_backward_args {
+    float *d_bias;      /* [width] */
+    const float *d_out; /* [tokens, width] */
+    int64_t tokens, width;
+    bool accumulate;
+} wf_bias_backward_args;
 
 /* out = a b + addend. A linear layer is (x, weight transposed), its input's gradient (d_out,
  * weight) and its weight's (d_out transposed, x). At most one operand is transposed. */
@@ -78,14 +101,16 @@ typedef struct wf_matmul_args {
     bool transpose_a, transpose_b;
 } wf_matmul_args;
 
-/* Turns each head's pairs (i, i + head_size / 2) by the angles of the token's position. */
+/* Turns each head's pairs (i, i + turned / 2) by the angles of the token's position, where turned =
+ * head_size - unturned. */
 typedef struct wf_rotary_args {
     float *out;               /* [tokens, heads, head_size]; may be x */
     const float *x;           /* [tokens, heads, head_size] */
-    const float *table;       /* [positions, head_size]: the cosines, then the sines */
+    const float *table;       /* [positions, turned]: the cosines, then the sines */
     const int32_t *positions; /* [tokens] */
     int64_t tokens, heads, head_size;
-    bool inverse; /* turn the other way, which is the backward pass */
+    bool inverse;     /* turn the other way, which is the backward pass */
+    int64_t unturned; /* features at the end of each head that pass as they are */
 } wf_rotary_args;
 
 enum {
@@ -107,6 +132,7 @@ typedef struct wf_attention_shape {
     int64_t longest;                    /* no document is longer, cached tokens included */
     int64_t heads, kv_heads, head_size; /* query head h reads KV head h / (heads / kv_heads) */
     float scale;                        /* multiplies q . k */
+    int64_t window; /* a query sees this many keys, its own included; 0 for all before it */
 } wf_attention_shape;
 
 /* Causal attention within each document. */
@@ -127,19 +153,34 @@ typedef struct wf_attention_backward_args {
     void *workspace;
 } wf_attention_backward_args;
 
-/* out = silu(gate) * up. */
-typedef struct wf_swiglu_args {
-    float *out; /* may be gate */
-    const float *gate, *up;
-    int64_t count;
-} wf_swiglu_args;
+typedef enum wf_activation {
+    WF_ACTIVATION_SILU,
+    WF_ACTIVATION_GELU_TANH
+} wf_activation;
 
-typedef struct wf_swiglu_backward_args {
+/* out = activation(gate) * up. */
+typedef struct wf_activate_args {
+    float *out; /* may be gate */
+    const float *gate;
+    const float *up; /* NULL for an activation by itself */
+    int64_t count;
+    wf_activation activation;
+} wf_activate_args;
+
+typedef struct wf_activate_backward_args {
     float *d_gate; /* may be gate */
-    float *d_up;   /* may be up */
+    float *d_up;   /* may be up; NULL when that is */
     const float *d_out, *gate, *up;
     int64_t count;
-} wf_swiglu_backward_args;
+    wf_activation activation;
+} wf_activate_backward_args;
+
+typedef struct wf_scale_args {
+    float *out; /* may be x */
+    const float *x;
+    int64_t count;
+    float factor;
+} wf_scale_args;
 
 typedef struct wf_add_args {
     float *out; /* may be a or b */
@@ -199,12 +240,16 @@ typedef struct wf_kernels {
     void (*copy)(wf_device *device, const wf_copy_args *args);
     void (*rms_norm)(wf_device *device, const wf_rms_norm_args *args);
     void (*rms_norm_backward)(wf_device *device, const wf_rms_norm_backward_args *args);
+    void (*center)(wf_device *device, const wf_center_args *args);
+    void (*bias)(wf_device *device, const wf_bias_args *args);
+    void (*bias_backward)(wf_device *device, const wf_bias_backward_args *args);
     void (*matmul)(wf_device *device, const wf_matmul_args *args);
     void (*rotary)(wf_device *device, const wf_rotary_args *args);
     void (*attention)(wf_device *device, const wf_attention_args *args);
     void (*attention_backward)(wf_device *device, const wf_attention_backward_args *args);
-    void (*swiglu)(wf_device *device, const wf_swiglu_args *args);
-    void (*swiglu_backward)(wf_device *device, const wf_swiglu_backward_args *args);
+    void (*activate)(wf_device *device, const wf_activate_args *args);
+    void (*activate_backward)(wf_device *device, const wf_activate_backward_args *args);
+    void (*scale)(wf_device *device, const wf_scale_args *args);
     void (*add)(wf_device *device, const wf_add_args *args);
     void (*head)(wf_device *device, const wf_head_args *args);
     void (*log_softmax)(wf_device *device, const wf_log_softmax_args *args);

@@ -54,6 +54,8 @@ typedef struct wf_value {
 
 typedef enum wf_initializer {
     WF_INITIALIZE_NORMAL,
+    WF_INITIALIZE_NORMAL_BY_DEPTH, /* narrower by sqrt(2 * layers) */
+    WF_INITIALIZE_ZEROS,
     WF_INITIALIZE_ONES
 } wf_initializer;
 
@@ -81,9 +83,13 @@ typedef enum wf_stage {
 /* What an op needs beyond its inputs. Each op reads only its own. */
 typedef struct wf_attributes {
     int64_t head_size;
+    int64_t window;
     int64_t cache_layer;
     int32_t padding_id; /* an embedding row that its lookups do not train, or -1 */
-    float epsilon;
+    bool by_position;   /* an embedding's rows are positions, not token ids */
+    float epsilon, weight_offset;
+    float scale;
+    wf_activation activation;
     bool inverse;
     wf_axes axes; /* a collective's */
     int64_t parts;

@@ -7,19 +7,36 @@
 /* The pass's token ids looked up in `table`, [vocabulary, width]. */
 wf_value_id wf_embed(wf_graph *graph, wf_value_id table, int32_t padding_id);
 
-wf_value_id wf_rms_norm(wf_graph *graph, wf_value_id x, wf_value_id weight, float epsilon);
+/* The tokens' positions looked up in `table`, [positions, width]. */
+wf_value_id wf_embed_positions(wf_graph *graph, wf_value_id table);
+
+/* Multiplies by weight_offset + weight. A weight that is narrower than x normalises each head of
+ * its size. */
+wf_value_id wf_rms_norm(wf_graph *graph, wf_value_id x, wf_value_id weight, float epsilon,
+                        float weight_offset);
+
+/* Takes away each row's mean. An RMS norm of that is a LayerNorm. */
+wf_value_id wf_center(wf_graph *graph, wf_value_id x);
+
+wf_value_id wf_bias(wf_graph *graph, wf_value_id x, wf_value_id bias);
 
 /* `weight` is [outputs, inputs]. */
 wf_value_id wf_linear(wf_graph *graph, wf_value_id x, wf_value_id weight);
 
-/* `table` is [positions, head size]: each position's cosines, then its sines. */
-wf_value_id wf_rotary(wf_graph *graph, wf_value_id x, wf_value_id table);
+/* `table` is [positions, features to turn]: each position's cosines, then its sines. The rest of a
+ * head passes as it is. */
+wf_value_id wf_rotary(wf_graph *graph, wf_value_id x, wf_value_id table, int64_t head_size);
 
-/* Causal, within each document. In generation it reads and extends the current layer's cache. */
+/* Causal, within each document, and over its last `window` tokens unless that is 0. In generation
+ * it reads and extends the current layer's cache. */
 wf_value_id wf_attention(wf_graph *graph, wf_value_id q, wf_value_id k, wf_value_id v,
-                         int64_t head_size);
+                         int64_t head_size, float scale, int64_t window);
 
-wf_value_id wf_swiglu(wf_graph *graph, wf_value_id gate, wf_value_id up);
+/* activation(gate) * up, where `up` may be WF_NO_VALUE. */
+wf_value_id wf_activate(wf_graph *graph, wf_activation activation, wf_value_id gate,
+                        wf_value_id up);
+
+wf_value_id wf_scale(wf_graph *graph, wf_value_id x, float factor);
 wf_value_id wf_add(wf_graph *graph, wf_value_id a, wf_value_id b);
 
 /* Ends the graph: projects the pass's output rows by `weight`, [vocabulary, width], to their

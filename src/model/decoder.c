@@ -2,6 +2,7 @@
 
 #include "graph/ops.h"
 
+#include <math.h>
 #include <stdio.h>
 
 typedef struct decoder {
@@ -24,7 +25,7 @@ static wf_value_id weight(const decoder *d, const char *module, wf_dim rows, wf_
 
 static wf_value_id norm(const decoder *d, const char *module, wf_value_id x) {
     wf_value_id gain = weight(d, module, d->width, (wf_dim){0}, WF_INITIALIZE_ONES);
-    return wf_rms_norm(d->graph, x, gain, (float)d->config->norm_epsilon);
+    return wf_rms_norm(d->graph, x, gain, (float)d->config->norm_epsilon, 0);
 }
 
 static wf_value_id linear(const decoder *d, const char *module, wf_value_id x, wf_dim inputs,
@@ -37,11 +38,12 @@ static wf_value_id attention(const decoder *d, wf_value_id x) {
     wf_dim queries = {WF_DIM_HEADS, c->heads * c->head_size};
     wf_dim keys = {WF_DIM_KV_HEADS, c->kv_heads * c->head_size};
     wf_value_id q = linear(d, "self_attn.q_proj", x, d->width, queries);
-    q = wf_rotary(d->graph, q, d->rotary_table);
+    q = wf_rotary(d->graph, q, d->rotary_table, c->head_size);
     wf_value_id k = linear(d, "self_attn.k_proj", x, d->width, keys);
-    k = wf_rotary(d->graph, k, d->rotary_table);
+    k = wf_rotary(d->graph, k, d->rotary_table, c->head_size);
     wf_value_id v = linear(d, "self_attn.v_proj", x, d->width, keys);
-    wf_value_id mixed = wf_attention(d->graph, q, k, v, c->head_size);
+    wf_value_id mixed =
+        wf_attention(d->graph, q, k, v, c->head_size, (float)(1 / sqrt((double)c->head_size)), 0);
     return linear(d, "self_attn.o_proj", mixed, queries, d->width);
 }
 
@@ -49,7 +51,8 @@ static wf_value_id mlp(const decoder *d, wf_value_id x) {
     wf_dim inner = {WF_DIM_MLP, d->config->mlp_width};
     wf_value_id gate = linear(d, "mlp.gate_proj", x, d->width, inner);
     wf_value_id up = linear(d, "mlp.up_proj", x, d->width, inner);
-    return linear(d, "mlp.down_proj", wf_swiglu(d->graph, gate, up), inner, d->width);
+    return linear(d, "mlp.down_proj", wf_activate(d->graph, WF_ACTIVATION_SILU, gate, up), inner,
+                  d->width);
 }
 
 static wf_value_id rotary_table(wf_graph *graph, const wf_model_config *config) {

@@ -16,7 +16,10 @@ enum {
     TEMPERATURE = 1 << 7,
     EXTREME = 1 << 8, /* inputs whose exponentials overflow or vanish */
     FROZEN = 1 << 15, /* the weight takes no gradient */
-    LARGE = 1 << 9    /* there for the sake of blocking and threads, and too slow to repeat often */
+    GELU = 1 << 9,
+    UNGATED = 1 << 10,
+    WEIGHT_OFFSET = 1 << 11,
+    LARGE = 1 << 12 /* there for the sake of blocking and threads, and too slow to repeat often */
 };
 
 typedef struct kernel_case kernel_case;
@@ -34,8 +37,11 @@ void case_matmul(trial *t, const kernel_case *c);      /* m, n, k */
 void case_gather(trial *t, const kernel_case *c);      /* count, width, rows, first id */
 void case_copy(trial *t, const kernel_case *c);        /* rows, width, to stride, from stride */
 void case_rms_norm(trial *t, const kernel_case *c);    /* tokens, width */
-void case_rotary(trial *t, const kernel_case *c);      /* tokens, heads, head size */
-void case_swiglu(trial *t, const kernel_case *c);      /* count */
+void case_center(trial *t, const kernel_case *c);      /* tokens, width */
+void case_bias(trial *t, const kernel_case *c);        /* tokens, width */
+void case_rotary(trial *t, const kernel_case *c);      /* tokens, heads, head size, unturned */
+void case_scale(trial *t, const kernel_case *c);       /* count */
+void case_activate(trial *t, const kernel_case *c);    /* count */
 void case_add(trial *t, const kernel_case *c);         /* count */
 void case_adamw(trial *t, const kernel_case *c);       /* count, updates */
 void case_sgd(trial *t, const kernel_case *c);         /* count */

@@ -80,19 +80,20 @@ static void expect_rms_norm(trial *t, const wf_rms_norm_args *forward,
                             const wf_rms_norm_backward_args *args) {
     double *out = trial_expected(t, forward->out), *d_x = trial_expected(t, args->d_x);
     double *d_weight = trial_expected(t, args->d_weight);
+    double offset = args->weight_offset;
     int64_t width = args->width;
     for (int64_t token = 0; token < args->tokens; token++) {
         double squares = 0, along = 0;
         for (int64_t j = 0, i = token * width; j < width; j++, i++) {
             squares += (double)args->x[i] * args->x[i];
-            along += (double)args->d_out[i] * args->weight[j] * args->x[i];
+            along += (double)args->d_out[i] * (args->weight[j] + offset) * args->x[i];
         }
         double r = 1 / sqrt(squares / (double)width + forward->epsilon);
         trial_expected(t, args->inverse_rms)[token] = r;
         for (int64_t j = 0, i = token * width; j < width; j++, i++) {
-            out[i] = r * args->x[i] * args->weight[j];
+            out[i] = r * args->x[i] * (args->weight[j] + offset);
             d_weight[j] += r * args->x[i] * args->d_out[i];
-            d_x[i] = r * args->d_out[i] * args->weight[j] -
+            d_x[i] = r * args->d_out[i] * (args->weight[j] + offset) -
                      r * r * r * args->x[i] * along / (double)width +
                      (args->addend ? args->addend[i] : 0);
         }
@@ -103,6 +104,7 @@ void case_rms_norm(trial *t, const kernel_case *c) {
     const wf_kernels *kernels = t->device->kernels;
     int64_t tokens = c->sizes[0], width = c->sizes[1], count = tokens * width;
     wf_rms_norm_args forward = {.tokens = tokens, .width = width, .epsilon = 0.01F};
+    forward.weight_offset = c->flags & WEIGHT_OFFSET ? 1.0F : 0.0F;
     forward.x = trial_input(t, count, 2);
     forward.weight = trial_input(t, width, 1);
     forward.out = trial_output(t, count);
@@ -114,7 +116,8 @@ void case_rms_norm(trial *t, const kernel_case *c) {
                                       .inverse_rms = forward.inverse_rms,
                                       .tokens = tokens,
                                       .width = width,
-                                      .accumulate = c->flags & ACCUMULATE};
+                                      .accumulate = c->flags & ACCUMULATE,
+                                      .weight_offset = forward.weight_offset};
     args.d_out = trial_input(t, count, 1);
     args.addend = c->flags & ADDEND ? trial_input(t, count, 1) : NULL;
     const float *before = args.accumulate ? trial_input(t, width, 1) : NULL;
@@ -132,12 +135,59 @@ void case_rms_norm(trial *t, const kernel_case *c) {
         expect_rms_norm(t, &forward, &args);
 }
 
+static float *center(trial *t, const float *x, int64_t tokens, int64_t width) {
+    float *out = trial_output_over(t, &x, tokens * width);
+    t->device->kernels->center(t->device, &(wf_center_args){out, x, tokens, width});
+    double *expected = trial_expected(t, out);
+    for (int64_t first = 0; t->reference && first < tokens * width; first += width) {
+        double sum = 0;
+        for (int64_t i = first; i < first + width; i++)
+            sum += x[i];
+        for (int64_t i = first; i < first + width; i++)
+            expected[i] = x[i] - sum / (double)width;
+    }
+    return out;
+}
+
+void case_center(trial *t, const kernel_case *c) {
+    int64_t tokens = c->sizes[0], width = c->sizes[1];
+    const float *x = trial_input(t, tokens * width, 2), *d_out = trial_input(t, tokens * width, 1);
+    trial_add_objective(t, d_out, center(t, x, tokens, width), tokens * width);
+    trial_set_gradient(t, x, center(t, d_out, tokens, width));
+}
+
+void case_bias(trial *t, const kernel_case *c) {
+    int64_t tokens = c->sizes[0], width = c->sizes[1], count = tokens * width;
+    wf_bias_args forward = {.tokens = tokens, .width = width};
+    forward.x = trial_input(t, count, 1);
+    forward.bias = trial_input(t, width, 1);
+    forward.out = trial_output_over(t, &forward.x, count);
+    t->device->kernels->bias(t->device, &forward);
+    wf_bias_backward_args args = {
+        .tokens = tokens, .width = width, .accumulate = c->flags & ACCUMULATE};
+    args.d_out = trial_input(t, count, 1);
+    const float *before = args.accumulate ? trial_input(t, width, 1) : NULL;
+    args.d_bias = trial_output_from(t, before, width);
+    t->device->kernels->bias_backward(t->device, &args);
+    trial_add_objective(t, args.d_out, forward.out, count);
+    trial_add_objective(t, before, forward.bias, width);
+    trial_set_gradient(t, forward.bias, args.d_bias);
+
+    double *out = trial_expected(t, forward.out), *d_bias = trial_expected(t, args.d_bias);
+    for (int64_t i = 0; t->reference && i < count; i++) {
+        out[i] = (double)forward.x[i] + forward.bias[i % width];
+        d_bias[i % width] += args.d_out[i];
+    }
+}
+
 static void rotate(trial *t, const wf_rotary_args *args) {
     t->device->kernels->rotary(t->device, args);
     double *out = trial_expected(t, args->out);
-    int64_t size = args->head_size, half = size / 2;
+    int64_t size = args->head_size, turned = size - args->unturned, half = turned / 2;
     for (int64_t head = 0; t->reference && head < args->tokens * args->heads; head++) {
-        const float *angles = args->table + args->positions[head / args->heads] * size;
+        const float *angles = args->table + args->positions[head / args->heads] * turned;
+        for (int64_t i = head * size + turned; i < (head + 1) * size; i++)
+            out[i] = args->x[i];
         for (int64_t j = 0, i = head * size; j < half; j++, i++) {
             double cosine = angles[j], sine = args->inverse ? -angles[half + j] : angles[half + j];
             out[i] = args->x[i] * cosine - args->x[i + half] * sine;
@@ -148,14 +198,16 @@ static void rotate(trial *t, const wf_rotary_args *args) {
 
 void case_rotary(trial *t, const kernel_case *c) {
     const int64_t longest = 5;
-    wf_rotary_args forward = {
-        .tokens = c->sizes[0], .heads = c->sizes[1], .head_size = c->sizes[2]};
+    wf_rotary_args forward = {.tokens = c->sizes[0],
+                              .heads = c->sizes[1],
+                              .head_size = c->sizes[2],
+                              .unturned = c->sizes[3]};
     int64_t count = forward.tokens * forward.heads * forward.head_size;
     int32_t *positions = trial_integers(t, forward.tokens);
     for (int64_t i = 0; i < forward.tokens; i++)
         positions[i] = (int32_t)((i + 3) % longest);
     forward.positions = positions;
-    forward.table = trial_input(t, longest * forward.head_size, 1);
+    forward.table = trial_input(t, longest * (forward.head_size - forward.unturned), 1);
     forward.x = trial_input(t, count, 1);
     forward.out = trial_output_over(t, &forward.x, count);
     rotate(t, &forward);
@@ -169,29 +221,55 @@ void case_rotary(trial *t, const kernel_case *c) {
     trial_set_gradient(t, forward.x, backward.out);
 }
 
-void case_swiglu(trial *t, const kernel_case *c) {
+/* The activation at x, and its slope there. */
+static double activation_at(double *slope, wf_activation activation, double x) {
+    if (activation == WF_ACTIVATION_SILU) {
+        double sigmoid = 1 / (1 + exp(-x));
+        *slope = sigmoid + x * sigmoid * (1 - sigmoid);
+        return x * sigmoid;
+    }
+    double root = sqrt(2 / M_PI), y = tanh(root * (x + 0.044715 * x * x * x));
+    *slope = (1 + y) / 2 + x / 2 * (1 - y * y) * root * (1 + 3 * 0.044715 * x * x);
+    return x / 2 * (1 + y);
+}
+
+void case_activate(trial *t, const kernel_case *c) {
     int64_t count = c->sizes[0];
+    wf_activation activation = c->flags & GELU ? WF_ACTIVATION_GELU_TANH : WF_ACTIVATION_SILU;
     const float *gate = trial_input(t, count, c->flags & EXTREME ? 200 : 6);
-    const float *up = trial_input(t, count, 1), *d_out = trial_input(t, count, 1);
-    wf_swiglu_args forward = {.gate = gate, .up = up, .count = count};
+    const float *up = c->flags & UNGATED ? NULL : trial_input(t, count, 1);
+    const float *d_out = trial_input(t, count, 1);
+    wf_activate_args forward = {NULL, gate, up, count, activation};
     forward.out = trial_output_over(t, &forward.gate, count);
-    t->device->kernels->swiglu(t->device, &forward);
-    wf_swiglu_backward_args args = {.d_out = d_out, .gate = gate, .up = up, .count = count};
+    t->device->kernels->activate(t->device, &forward);
+    wf_activate_backward_args args = {NULL, NULL, d_out, gate, up, count, activation};
     args.d_gate = trial_output_over(t, &args.gate, count);
-    args.d_up = trial_output_over(t, &args.up, count);
-    t->device->kernels->swiglu_backward(t->device, &args);
+    args.d_up = up ? trial_output_over(t, &args.up, count) : NULL;
+    t->device->kernels->activate_backward(t->device, &args);
     trial_add_objective(t, d_out, forward.out, count);
     trial_set_gradient(t, gate, args.d_gate);
-    trial_set_gradient(t, up, args.d_up);
+    if (up)
+        trial_set_gradient(t, up, args.d_up);
 
-    double *out = trial_expected(t, forward.out), *d_up = trial_expected(t, args.d_up);
-    double *d_gate = trial_expected(t, args.d_gate);
+    double *out = trial_expected(t, forward.out), *d_gate = trial_expected(t, args.d_gate);
+    double *d_up = up ? trial_expected(t, args.d_up) : NULL;
     for (int64_t i = 0; t->reference && i < count; i++) {
-        double sigmoid = 1 / (1 + exp(-(double)gate[i])), silu = gate[i] * sigmoid;
-        out[i] = silu * up[i];
-        d_up[i] = silu * d_out[i];
-        d_gate[i] = (sigmoid + silu * (1 - sigmoid)) * up[i] * d_out[i];
+        double slope, value = activation_at(&slope, activation, gate[i]), factor = up ? up[i] : 1;
+        out[i] = value * factor;
+        d_gate[i] = slope * factor * d_out[i];
+        if (up)
+            d_up[i] = value * d_out[i];
     }
+}
+
+void case_scale(trial *t, const kernel_case *c) {
+    wf_scale_args args = {.count = c->sizes[0], .factor = 1.7F};
+    args.x = trial_input(t, args.count, 1);
+    args.out = trial_output_over(t, &args.x, args.count);
+    t->device->kernels->scale(t->device, &args);
+    double *out = trial_expected(t, args.out);
+    for (int64_t i = 0; t->reference && i < args.count; i++)
+        out[i] = (double)args.x[i] * args.factor;
 }
 
 void case_add(trial *t, const kernel_case *c) {

@@ -42,12 +42,12 @@ static void row_kernels_ignore_the_other_rows(void **state) {
     float *normed = trial_output(&t, tokens * width), *gated = trial_output(&t, tokens * width);
     float *alone = trial_output(&t, width), *inverse = trial_output(&t, tokens);
     kernels->rms_norm(t.device, &(wf_rms_norm_args){normed, inverse, x, other, tokens, width, 0});
-    kernels->swiglu(t.device, &(wf_swiglu_args){gated, x, other, tokens * width});
+    kernels->activate(t.device, &(wf_activate_args){gated, x, other, tokens * width});
     for (int64_t at = 0; at < tokens * width; at += width) {
         kernels->rms_norm(t.device,
                           &(wf_rms_norm_args){alone, inverse, x + at, other, 1, width, 0});
         assert_same_floats(alone, normed + at, width);
-        kernels->swiglu(t.device, &(wf_swiglu_args){alone, x + at, other + at, width});
+        kernels->activate(t.device, &(wf_activate_args){alone, x + at, other + at, width});
         assert_same_floats(alone, gated + at, width);
     }
     finish(&t);

@@ -76,7 +76,7 @@ static void silu_is_accurate_over_its_whole_range(void **state) {
         gate[i] = (float)i * 0.0601F - 120;
         up[i] = 1;
     }
-    device->kernels->swiglu(device, &(wf_swiglu_args){out, gate, up, COUNT});
+    device->kernels->activate(device, &(wf_activate_args){out, gate, up, COUNT});
     for (int i = 0; i < COUNT; i++) {
         double expected = gate[i] / (1 + exp(-(double)gate[i]));
         assert_near(out[i], expected, 3 * FLT_EPSILON * fabs(expected) + 1e-36);

@@ -3,24 +3,30 @@
 
 #include <math.h>
 
-static void swiglu_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
-    const wf_swiglu_args *args = job;
-    isa->swiglu(args->out + first, args->gate + first, args->up + first, count);
+static void activate_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    isa->activate(job, first, count);
 }
 
-void wf_cpu_swiglu(wf_device *device, const wf_swiglu_args *args) {
-    wf_cpu_run_ranges(wf_cpu_of(device), swiglu_range, args, args->count, 3);
+void wf_cpu_activate(wf_device *device, const wf_activate_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), activate_range, args, args->count, 3);
 }
 
-static void swiglu_backward_range(const wf_isa *isa, const void *job, int64_t first,
-                                  int64_t count) {
-    const wf_swiglu_backward_args *args = job;
-    isa->swiglu_backward(args->d_gate + first, args->d_up + first, args->d_out + first,
-                         args->gate + first, args->up + first, count);
+static void activate_backward_range(const wf_isa *isa, const void *job, int64_t first,
+                                    int64_t count) {
+    isa->activate_backward(job, first, count);
 }
 
-void wf_cpu_swiglu_backward(wf_device *device, const wf_swiglu_backward_args *args) {
-    wf_cpu_run_ranges(wf_cpu_of(device), swiglu_backward_range, args, args->count, 4);
+void wf_cpu_activate_backward(wf_device *device, const wf_activate_backward_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), activate_backward_range, args, args->count, 4);
+}
+
+static void scale_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_scale_args *args = job;
+    isa->scale(args->out + first, args->x + first, args->factor, count);
+}
+
+void wf_cpu_scale(wf_device *device, const wf_scale_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), scale_range, args, args->count, 2);
 }
 
 static void add_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {

@@ -4,6 +4,7 @@
 #define WF_BACKEND_CPU_ISA_H
 
 #include "backend/cpu/lookahead.h"
+#include "backend/kernels.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -40,7 +41,7 @@ typedef struct wf_running_softmax {
 typedef struct wf_norm_row {
     float *d_x, *d_weight; /* d_weight is added to */
     const float *addend, *d_out, *x, *weight;
-    float inverse_rms;
+    float inverse_rms, weight_offset;
 } wf_norm_row;
 
 typedef struct wf_adamw_factors {
@@ -81,6 +82,9 @@ typedef struct wf_isa {
     void (*scale)(float *out, const float *x, float factor, int64_t count);
     void (*divide)(float *out, const float *x, float divisor, int64_t count);
     void (*subtract)(float *out, const float *x, float amount, int64_t count);
+    /* Adds the rows of `x` to `out`, their own sum being taken first. */
+    void (*add_rows)(float *out, const float *x, int64_t stride, int64_t rows, int64_t columns);
+    double (*sum)(const float *x, int64_t count);
     double (*dot)(const float *a, const float *b, int64_t count);
     float (*maximum)(const float *x, int64_t count);
 
@@ -91,15 +95,16 @@ typedef struct wf_isa {
     /* x = exp(y) * (constant + slope * y), where y = x - shift. */
     void (*exp_linear)(float *x, float shift, float constant, float slope, int64_t count);
 
-    void (*normalize)(float *out, const float *x, const float *weight, float inverse_rms,
-                      int64_t width);
+    void (*normalize)(float *out, const float *x, const float *weight, float weight_offset,
+                      float inverse_rms, int64_t width);
     void (*normalize_backward)(const wf_norm_row *row, int64_t width);
-    /* `angles` is one row of the rotary table, and `direction` is 1 or -1. */
+    /* Writes the first `turned` features of each head. `angles` is one row of the rotary table, and
+     * `direction` is 1 or -1. */
     void (*rotate)(float *out, const float *x, const float *angles, float direction, int64_t heads,
-                   int64_t head_size);
-    void (*swiglu)(float *out, const float *gate, const float *up, int64_t count);
-    void (*swiglu_backward)(float *d_gate, float *d_up, const float *d_out, const float *gate,
-                            const float *up, int64_t count);
+                   int64_t head_size, int64_t turned);
+    /* Elements [first, first + count). */
+    void (*activate)(const wf_activate_args *args, int64_t first, int64_t count);
+    void (*activate_backward)(const wf_activate_backward_args *args, int64_t first, int64_t count);
     void (*adamw)(float *weights, float *first_moment, float *second_moment, const float *gradient,
                   const wf_adamw_factors *factors, int64_t count);
     void (*sgd)(float *weights, const float *gradient, float gradient_scale, float learning_rate,

@@ -1,11 +1,11 @@
-/* Kernels that work token by token: gathering, RMS norm and rotary positions. */
+/* Kernels that work token by token: gathering, norms, biases and rotary positions. */
 #include "backend/cpu/cpu.h"
 
 #include <math.h>
 #include <string.h>
 
 enum {
-    NORM_BLOCK_TOKENS = 32, /* share one partial sum of the weight's gradient */
+    NORM_BLOCK_TOKENS = 32, /* share one partial sum of a vector's gradient */
     TABLE_PARTS_PER_THREAD = 4
 };
 
@@ -82,7 +82,7 @@ static void normalize_rows(const wf_isa *isa, const void *job, int64_t first, in
     /* A loop of its own, so that no row waits for its square root. */
     for (int64_t i = first; i < first + count; i++)
         isa->normalize(args->out + i * args->width, args->x + i * args->width, args->weight,
-                       args->inverse_rms[i], args->width);
+                       args->weight_offset, args->inverse_rms[i], args->width);
 }
 
 void wf_cpu_rms_norm(wf_device *device, const wf_rms_norm_args *args) {
@@ -114,7 +114,8 @@ static void norm_block_backward(const wf_cpu *cpu, const void *job, int64_t bloc
                            .d_out = args->d_out + offset,
                            .x = args->x + offset,
                            .weight = args->weight,
-                           .inverse_rms = args->inverse_rms[i]};
+                           .inverse_rms = args->inverse_rms[i],
+                           .weight_offset = args->weight_offset};
         cpu->isa->normalize_backward(&row, args->width);
     }
 }
@@ -135,13 +136,59 @@ void wf_cpu_rms_norm_backward(wf_device *device, const wf_rms_norm_backward_args
     wf_cpu_run_ranges(cpu, add_partials, args, args->width, norm_blocks(args));
 }
 
+static void center_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_center_args *args = job;
+    for (int64_t i = first; i < first + count; i++) {
+        const float *x = args->x + i * args->width;
+        double mean = isa->sum(x, args->width) / (double)args->width;
+        isa->subtract(args->out + i * args->width, x, (float)mean, args->width);
+    }
+}
+
+void wf_cpu_center(wf_device *device, const wf_center_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), center_rows, args, args->tokens, 2 * args->width);
+}
+
+static void bias_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_bias_args *args = job;
+    for (int64_t i = first; i < first + count; i++)
+        isa->add(args->out + i * args->width, args->x + i * args->width, args->bias, args->width);
+}
+
+void wf_cpu_bias(wf_device *device, const wf_bias_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), bias_rows, args, args->tokens, 2 * args->width);
+}
+
+/* The range is of cache lines of columns. */
+static void sum_columns(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_bias_backward_args *args = job;
+    int64_t column = first * WF_LINE_FLOATS;
+    int64_t columns = wf_min(count * WF_LINE_FLOATS, args->width - column);
+    if (!args->accumulate)
+        isa->fill(args->d_bias + column, 0, columns);
+    for (int64_t i = 0; i < args->tokens; i += NORM_BLOCK_TOKENS)
+        isa->add_rows(args->d_bias + column, args->d_out + i * args->width + column, args->width,
+                      wf_min(NORM_BLOCK_TOKENS, args->tokens - i), columns);
+}
+
+void wf_cpu_bias_backward(wf_device *device, const wf_bias_backward_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), sum_columns, args,
+                      wf_divide_up(args->width, WF_LINE_FLOATS),
+                      (args->tokens + 1) * WF_LINE_FLOATS);
+}
+
 static void rotate_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_rotary_args *args = job;
-    int64_t width = args->heads * args->head_size;
-    for (int64_t i = first; i < first + count; i++)
-        isa->rotate(args->out + i * width, args->x + i * width,
-                    args->table + args->positions[i] * args->head_size, args->inverse ? -1 : 1,
-                    args->heads, args->head_size);
+    int64_t width = args->heads * args->head_size, turned = args->head_size - args->unturned;
+    for (int64_t i = first; i < first + count; i++) {
+        float *out = args->out + i * width;
+        const float *x = args->x + i * width;
+        isa->rotate(out, x, args->table + args->positions[i] * turned, args->inverse ? -1 : 1,
+                    args->heads, args->head_size, turned);
+        if (args->unturned > 0 && out != x)
+            isa->copy_rows(out + turned, args->head_size, x + turned, args->head_size, args->heads,
+                           args->unturned);
+    }
 }
 
 void wf_cpu_rotary(wf_device *device, const wf_rotary_args *args) {

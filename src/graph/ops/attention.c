@@ -1,8 +1,7 @@
+#include "base/memory.h"
 #include "graph/op.h"
 #include "graph/ops.h"
 #include "graph/ops/collectives.h"
-
-#include <math.h>
 
 /* Both ops take q and k first. */
 static wf_attention_shape kernel_shape(const wf_call *call) {
@@ -14,7 +13,8 @@ static wf_attention_shape kernel_shape(const wf_call *call) {
                                 .heads = call->in[0].width / head_size,
                                 .kv_heads = call->in[1].width / head_size,
                                 .head_size = head_size,
-                                .scale = (float)(1 / sqrt((double)head_size))};
+                                .scale = call->attributes->scale,
+                                .window = call->attributes->window};
 }
 
 /* (q, k, v, out, logsumexp, d_out) -> (d_q, d_k, d_v) */
@@ -103,8 +103,12 @@ static int64_t workspace(const wf_call *call) {
     return call->device->kernels->attention_workspace(call->device, &args);
 }
 
+/* With a window, this counts a whole one for a document's first tokens too. */
 static double flops(const wf_call *call) {
-    return 4 * (double)call->pass->attended_pairs * (double)call->in[0].width;
+    int64_t pairs = call->pass->attended_pairs, window = call->attributes->window;
+    if (window > 0)
+        pairs = wf_min(pairs, call->in[0].rows * window);
+    return 4 * (double)pairs * (double)call->in[0].width;
 }
 
 static const wf_op attention = {
@@ -120,8 +124,9 @@ static const wf_op attention = {
     .flops = flops};
 
 wf_value_id wf_attention(wf_graph *graph, wf_value_id q, wf_value_id k, wf_value_id v,
-                         int64_t head_size) {
-    wf_attributes attributes = {.head_size = head_size, .cache_layer = graph->layer};
+                         int64_t head_size, float scale, int64_t window) {
+    wf_attributes attributes = {
+        .head_size = head_size, .window = window, .scale = scale, .cache_layer = graph->layer};
     wf_node node = {&attention, {q, k, v}, .attributes = attributes};
     for (int i = 0; i < 3; i++)
         node.inputs[i] = wf_tokens_to_heads(graph, node.inputs[i], head_size);

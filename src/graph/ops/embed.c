@@ -1,6 +1,10 @@
 #include "graph/op.h"
 #include "graph/ops.h"
 
+static const int32_t *looked_up(const wf_call *call) {
+    return call->attributes->by_position ? call->pass->positions : call->pass->ids;
+}
+
 /* (d_out, table) -> d_table */
 static bool backward_shape(const wf_signature *s) {
     s->out[0] = s->in[1];
@@ -10,7 +14,7 @@ static bool backward_shape(const wf_signature *s) {
 static void backward_run(const wf_call *call) {
     wf_gather_backward_args args = {.d_table = call->out[0].data,
                                     .d_out = call->in[0].data,
-                                    .ids = call->pass->ids,
+                                    .ids = looked_up(call),
                                     .count = call->pass->tokens,
                                     .width = call->out[0].width,
                                     .rows = call->out[0].rows,
@@ -44,7 +48,7 @@ static void backward(wf_derivation *d) {
 static void run(const wf_call *call) {
     wf_gather_args args = {.out = call->out[0].data,
                            .table = call->in[0].data,
-                           .ids = call->pass->ids,
+                           .ids = looked_up(call),
                            .count = call->pass->tokens,
                            .width = call->out[0].width,
                            .rows = call->in[0].rows,
@@ -63,4 +67,9 @@ static const wf_op embed = {.name = "embed",
 wf_value_id wf_embed(wf_graph *graph, wf_value_id table, int32_t padding_id) {
     return wf_graph_add(graph, (wf_node){&embed, {table}, .attributes.padding_id = padding_id})
         .outputs[0];
+}
+
+wf_value_id wf_embed_positions(wf_graph *graph, wf_value_id table) {
+    wf_attributes attributes = {.padding_id = -1, .by_position = true};
+    return wf_graph_add(graph, (wf_node){&embed, {table}, .attributes = attributes}).outputs[0];
 }

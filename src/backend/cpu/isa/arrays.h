@@ -39,6 +39,27 @@ static void subtract(float *out, const float *x, float amount, int64_t count) {
         vec_store_some(out + i, vec_load_some(x + i, count - i) - amount, count - i);
 }
 
+static void add_rows(float *out, const float *x, int64_t stride, int64_t rows, int64_t columns) {
+    for (int64_t i = 0; i < columns; i += LANES) {
+        int64_t left = columns - i;
+        vec sum = vec_splat(0);
+        for (int64_t row = 0; row < rows; row++)
+            sum += vec_load_some(x + row * stride + i, left);
+        vec_store_some(out + i, vec_load_some(out + i, left) + sum, left);
+    }
+}
+
+static double sum_values(const float *x, int64_t count) {
+    double total = 0;
+    for (int64_t start = 0; start < count; start += SUM_BLOCK) {
+        vec sum = vec_splat(0);
+        for (int64_t i = start; i < wf_min(start + SUM_BLOCK, count); i += LANES)
+            sum += vec_load_some(x + i, count - i);
+        total += vec_sum(sum);
+    }
+    return total;
+}
+
 static double dot(const float *a, const float *b, int64_t count) {
     double total = 0;
     for (int64_t start = 0; start < count; start += SUM_BLOCK) {
@@ -50,12 +71,12 @@ static double dot(const float *a, const float *b, int64_t count) {
     return total;
 }
 
-static void normalize(float *out, const float *x, const float *weight, float inverse_rms,
-                      int64_t width) {
+static void normalize(float *out, const float *x, const float *weight, float weight_offset,
+                      float inverse_rms, int64_t width) {
     for (int64_t i = 0; i < width; i += LANES) {
         int64_t left = width - i;
         vec normal = vec_load_some(x + i, left) * inverse_rms;
-        vec_store_some(out + i, normal * vec_load_some(weight + i, left), left);
+        vec_store_some(out + i, normal * (vec_load_some(weight + i, left) + weight_offset), left);
     }
 }
 
@@ -66,14 +87,15 @@ static void normalize_backward(const wf_norm_row *row, int64_t width) {
     for (int64_t i = 0; i < width; i += LANES) {
         int64_t left = width - i;
         vec change = vec_load_some(r.d_out + i, left) * vec_load_some(r.x + i, left);
-        sum = vec_fma(change, vec_load_some(r.weight + i, left), sum);
+        sum = vec_fma(change, vec_load_some(r.weight + i, left) + r.weight_offset, sum);
         vec d_weight = vec_load_some(r.d_weight + i, left);
         vec_store_some(r.d_weight + i, vec_fma(change, vec_splat(r.inverse_rms), d_weight), left);
     }
     vec pull = vec_splat(-vec_sum(sum) * r.inverse_rms / (float)width * r.inverse_rms);
     for (int64_t i = 0; i < width; i += LANES) {
         int64_t left = width - i;
-        vec g = vec_load_some(r.d_out + i, left) * vec_load_some(r.weight + i, left);
+        vec g = vec_load_some(r.d_out + i, left) *
+                (vec_load_some(r.weight + i, left) + r.weight_offset);
         vec d_x = vec_fma(vec_load_some(r.x + i, left), pull, g) * r.inverse_rms;
         if (r.addend)
             d_x += vec_load_some(r.addend + i, left);
@@ -82,8 +104,8 @@ static void normalize_backward(const wf_norm_row *row, int64_t width) {
 }
 
 static void rotate(float *out, const float *x, const float *angles, float direction, int64_t heads,
-                   int64_t head_size) {
-    int64_t half = head_size / 2;
+                   int64_t head_size, int64_t turned) {
+    int64_t half = turned / 2;
     for (int64_t head = 0; head < heads; head++, out += head_size, x += head_size) {
         for (int64_t i = 0; i < half; i += LANES) {
             int64_t left = half - i;
@@ -96,23 +118,41 @@ static void rotate(float *out, const float *x, const float *angles, float direct
     }
 }
 
-static void swiglu(float *out, const float *gate, const float *up, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES) {
-        int64_t left = count - i;
-        vec g = vec_load_some(gate + i, left);
-        vec_store_some(out + i, g / (vec_exp(-g) + 1.0F) * vec_load_some(up + i, left), left);
+/* Each activation is x * sigmoid(x * (a + b x^2)): SiLU has a = 1 and b = 0. GELU has these, since
+ * 1 + tanh(y) = 2 sigmoid(2 y). */
+static const float gelu_a = 1.5957691216F, gelu_b = 1.5957691216F * 0.044715F;
+
+/* x * (a + b x^2) and, with a `weight` of 3, x times the derivative of that. */
+WF_SPECIALISED vec logit(wf_activation activation, vec x, float weight) {
+    if (activation == WF_ACTIVATION_SILU)
+        return x;
+    return x * vec_fma(x * x, vec_splat(weight * gelu_b), vec_splat(gelu_a));
+}
+
+static void activate(const wf_activate_args *args, int64_t first, int64_t count) {
+    const wf_activate_args a = *args;
+    for (int64_t i = first; i < first + count; i += LANES) {
+        int64_t left = first + count - i;
+        vec g = vec_load_some(a.gate + i, left);
+        vec out = g / (vec_exp(-logit(a.activation, g, 1)) + 1.0F);
+        if (a.up)
+            out *= vec_load_some(a.up + i, left);
+        vec_store_some(a.out + i, out, left);
     }
 }
 
-static void swiglu_backward(float *d_gate, float *d_up, const float *d_out, const float *gate,
-                            const float *up, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES) {
-        int64_t left = count - i;
-        vec g = vec_load_some(gate + i, left), u = vec_load_some(up + i, left);
-        vec sigmoid = 1.0F / (vec_exp(-g) + 1.0F);
-        vec passed = vec_load_some(d_out + i, left) * sigmoid;
-        vec_store_some(d_gate + i, passed * u * vec_fma(g, 1.0F - sigmoid, vec_splat(1)), left);
-        vec_store_some(d_up + i, passed * g, left);
+static void activate_backward(const wf_activate_backward_args *args, int64_t first, int64_t count) {
+    const wf_activate_backward_args a = *args;
+    for (int64_t i = first; i < first + count; i += LANES) {
+        int64_t left = first + count - i;
+        vec g = vec_load_some(a.gate + i, left);
+        vec u = a.up ? vec_load_some(a.up + i, left) : vec_splat(1);
+        vec sigmoid = 1.0F / (vec_exp(-logit(a.activation, g, 1)) + 1.0F);
+        vec passed = vec_load_some(a.d_out + i, left) * sigmoid;
+        vec slope = vec_fma(logit(a.activation, g, 3), 1.0F - sigmoid, vec_splat(1));
+        vec_store_some(a.d_gate + i, passed * u * slope, left);
+        if (a.up)
+            vec_store_some(a.d_up + i, passed * g, left);
     }
 }
 
