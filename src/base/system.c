@@ -73,13 +73,16 @@ static int64_t cgroup_cores(const char *folder) {
     return quota > 0 && period > 0 ? wf_divide_up(quota, period) : INT64_MAX;
 }
 
-/* The page cache counts against a group's limit but gives way, so only anonymous memory is used. */
+/* The page cache and lent pages count against a group's limit but give way. Neither is on the
+ * kernel's lists of anonymous memory. */
 static int64_t cgroup_free_memory(const char *folder) {
     int64_t limit = read_number(folder, "memory.max", "");
-    int64_t used = read_number(folder, "memory.stat", "anon ");
+    int64_t used = read_number(folder, "memory.stat", "active_anon ") +
+                   read_number(folder, "memory.stat", "inactive_anon ");
     if (limit < 0) { /* version 1 */
         limit = read_number(folder, "memory/memory.limit_in_bytes", "");
-        used = read_number(folder, "memory/memory.stat", "total_rss ");
+        used = read_number(folder, "memory/memory.stat", "total_active_anon ") +
+               read_number(folder, "memory/memory.stat", "total_inactive_anon ");
     }
     return limit < 0 ? INT64_MAX : wf_max(limit - wf_max(used, 0), 0);
 }
@@ -157,6 +160,11 @@ weft_status wf_system_map(void **out, int64_t bytes) {
 void wf_system_unmap(void *memory, int64_t bytes) {
     if (memory)
         munmap(memory, mapped_size(bytes));
+}
+
+void wf_system_lend(void *memory, int64_t bytes) {
+    if (madvise(memory, mapped_size(bytes), MADV_FREE) != 0)
+        madvise(memory, mapped_size(bytes), MADV_DONTNEED);
 }
 
 void wf_system_release_pages(const void *mapping, size_t bytes) {

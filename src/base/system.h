@@ -16,6 +16,10 @@ int64_t wf_system_peak_memory(void);
 weft_status wf_system_map(void **out, int64_t bytes);
 void wf_system_unmap(void *memory, int64_t bytes);
 
+/* Lets the system take back pages of wf_system_map if it runs short, so their contents are lost.
+ * Those that it leaves are as quick to write as before. */
+void wf_system_lend(void *memory, int64_t bytes);
+
 /* Takes the pages of a read-only file mapping out of the resident set. They stay readable. */
 void wf_system_release_pages(const void *mapping, size_t bytes);
 

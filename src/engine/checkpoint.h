@@ -28,6 +28,10 @@ typedef struct wf_checkpoint_writer wf_checkpoint_writer;
 /* `keep` is how many checkpoints a folder retains; 0 keeps all. */
 weft_status wf_checkpoint_writer_open(wf_checkpoint_writer **out, int64_t keep);
 
+/* Collective. From now on a save is too: it takes tensors on a mesh of the world's ranks, uses rank
+ * 0's folder, state and metadata, and fails on every rank or on none. */
+weft_status wf_checkpoint_writer_connect(wf_checkpoint_writer *writer, weft_world *world);
+
 /* Finishes a write under way. Call `wait` first to hear how it went. */
 void wf_checkpoint_writer_close(wf_checkpoint_writer *writer);
 
@@ -49,17 +53,22 @@ typedef struct wf_checkpoint wf_checkpoint;
 /* `path` is a checkpoint or a folder of them, whose newest whole one is taken: the one saved last,
  * whatever its step. Every checksum is verified here. A damaged one is logged, passed over, and
  * never deleted, then or later. WEFT_ERROR_NOT_FOUND: there is none. WEFT_ERROR_FORMAT: all are
- * damaged. WEFT_ERROR_UNSUPPORTED: the newest has a later format version. */
-weft_status wf_checkpoint_open(wf_checkpoint **out, const char *path);
+ * damaged. WEFT_ERROR_UNSUPPORTED: the newest has a later format version.
+ * Collective over `ranks`, unless that is NULL: all get the one that rank 0 chooses at its `path`,
+ * or the same failure. */
+weft_status wf_checkpoint_open(wf_checkpoint **out, const char *path, wf_group *ranks);
 void wf_checkpoint_close(wf_checkpoint *checkpoint);
 
 /* The checkpoint's own. `tensors` is NULL, and `tensor_count` the number stored. */
 const wf_checkpoint_contents *wf_checkpoint_describe(const wf_checkpoint *checkpoint);
 const char *wf_checkpoint_path(const wf_checkpoint *checkpoint);
 
-/* Fills each tensor's local shard. It first checks that all are stored with the same global shape,
- * and changes none of them if one is not (WEFT_ERROR_FORMAT). Only after WEFT_ERROR_IO may some be
- * changed. */
+/* Fails with WEFT_ERROR_FORMAT unless each is stored, with the same global shape. */
+weft_status wf_checkpoint_match(const wf_checkpoint *checkpoint,
+                                const wf_checkpoint_tensor *tensors, size_t count);
+
+/* Fills each tensor's local shard, once all match. Of failures, only WEFT_ERROR_IO may have changed
+ * some. */
 weft_status wf_checkpoint_read(const wf_checkpoint *checkpoint, const wf_checkpoint_tensor *tensors,
                                size_t count);
 

@@ -4,7 +4,6 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/system.h"
-#include "engine/checkpoint_files.h"
 #include "io/path.h"
 #include "io/publish.h"
 
@@ -122,19 +121,20 @@ done:
 
 /* ---- Opening ---- */
 
-static weft_status open_one(wf_checkpoint **out, const char *path) {
-    weft_status status = wf_checkpoint_load(out, path);
+static weft_status open_one(wf_checkpoint **out, const wf_crew *crew, const char *path) {
+    weft_status status = wf_crew_load(out, crew, path);
     if (status != WEFT_ERROR_FORMAT)
         return status;
     atomic_fetch_add(&damage_reports, 1);
     return wf_fail_within(status, "the checkpoint %s is damaged", path);
 }
 
-static weft_status open_newest(wf_checkpoint **out, const survey *found, const char *folder) {
+static weft_status open_newest(wf_checkpoint **out, const wf_crew *crew, const survey *found,
+                               const char *folder) {
     if (found->count == 0)
         return wf_fail(WEFT_ERROR_NOT_FOUND, "there is no checkpoint in %s", folder);
     for (size_t i = 0; i < found->count; i++) {
-        weft_status status = open_one(out, found->items[i].path);
+        weft_status status = open_one(out, crew, found->items[i].path);
         if (status != WEFT_ERROR_FORMAT)
             return status;
         wf_log_warning("%s; it is passed over and left in place", weft_last_error());
@@ -145,10 +145,9 @@ static weft_status open_newest(wf_checkpoint **out, const survey *found, const c
                    folder, weft_last_error());
 }
 
-weft_status wf_checkpoint_open(wf_checkpoint **out, const char *path) {
-    *out = NULL;
+static weft_status choose_and_open(wf_checkpoint **out, const wf_crew *crew, const char *path) {
     if (wf_folder_has(path, WF_MANIFEST_NAME))
-        return open_one(out, path);
+        return open_one(out, crew, path);
     if (!wf_path_exists(path))
         return wf_fail(WEFT_ERROR_NOT_FOUND, "there is no checkpoint at %s", path);
     if (!wf_path_is_folder(path))
@@ -158,9 +157,22 @@ weft_status wf_checkpoint_open(wf_checkpoint **out, const char *path) {
     weft_status status = survey_take(&found, path);
     if (status == WEFT_OK) {
         bool lost_manifest = found.count == 0 && is_named(slash ? slash + 1 : path, "");
-        status = lost_manifest ? open_one(out, path) : open_newest(out, &found, path);
+        status = lost_manifest ? open_one(out, crew, path) : open_newest(out, crew, &found, path);
     }
     survey_release(&found);
+    return status;
+}
+
+weft_status wf_checkpoint_open(wf_checkpoint **out, const char *path, wf_group *ranks) {
+    *out = NULL;
+    wf_crew crew = {ranks ? ranks : wf_world_group(NULL)};
+    weft_status status = wf_group_rank(crew.ranks) == 0
+                             ? wf_crew_dismiss(&crew, choose_and_open(out, &crew, path))
+                             : wf_crew_follow(out, &crew);
+    if (status != WEFT_OK) {
+        wf_checkpoint_close(*out);
+        *out = NULL;
+    }
     return status;
 }
 
@@ -201,9 +213,9 @@ static void forget(wf_retention *retention, uint64_t key) {
 }
 
 /* Damage is an answer, and is logged; any other failure is not. */
-static weft_status verify(bool *whole, const char *path) {
+static weft_status verify(bool *whole, const wf_crew *crew, const char *path) {
     wf_checkpoint *checkpoint;
-    weft_status status = wf_checkpoint_load(&checkpoint, path);
+    weft_status status = wf_crew_load(&checkpoint, crew, path);
     wf_checkpoint_close(checkpoint);
     *whole = status == WEFT_OK;
     if (status != WEFT_ERROR_FORMAT)
@@ -213,20 +225,21 @@ static weft_status verify(bool *whole, const char *path) {
     return WEFT_OK;
 }
 
-static weft_status judge(bool *whole, wf_retention *retention, const candidate *item) {
+static weft_status judge(bool *whole, wf_retention *retention, const wf_crew *crew,
+                         const candidate *item) {
     uint64_t key = key_of(item->path, item->stamp);
     const wf_verdict *known = recall(retention, key);
     if (known) {
         *whole = known->whole;
         return WEFT_OK;
     }
-    WF_TRY(verify(whole, item->path));
+    WF_TRY(verify(whole, crew, item->path));
     return remember(retention, (wf_verdict){key, *whole});
 }
 
 /* `older` was taken before the newest was published, which may have taken the name of one. */
-static weft_status prune(wf_retention *retention, const survey *older, const char *newest,
-                         wf_manifest_stamp stamp) {
+static weft_status prune(wf_retention *retention, const wf_crew *crew, const survey *older,
+                         const char *newest, wf_manifest_stamp stamp) {
     uint64_t reports = atomic_load(&damage_reports);
     if (reports != retention->damage_reports)
         retention->verdict_count = 0;
@@ -239,7 +252,7 @@ static weft_status prune(wf_retention *retention, const survey *older, const cha
         const candidate *item = &older->items[i];
         bool whole = false, replaced = strcmp(item->path, newest) == 0;
         if (item->readable && !replaced)
-            WF_TRY(judge(&whole, retention, item));
+            WF_TRY(judge(&whole, retention, crew, item));
         whole_count += whole;
         bool surplus = whole && whole_count > retention->keep;
         if (surplus)
@@ -277,11 +290,11 @@ static int64_t next_sequence(const survey *found) {
 
 /* Not every file system can swap two folders, so the one in the way moves to a name that readers
  * still accept: at every moment one of the two can be resumed. */
-static weft_status publish(wf_draft *draft) {
+static weft_status publish(wf_draft *draft, const wf_crew *crew) {
     if (!wf_path_is_folder(draft->destination))
         return wf_draft_publish(draft);
     bool whole;
-    WF_TRY(verify(&whole, draft->destination));
+    WF_TRY(verify(&whole, crew, draft->destination));
     char *aside;
     weft_status status;
     WF_CHECK(set_aside(&aside, draft->destination, whole ? REPLACED : DAMAGED));
@@ -296,7 +309,7 @@ done:
 }
 
 static weft_status add_locked(wf_retention *retention, const char *folder, const char *path,
-                              const wf_checkpoint_contents *contents, float *const *copies) {
+                              const wf_crew *crew) {
     survey older;
     wf_draft draft = {0};
     weft_status status;
@@ -304,10 +317,10 @@ static weft_status add_locked(wf_retention *retention, const char *folder, const
     WF_CHECK(clear_drafts(folder));
     wf_manifest_stamp stamp = {.sequence = next_sequence(&older)};
     WF_CHECK(wf_draft_begin(&draft, path, true));
-    WF_CHECK(wf_checkpoint_store(&stamp, draft.path, contents, copies));
-    WF_CHECK(publish(&draft));
+    WF_CHECK(wf_crew_store(&stamp, crew, draft.path));
+    WF_CHECK(publish(&draft, crew));
     if (retention->keep > 0)
-        status = prune(retention, &older, path, stamp);
+        status = prune(retention, crew, &older, path, stamp);
     if (status != WEFT_OK)
         wf_error_prefix("it is written, but the older ones could not be pruned");
 done:
@@ -316,10 +329,9 @@ done:
     return status;
 }
 
-weft_status wf_checkpoint_folder_add(wf_retention *retention, const char *folder,
-                                     const wf_checkpoint_contents *contents, float *const *copies) {
+static weft_status add(wf_retention *retention, const char *folder, const wf_crew *crew) {
     char *path;
-    WF_TRY(name_checkpoint(&path, folder, contents));
+    WF_TRY(name_checkpoint(&path, folder, crew->contents));
     wf_file lock = {0};
     weft_status status;
     WF_CHECK(wf_folder_make(folder));
@@ -327,7 +339,7 @@ weft_status wf_checkpoint_folder_add(wf_retention *retention, const char *folder
     /* Engines that share a folder take turns. Where a folder cannot be locked, as on NFS, the lock
      * on run.dir is the only guard. */
     bool locked = wf_system_lock(lock.descriptor, true) == 0;
-    status = add_locked(retention, folder, path, contents, copies);
+    status = add_locked(retention, folder, path, crew);
     if (locked)
         wf_system_unlock(lock.descriptor);
 done:
@@ -336,4 +348,11 @@ done:
     wf_file_close(&lock);
     wf_free(path);
     return status;
+}
+
+weft_status wf_checkpoint_folder_add(wf_retention *retention, const char *folder,
+                                     const wf_crew *crew) {
+    if (wf_group_rank(crew->ranks) != 0)
+        return wf_crew_follow(NULL, crew);
+    return wf_crew_dismiss(crew, add(retention, folder, crew));
 }

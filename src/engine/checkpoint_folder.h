@@ -2,7 +2,7 @@
 #ifndef WF_ENGINE_CHECKPOINT_FOLDER_H
 #define WF_ENGINE_CHECKPOINT_FOLDER_H
 
-#include "engine/checkpoint.h"
+#include "engine/checkpoint_crew.h"
 
 /* How many checkpoints to retain, and what is known of those seen so far, so that each is verified
  * at most once. Zeroed, it keeps all. */
@@ -15,8 +15,8 @@ typedef struct wf_retention {
 
 void wf_retention_release(wf_retention *retention);
 
-/* Publishes a checkpoint as the folder's newest, then prunes. `copies` is wf_checkpoint_store's. */
+/* Collective. Publishes the crew's contents as the newest in rank 0's folder, then prunes. */
 weft_status wf_checkpoint_folder_add(wf_retention *retention, const char *folder,
-                                     const wf_checkpoint_contents *contents, float *const *copies);
+                                     const wf_crew *crew);
 
 #endif

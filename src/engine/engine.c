@@ -162,6 +162,7 @@ static weft_status open_parts(weft_engine *engine, const weft_settings *settings
     WF_TRY(weft_world_agree(world, open_executor(engine, world)));
     WF_TRY(join_ranks(engine, world));
     WF_TRY(weft_world_agree(world, open_bookkeeping(engine, weft_world_rank(world) == 0)));
+    WF_TRY(wf_checkpoint_writer_connect(engine->writer, world));
     return wf_engine_call(engine, fill_weights, engine);
 }
 

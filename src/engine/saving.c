@@ -75,7 +75,8 @@ static weft_status save(void *context) {
                                        .metadata = request->options.metadata,
                                        .tensors = tensors.items,
                                        .tensor_count = tensors.count};
-    WF_CHECK(wf_executor_agree(&engine->executor, WEFT_OK));
+    const int64_t moment[] = {contents.step, contents.micro_step, request->options.direct};
+    WF_CHECK(wf_executor_check_same(&engine->executor, moment, sizeof moment, "request to save"));
     status = wf_checkpoint_save(engine->writer, folder, &contents, request->options.direct);
 done:
     wf_free(folder);
@@ -100,11 +101,13 @@ static weft_status read_tensors(weft_engine *engine, const wf_checkpoint *checkp
         WF_CHECK(wf_fail(WEFT_ERROR_FORMAT,
                          "it is of another model: it has %zu tensors, and this one needs %zu",
                          stored, tensors.count));
+    WF_CHECK(wf_checkpoint_match(checkpoint, tensors.items, tensors.count));
     WF_CHECK(wf_executor_agree(&engine->executor, WEFT_OK));
     status = wf_checkpoint_read(checkpoint, tensors.items, tensors.count);
     status = wf_executor_agree(&engine->executor, status);
-    /* Tensors that do not match are refused before any is read; only the disk can stop it later. */
-    if (status == WEFT_OK || status == WEFT_ERROR_IO)
+    /* Alone, only the disk can stop a read half way. Among others, some may have finished. */
+    if (status == WEFT_OK || status == WEFT_ERROR_IO ||
+        wf_group_size(engine->executor.all_ranks) > 1)
         engine->is_half_restored = status != WEFT_OK;
 done:
     wf_free(tensors.items);
@@ -140,7 +143,7 @@ static weft_status restore(void *context) {
     WF_CHECK(wf_checkpoint_wait(engine->writer));
     WF_CHECK(choose_folder(&path, engine, request->path));
     WF_CHECK(wf_executor_agree(&engine->executor, WEFT_OK));
-    WF_CHECK(wf_checkpoint_open(&checkpoint, path));
+    WF_CHECK(wf_checkpoint_open(&checkpoint, path, engine->executor.all_ranks));
     const wf_checkpoint_contents *saved = wf_checkpoint_describe(checkpoint);
     WF_CHECK(wf_text_copy(&request->metadata, saved->metadata));
     WF_CHECK(wf_snapshot_read(&snapshot, saved->state, engine));

@@ -63,7 +63,7 @@ weft_status saved_model_save(const saved_model *model, wf_checkpoint_writer *wri
 int64_t saved_model_resume(const saved_model *model) {
     wf_checkpoint *checkpoint;
     saved_model_fill(model, -1);
-    assert_ok(wf_checkpoint_open(&checkpoint, SAVED_FOLDER));
+    assert_ok(wf_checkpoint_open(&checkpoint, SAVED_FOLDER, NULL));
     assert_ok(wf_checkpoint_read(checkpoint, model->named, SAVED_TENSORS));
     int64_t step = wf_checkpoint_describe(checkpoint)->step;
     wf_checkpoint_close(checkpoint);

@@ -70,7 +70,7 @@ static void everything_comes_back_though_the_caller_moved_on(void **state) {
 
         assert_saved("12-micro-0003");
         wf_checkpoint *checkpoint;
-        assert_ok(wf_checkpoint_open(&checkpoint, SAVED_FOLDER "/step-00000012-micro-0003"));
+        assert_ok(wf_checkpoint_open(&checkpoint, SAVED_FOLDER "/step-00000012-micro-0003", NULL));
         const wf_checkpoint_contents *found = wf_checkpoint_describe(checkpoint);
         assert_int_equal(found->micro_step, 3);
         assert_int_equal(found->tensor_count, SAVED_TENSORS);
@@ -91,10 +91,10 @@ static void everything_comes_back_though_the_caller_moved_on(void **state) {
 static void bad_contents_and_absent_checkpoints_are_refused(void **state) {
     (void)state;
     wf_checkpoint *checkpoint;
-    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER), WEFT_ERROR_NOT_FOUND,
+    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER, NULL), WEFT_ERROR_NOT_FOUND,
                  "no checkpoint");
     test_write(STEP(1) ".partial" MANIFEST, "{");
-    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER), WEFT_ERROR_NOT_FOUND,
+    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER, NULL), WEFT_ERROR_NOT_FOUND,
                  "no checkpoint");
     assert_null(checkpoint);
     wf_checkpoint_tensor named[] = {model.named[0], model.named[0]};
@@ -115,7 +115,7 @@ static void another_model_is_refused_untouched(void **state) {
     save(1);
     saved_model_fill(&model, 5);
     wf_checkpoint *checkpoint;
-    assert_ok(wf_checkpoint_open(&checkpoint, SAVED_FOLDER));
+    assert_ok(wf_checkpoint_open(&checkpoint, SAVED_FOLDER, NULL));
     wf_checkpoint_tensor named[] = {model.named[0], {"variance", "weight", &model.tensors[2]}};
     assert_fails(wf_checkpoint_read(checkpoint, named, 2), WEFT_ERROR_FORMAT,
                  "no tensor weight in group variance");
@@ -129,7 +129,7 @@ static void another_model_is_refused_untouched(void **state) {
 
 static void assert_damaged(const char *path) {
     wf_checkpoint *checkpoint;
-    assert_fails(wf_checkpoint_open(&checkpoint, path), WEFT_ERROR_FORMAT, "is damaged");
+    assert_fails(wf_checkpoint_open(&checkpoint, path, NULL), WEFT_ERROR_FORMAT, "is damaged");
 }
 
 static void every_flipped_byte_and_every_cut_is_found(void **state) {
@@ -174,7 +174,7 @@ static void damaged_ones_are_reported_and_passed_over(void **state) {
     assert_true(test_logged(STEP(2) " is damaged"));
     damage(STEP(1) WEIGHTS);
     wf_checkpoint *checkpoint;
-    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER), WEFT_ERROR_FORMAT,
+    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER, NULL), WEFT_ERROR_FORMAT,
                  "no checkpoint in saves is whole");
     assert_saved("1 2 3");
 }
@@ -186,7 +186,7 @@ static void a_failure_to_read_is_not_damage(void **state) {
     assert_ok(wf_path_remove(STEP(2) WEIGHTS));
     assert_int_equal(symlink("model.safetensors", STEP(2) WEIGHTS), 0); /* a loop */
     wf_checkpoint *checkpoint;
-    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER), WEFT_ERROR_IO, "cannot read");
+    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER, NULL), WEFT_ERROR_IO, "cannot read");
     restart(1);
     assert_fails(saved_model_save(&model, writer, 3, true), WEFT_ERROR_IO, "could not be pruned");
     assert_saved("1 2 3");
@@ -209,7 +209,7 @@ static void a_lack_of_memory_is_not_damage(void **state) {
         wf_checkpoint *checkpoint;
         allocations_left = allowed;
         json_set_alloc_funcs(allocate_until_exhausted, free);
-        weft_status status = wf_checkpoint_open(&checkpoint, SAVED_FOLDER);
+        weft_status status = wf_checkpoint_open(&checkpoint, SAVED_FOLDER, NULL);
         json_set_alloc_funcs(malloc, free);
         wf_checkpoint_close(checkpoint);
         if (status == WEFT_OK && allowed > 0)
@@ -225,7 +225,7 @@ static void a_later_format_is_refused_and_kept(void **state) {
     save(1);
     test_write(STEP(2) MANIFEST, "{\"version\": 2, \"sequence\": 2}");
     wf_checkpoint *checkpoint;
-    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER), WEFT_ERROR_UNSUPPORTED,
+    assert_fails(wf_checkpoint_open(&checkpoint, SAVED_FOLDER, NULL), WEFT_ERROR_UNSUPPORTED,
                  "format version 2");
     assert_fails(saved_model_save(&model, writer, 2, true), WEFT_ERROR_UNSUPPORTED, "upgrade");
     save(3);
@@ -269,7 +269,7 @@ static void saving_a_step_again_replaces_it(void **state) {
     assert_ok(wf_checkpoint_save(writer, SAVED_FOLDER, &contents, true));
     assert_saved("1 2");
     wf_checkpoint *checkpoint;
-    assert_ok(wf_checkpoint_open(&checkpoint, SAVED_FOLDER));
+    assert_ok(wf_checkpoint_open(&checkpoint, SAVED_FOLDER, NULL));
     assert_string_equal(wf_checkpoint_path(checkpoint), STEP(1));
     assert_string_equal(wf_checkpoint_describe(checkpoint)->metadata, "again");
     wf_checkpoint_close(checkpoint);
@@ -301,7 +301,7 @@ static void a_damaged_one_is_never_deleted_counted_or_overwritten(void **state) 
     assert_saved("1 3 3.damaged 3.damaged-2 5");
     damage(STEP(3) ".damaged" WEIGHTS);
     wf_checkpoint *repaired;
-    assert_ok(wf_checkpoint_open(&repaired, STEP(3) ".damaged"));
+    assert_ok(wf_checkpoint_open(&repaired, STEP(3) ".damaged", NULL));
     wf_checkpoint_close(repaired);
 }
 

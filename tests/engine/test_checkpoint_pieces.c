@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <xxhash.h>
 
 enum {
@@ -115,7 +116,7 @@ static void any_rank_of_any_mesh_reads_its_shard(void **state) {
     (void)state;
     make_checkpoint(pinwheel, WF_COUNT(pinwheel), "", "");
     wf_checkpoint *checkpoint;
-    assert_ok(wf_checkpoint_open(&checkpoint, "made"));
+    assert_ok(wf_checkpoint_open(&checkpoint, "made", NULL));
     const wf_placement placements[] = {whole, by_rows, by_columns};
     for (int first = 1; first <= 4; first++) {
         for (int second = 1; second <= 3; second++) {
@@ -131,6 +132,29 @@ static void any_rank_of_any_mesh_reads_its_shard(void **state) {
     wf_checkpoint_close(checkpoint);
 }
 
+static void a_checkpoint_may_have_more_files_than_a_process_can_open(void **state) {
+    (void)state;
+    wf_box boxes[200];
+    for (int64_t i = 0; i < (int64_t)WF_COUNT(boxes); i++) {
+        int64_t place = i / 5, size = i % 5 == 0 && place < (int64_t)ROWS * COLUMNS;
+        boxes[i] = (wf_box)BOX(place / COLUMNS % ROWS, place % COLUMNS, size, size);
+    }
+    make_checkpoint(boxes, WF_COUNT(boxes), "", "");
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, usual.rlim_max}), 0);
+    wf_mesh mesh = (wf_mesh){1, {{"only", 1}}};
+    wf_tensor tensor = tensor_on(&mesh, whole, whole);
+    wf_checkpoint *checkpoint;
+    assert_ok(wf_checkpoint_open(&checkpoint, "made", NULL));
+    assert_ok(read_shard(checkpoint, &tensor));
+    make_checkpoint(boxes, WF_COUNT(boxes), "\"step\": 4", "\"step\": 5");
+    assert_fails(wf_checkpoint_read(checkpoint, &(wf_checkpoint_tensor){"model", "w", &tensor}, 1),
+                 WEFT_ERROR_IO, "was replaced");
+    wf_checkpoint_close(checkpoint);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
+}
+
 static void pieces_must_cover_a_shard_exactly_once(void **state) {
     (void)state;
     wf_mesh mesh = (wf_mesh){1, {{"only", 1}}};
@@ -141,7 +165,7 @@ static void pieces_must_cover_a_shard_exactly_once(void **state) {
     for (size_t i = 0; i < WF_COUNT(cases); i++) {
         wf_checkpoint *checkpoint;
         make_checkpoint(cases[i], 2, "", "");
-        assert_ok(wf_checkpoint_open(&checkpoint, "made"));
+        assert_ok(wf_checkpoint_open(&checkpoint, "made", NULL));
         assert_fails(read_shard(checkpoint, &tensor), WEFT_ERROR_FORMAT, "overlap or leave a gap");
         wf_checkpoint_close(checkpoint);
     }
@@ -166,7 +190,7 @@ static void a_wrong_manifest_is_refused_despite_its_checksum(void **state) {
     for (size_t i = 0; i < WF_COUNT(edits); i++) {
         wf_checkpoint *checkpoint;
         make_checkpoint(pinwheel, WF_COUNT(pinwheel), edits[i][0], edits[i][1]);
-        assert_fails(wf_checkpoint_open(&checkpoint, "made"), WEFT_ERROR_FORMAT, edits[i][2]);
+        assert_fails(wf_checkpoint_open(&checkpoint, "made", NULL), WEFT_ERROR_FORMAT, edits[i][2]);
     }
 }
 
@@ -187,7 +211,7 @@ static void a_rank_saves_its_shard_at_its_global_place(void **state) {
     wf_checkpoint_writer_close(writer);
 
     wf_checkpoint *checkpoint;
-    assert_ok(wf_checkpoint_open(&checkpoint, "saves"));
+    assert_ok(wf_checkpoint_open(&checkpoint, "saves", NULL));
     tensor = tensor_on(&finer, by_rows, by_columns);
     assert_ok(read_shard(checkpoint, &tensor));
     tensor = tensor_on(&finer, by_rows, whole);
@@ -198,6 +222,7 @@ static void a_rank_saves_its_shard_at_its_global_place(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(any_rank_of_any_mesh_reads_its_shard),
+        test_in_scratch(a_checkpoint_may_have_more_files_than_a_process_can_open),
         test_in_scratch(pieces_must_cover_a_shard_exactly_once),
         test_in_scratch(a_wrong_manifest_is_refused_despite_its_checksum),
         test_in_scratch(a_rank_saves_its_shard_at_its_global_place),

@@ -7,3 +7,9 @@ import pytest
 def test_every_mesh_matches_one_process(mpirun, ranks):
     result = mpirun(ranks, mpirun.build / "tests" / "engine_mesh")
     assert (result.stdout + result.stderr).count("PASSED") == ranks
+
+
+@pytest.mark.parametrize("ranks", [3, 4])
+def test_ranks_save_together_and_any_mesh_resumes(mpirun, ranks):
+    result = mpirun(ranks, mpirun.build / "tests" / "engine_mesh_checkpoints")
+    assert (result.stdout + result.stderr).count("PASSED") == ranks

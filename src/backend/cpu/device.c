@@ -90,9 +90,25 @@ static int64_t available_memory(const wf_device *device) {
     return wf_system_available_memory();
 }
 
+enum {
+    LEAST_SHARED_COPY = 1 << 20 /* bytes; a smaller one is usually on its way through the cache */
+};
+
+typedef struct copy_job {
+    char *to;
+    const char *from;
+} copy_job;
+
+static void copy_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    (void)isa;
+    const copy_job *ends = job;
+    memcpy(ends->to + first, ends->from + first, (size_t)count);
+}
+
 static void copy(wf_device *device, void *to, const void *from, int64_t bytes) {
-    (void)device;
-    if (bytes > 0)
+    if (bytes >= LEAST_SHARED_COPY && device->threads > 1)
+        wf_cpu_run_ranges(wf_cpu_of(device), copy_range, &(copy_job){to, from}, bytes, 1);
+    else if (bytes > 0)
         memcpy(to, from, (size_t)bytes);
 }
 
