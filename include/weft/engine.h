@@ -1,6 +1,6 @@
 /* The training engine: it owns the weights and takes one call at a time.
  *
- * fwd_bwd, update, eval_step and record copy their arguments, queue the work and return. With
+ * fwd_bwd, update and eval_step copy their arguments, queue the work and return. With
  * train.max_inflight_computations outstanding, the next one blocks. Calls that read or replace what
  * the queue works on wait for it first.
  *
@@ -126,7 +126,8 @@ typedef struct weft_scores {
 WEFT_API weft_status weft_engine_score(weft_scores *out, weft_engine *engine,
                                        const weft_batch *batch, double temperature);
 
-/* Adds the caller's metrics to the step that the next update ends. */
+/* Adds the caller's metrics to the step that the next update ends. It never waits, and is undone if
+ * work that was queued before it fails. */
 WEFT_API weft_status weft_engine_record(weft_engine *engine, const weft_metrics *metrics);
 
 enum {

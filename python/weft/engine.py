@@ -40,7 +40,7 @@ class Engine:
 
     Each of `settings` is a mapping or a YAML file's path, and later ones win.
 
-    fwd_bwd, update, eval_step and record queue their work and return. When queued work fails, what
+    fwd_bwd, update and eval_step queue their work and return. When queued work fails, what
     was queued behind it is abandoned, and the next call raises instead of doing its own job.
     Threads may share an engine: their calls take turns.
     """
@@ -236,7 +236,7 @@ class Engine:
                 _metrics.add_to_native(native, given)
                 lib.weft_engine_record(engine, native)
 
-        self._call(record, self._room)
+        self._call(record, None)
 
     def get_metrics(self, *, wait: bool = True, clear: bool = False) -> list[dict[str, float]]:
         """The metrics of each step, oldest first. The engine keeps them until `clear`.

@@ -6,6 +6,13 @@
 
 #define WF_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+#define WF_SWAP(a, b)                                                                              \
+    do {                                                                                           \
+        __typeof__(a) held = (a);                                                                  \
+        (a) = (b);                                                                                 \
+        (b) = held;                                                                                \
+    } while (0)
+
 /* Zeroed. NULL only on failure, with the message set; a count of 0 still gives a pointer. */
 void *wf_alloc(size_t count, size_t size) __attribute__((malloc));
 void wf_free(void *memory);

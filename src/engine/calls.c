@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "base/abi.h"
+#include "base/memory.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -25,14 +26,11 @@ static weft_status take_failure(weft_engine *engine) {
 }
 
 void wf_engine_catch_up(weft_engine *engine) {
-    for (int64_t ahead = 2; ahead <= engine->recorded_count; ahead++)
-        wf_metrics_clear(wf_engine_recorded(engine, engine->finished_steps + ahead));
+    if (engine->failed_job)
+        WF_SWAP(engine->recorded, engine->failed_job->recorded);
+    engine->failed_job = NULL;
     engine->accepted_steps = engine->finished_steps;
     engine->accepted_batches = engine->step_totals.batches;
-}
-
-weft_metrics *wf_engine_recorded(const weft_engine *engine, int64_t step) {
-    return engine->recorded[step % engine->recorded_count];
 }
 
 weft_status wf_engine_check_whole(const weft_engine *engine) {
@@ -77,10 +75,20 @@ weft_status wf_engine_reserve(wf_job **out, weft_engine *engine) {
     return take_failure(engine);
 }
 
+static weft_status run_queued_job(void *context) {
+    wf_job *job = context;
+    weft_status status = run_job(job);
+    if (status != WEFT_OK)
+        job->engine->failed_job = job;
+    return status;
+}
+
 weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job) {
     job->run = run;
     job->context = job;
-    return wf_queue_submit(engine->queue, run_job, job) ? WEFT_OK : take_failure(engine);
+    wf_metrics_clear(job->recorded);
+    WF_TRY(wf_metrics_merge(job->recorded, engine->recorded));
+    return wf_queue_submit(engine->queue, run_queued_job, job) ? WEFT_OK : take_failure(engine);
 }
 
 static weft_status sync_journal(void *engine) {

@@ -76,12 +76,11 @@ static weft_status open_bookkeeping(weft_engine *engine, bool is_first_rank) {
     const weft_settings *settings = engine->settings;
     int64_t limit = settings->train.max_inflight_computations;
     WF_TRY(WF_NEW(engine->jobs, limit));
-    for (int64_t i = 0; i < limit; i++)
+    for (int64_t i = 0; i < limit; i++) {
         engine->jobs[i].engine = engine;
-    /* Every slot may hold an update, and the caller may be recording for the step after them. */
-    WF_TRY(WF_NEW(engine->recorded, limit + 1));
-    for (; engine->recorded_count <= limit; engine->recorded_count++)
-        WF_TRY(weft_metrics_new(&engine->recorded[engine->recorded_count]));
+        WF_TRY(weft_metrics_new(&engine->jobs[i].recorded));
+    }
+    WF_TRY(weft_metrics_new(&engine->recorded));
     WF_TRY(weft_metrics_new(&engine->step_totals.extras));
     WF_TRY(weft_metrics_new(&engine->eval_totals.extras));
     WF_TRY(weft_metrics_new(&engine->row));
@@ -135,11 +134,10 @@ static void release(weft_engine *engine) {
          i++) {
         wf_staged_batch_release(&engine->jobs[i].staged);
         wf_share_release(&engine->jobs[i].share);
+        weft_metrics_free(engine->jobs[i].recorded);
     }
     wf_free(engine->jobs);
-    for (int64_t i = 0; i < engine->recorded_count; i++)
-        weft_metrics_free(engine->recorded[i]);
-    wf_free(engine->recorded);
+    weft_metrics_free(engine->recorded);
     weft_metrics_free(engine->step_totals.extras);
     weft_metrics_free(engine->eval_totals.extras);
     weft_metrics_free(engine->row);

@@ -19,6 +19,7 @@ typedef struct wf_job {
     wf_staged_batch staged;
     wf_share share;
     double learning_rate;
+    weft_metrics *recorded; /* what the caller had recorded for the step when it submitted this */
 } wf_job;
 
 struct weft_engine {
@@ -37,10 +38,7 @@ struct weft_engine {
     void *adapter_user;
     int64_t accepted_steps, accepted_batches;
     bool can_train, can_score; /* the program and its memory are ready */
-
-    /* The caller's metrics for the steps not yet finished, in a ring: see wf_engine_recorded. */
-    weft_metrics **recorded;
-    int64_t recorded_count;
+    weft_metrics *recorded;    /* for the step that the next update ends */
 
     /* The engine thread's. The caller may touch these while the queue is empty, and may always read
      * the executor's capacity and memory and the loss's definition, which change only then. */
@@ -51,6 +49,7 @@ struct weft_engine {
     weft_metrics *row;
     int64_t finished_steps, applied_updates;
     double step_began;
+    wf_job *failed_job; /* a queued one, until the caller has caught up with it */
     bool is_half_restored;
 };
 
@@ -69,16 +68,13 @@ weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context);
 weft_status wf_engine_reserve(wf_job **out, weft_engine *engine);
 weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job);
 
-/* Sets the caller's counts to what has really run. The queue must be empty. */
+/* Sets the caller's counts and metrics to what has really run. The queue must be empty. */
 void wf_engine_catch_up(weft_engine *engine);
-
-/* The caller's own metrics for `step`, which is theirs until its update is submitted. */
-weft_metrics *wf_engine_recorded(const weft_engine *engine, int64_t step);
 
 /* Refuses to use weights that a failed restore left half replaced. */
 weft_status wf_engine_check_whole(const weft_engine *engine);
 
 /* The job behind weft_engine_update. */
-weft_status wf_engine_run_update(void *job);
+weft_status wf_engine_run_update(void *context);
 
 #endif

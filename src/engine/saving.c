@@ -6,13 +6,6 @@
 #include "base/system.h"
 #include "model/weights.h"
 
-#define SWAP(a, b)                                                                                 \
-    do {                                                                                           \
-        __typeof__(a) held = (a);                                                                  \
-        (a) = (b);                                                                                 \
-        (b) = held;                                                                                \
-    } while (0)
-
 typedef struct tensor_list {
     wf_checkpoint_tensor *items;
     size_t count;
@@ -120,9 +113,9 @@ static void adopt(weft_engine *engine, wf_snapshot *snapshot, const wf_checkpoin
     engine->applied_updates = snapshot->applied_updates;
     engine->step_began = wf_system_seconds();
     snapshot->totals.batches = saved->micro_step;
-    SWAP(engine->step_totals, snapshot->totals);
-    SWAP(engine->spikes, snapshot->spikes);
-    SWAP(engine->recorded[(saved->step + 1) % engine->recorded_count], snapshot->recorded);
+    WF_SWAP(engine->step_totals, snapshot->totals);
+    WF_SWAP(engine->spikes, snapshot->spikes);
+    WF_SWAP(engine->recorded, snapshot->recorded);
     wf_totals_clear(&engine->eval_totals);
     wf_engine_catch_up(engine);
 }

@@ -52,8 +52,7 @@ static weft_status write_fields(json_t *state, const weft_engine *engine) {
     WF_TRY(wf_json_set(state, "has_gradient", json_boolean(totals->has_gradient)));
     WF_TRY(write_sums(state, &totals->sums));
     WF_TRY(write_metrics(state, "loss_metrics", totals->extras));
-    WF_TRY(write_metrics(state, "recorded_metrics",
-                         wf_engine_recorded(engine, engine->finished_steps + 1)));
+    WF_TRY(write_metrics(state, "recorded_metrics", engine->recorded));
     WF_TRY(write_metrics(state, "last_step_metrics", wf_journal_last_row(engine->journal)));
     return write_spikes(state, &engine->spikes);
 }

@@ -101,13 +101,14 @@ weft_status weft_engine_update(weft_engine *engine, const weft_update_options *o
     WF_TRY(wf_engine_submit(engine, wf_engine_run_update, job));
     engine->accepted_steps = step;
     engine->accepted_batches = 0;
+    wf_metrics_clear(engine->recorded);
     return WEFT_OK;
 }
 
 weft_status weft_engine_discard(weft_engine *engine) {
     WF_TRY(wf_engine_drain(engine));
     wf_totals_clear(&engine->step_totals);
-    wf_metrics_clear(wf_engine_recorded(engine, engine->finished_steps + 1));
+    wf_metrics_clear(engine->recorded);
     wf_engine_catch_up(engine);
     return WEFT_OK;
 }
@@ -116,7 +117,7 @@ weft_status weft_engine_record(weft_engine *engine, const weft_metrics *metrics)
     WF_TRY(wf_engine_enter(engine));
     WF_REQUIRE(metrics);
     WF_TRY(wf_check_metric_names(metrics));
-    return wf_metrics_merge(wf_engine_recorded(engine, engine->accepted_steps + 1), metrics);
+    return wf_metrics_merge(engine->recorded, metrics);
 }
 
 static weft_status run_eval_step(void *context) {

@@ -12,6 +12,7 @@
 typedef struct outcome {
     int64_t step;
     double learning_rate;
+    weft_metrics *recorded; /* by the caller */
     double measures[WF_SPIKE_MEASURES];
     double gradient_norm;
     double peak_memory;
@@ -97,7 +98,7 @@ static weft_status fill_row(weft_engine *engine, const outcome *o, double second
     if (o->skip_reason)
         WF_TRY(weft_metrics_add_scalar(row, "skipped", 1, WEFT_REDUCE_LAST));
     WF_TRY(wf_metrics_merge(row, engine->step_totals.extras));
-    return wf_metrics_merge(row, wf_engine_recorded(engine, o->step));
+    return wf_metrics_merge(row, o->recorded);
 }
 
 /* Whatever can fail does so here, while the weights are untouched: the row is only a trial. */
@@ -109,10 +110,12 @@ static weft_status prepare(outcome *o, weft_engine *engine) {
     return wf_executor_agree(&engine->executor, fill_row(engine, o, 1));
 }
 
-weft_status wf_engine_run_update(void *job) {
-    weft_engine *engine = ((wf_job *)job)->engine;
+weft_status wf_engine_run_update(void *context) {
+    const wf_job *job = context;
+    weft_engine *engine = job->engine;
     outcome o = {.step = engine->finished_steps + 1,
-                 .learning_rate = ((wf_job *)job)->learning_rate};
+                 .learning_rate = job->learning_rate,
+                 .recorded = job->recorded};
     weft_status status = prepare(&o, engine);
     if (status != WEFT_OK)
         return wf_fail_within(status, "step %" PRId64, o.step);
@@ -130,7 +133,7 @@ weft_status wf_engine_run_update(void *job) {
     engine->step_began = now;
     engine->finished_steps = o.step;
     wf_totals_clear(&engine->step_totals);
-    wf_metrics_clear(wf_engine_recorded(engine, o.step));
+    wf_metrics_clear(o.recorded);
     if (status == WEFT_OK)
         status = wf_journal_add_step(engine->journal, o.step, engine->row);
     if (status != WEFT_OK)

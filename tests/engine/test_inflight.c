@@ -119,6 +119,29 @@ static void a_failure_names_its_step_and_undoes_what_followed(void **state) {
     assert_fails(weft_engine_close(failing.engine), WEFT_ERROR_CALLBACK, "step 4");
 }
 
+/* So a loop that repeats the failed calls counts nothing twice, however far ahead it was. */
+static void what_was_recorded_behind_a_failure_is_undone(void **state) {
+    (void)state;
+    gate g;
+    open_gated(&g, 4, 0);
+    g.failing_step = 1;
+    record(g.engine, 1);
+    small_fwd_bwd(g.engine, "9", 1);
+    record(g.engine, 10);
+    assert_ok(weft_engine_update(g.engine, NULL));
+    record(g.engine, 100);
+    sem_post(&g.passes);
+    assert_fails(weft_engine_wait(g.engine), WEFT_ERROR_CALLBACK, "no reward");
+
+    g.failing_step = 0;
+    sem_post(&g.passes);
+    small_fwd_bwd(g.engine, "9", 1);
+    record(g.engine, 10);
+    assert_ok(weft_engine_update(g.engine, NULL));
+    assert_near(small_metric(g.engine, "mine"), 11, 0);
+    assert_ok(weft_engine_close(g.engine));
+}
+
 static void every_step_is_handed_over_once(void **state) {
     (void)state;
     weft_engine *engine = small_engine("train.max_inflight_computations=3 run.dir=run");
@@ -144,6 +167,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(the_limit_is_reached_and_never_passed),
         test_in_scratch(a_failure_names_its_step_and_undoes_what_followed),
+        test_in_scratch(what_was_recorded_behind_a_failure_is_undone),
         test_in_scratch(every_step_is_handed_over_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
