@@ -79,7 +79,8 @@ typedef struct weft_update_options {
  * `options` may be NULL. */
 WEFT_API weft_status weft_engine_update(weft_engine *engine, const weft_update_options *options);
 
-/* Forgets the micro-batches and metrics added since the last update. */
+/* Forgets the micro-batches and metrics added since the last update, and any evaluation under way.
+ */
 WEFT_API weft_status weft_engine_discard(weft_engine *engine);
 
 /* Returns once the queue is empty, metrics are written and checkpoints are on disk. */

@@ -184,7 +184,7 @@ class Engine:
         self._call(lambda engine: lib.weft_engine_update(engine, options), self._room)
 
     def discard(self) -> None:
-        """Forgets the micro-batches and metrics added since the last update."""
+        """Forgets the micro-batches and metrics since the last update, and any evaluation."""
         self._call(lib.weft_engine_discard)
 
     def wait(self) -> None:

@@ -108,6 +108,7 @@ weft_status weft_engine_update(weft_engine *engine, const weft_update_options *o
 weft_status weft_engine_discard(weft_engine *engine) {
     WF_TRY(wf_engine_drain(engine));
     wf_totals_clear(&engine->step_totals);
+    wf_totals_clear(&engine->eval_totals);
     wf_metrics_clear(engine->recorded);
     wf_engine_catch_up(engine);
     return WEFT_OK;

@@ -197,6 +197,19 @@ static void bad_batches_are_named_and_change_nothing(void **state) {
     assert_ok(weft_engine_close(engine));
 }
 
+static void an_evaluation_can_be_given_up(void **state) {
+    (void)state;
+    weft_engine *engine = small_engine("");
+    small_batch b;
+    assert_ok(weft_engine_eval_step(engine, small_batch_fill(&b, "9", 1)));
+    assert_ok(weft_engine_discard(engine));
+    assert_fails(weft_engine_eval_finish(NULL, engine, NULL), WEFT_ERROR_STATE, "eval_step first");
+    assert_ok(weft_engine_eval_step(engine, &b.batch));
+    assert_ok(weft_engine_eval_finish(NULL, engine, NULL));
+    assert_near(small_metric(engine, "eval_tokens"), 8, 0);
+    assert_ok(weft_engine_close(engine));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(micro_batches_count_by_their_targets),
@@ -207,6 +220,7 @@ int main(void) {
         test_in_scratch(skipped_steps_leave_weights_and_optimizer_alone),
         test_in_scratch(measuring_in_mid_step_touches_no_gradient),
         test_in_scratch(bad_batches_are_named_and_change_nothing),
+        test_in_scratch(an_evaluation_can_be_given_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
