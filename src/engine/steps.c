@@ -5,8 +5,8 @@
 #include "base/system.h"
 #include "optim/schedule.h"
 
+#include <float.h>
 #include <inttypes.h>
-#include <math.h>
 
 static weft_status prepare_training(void *context) {
     weft_engine *engine = context;
@@ -89,9 +89,9 @@ weft_status weft_engine_update(weft_engine *engine, const weft_update_options *o
     double rate = given.learning_rate
                       ? *given.learning_rate
                       : wf_schedule_rate(&settings->optimizer, step, settings->train.steps);
-    if (!isfinite(rate) || rate < 0)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "a learning rate of %g is negative or not finite",
-                       rate);
+    if (!(rate >= 0 && rate <= FLT_MAX))
+        return wf_fail(WEFT_ERROR_ARGUMENT,
+                       "a learning rate of %g is negative or not finite in fp32", rate);
     if (engine->accepted_batches == 0)
         return wf_fail(WEFT_ERROR_STATE,
                        "step %" PRId64 " has nothing to update from: call fwd_bwd first", step);

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -35,7 +36,8 @@ static weft_status sum_squares(double *out, const wf_executor *executor) {
 
 static weft_status judge(outcome *o, weft_engine *engine) {
     const wf_totals *totals = &engine->step_totals;
-    if (!totals->has_gradient || totals->sums.weight == 0) {
+    /* The optimizer multiplies by one over the weight in fp32. */
+    if (!totals->has_gradient || totals->sums.weight < FLT_MIN) {
         o->skip_reason = totals->has_gradient ? "its loss has no weight" : "it has no targets";
         return WEFT_OK;
     }

@@ -210,6 +210,29 @@ static void an_evaluation_can_be_given_up(void **state) {
     assert_ok(weft_engine_close(engine));
 }
 
+static weft_status loss_of_tiny_weight(weft_loss_output *out, const weft_loss_input *in,
+                                       void *user) {
+    (void)in;
+    (void)user;
+    out->weight = 1e-60;
+    return WEFT_OK;
+}
+
+static void factors_beyond_fp32_never_reach_the_weights(void **state) {
+    (void)state;
+    weft_engine *engine = small_engine("");
+    small_vector before = small_weights(engine);
+    weft_loss loss = {sizeof loss, WEFT_LOSS_CALLBACK, .callback = loss_of_tiny_weight};
+    assert_ok(weft_engine_set_loss(engine, &loss));
+    small_fwd_bwd(engine, "9", 1);
+    weft_update_options options = {sizeof options, .learning_rate = &(double){1e60}};
+    assert_fails(weft_engine_update(engine, &options), WEFT_ERROR_ARGUMENT, "learning rate");
+    assert_ok(weft_engine_update(engine, NULL));
+    assert_near(small_metric(engine, "skipped"), 1, 0);
+    assert_near(small_distance(before, small_weights(engine)), 0, 0);
+    assert_ok(weft_engine_close(engine));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(micro_batches_count_by_their_targets),
@@ -221,6 +244,7 @@ int main(void) {
         test_in_scratch(measuring_in_mid_step_touches_no_gradient),
         test_in_scratch(bad_batches_are_named_and_change_nothing),
         test_in_scratch(an_evaluation_can_be_given_up),
+        test_in_scratch(factors_beyond_fp32_never_reach_the_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
