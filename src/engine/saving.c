@@ -2,6 +2,7 @@
 #include "engine/snapshot.h"
 
 #include "base/abi.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
 #include "model/weights.h"
@@ -42,6 +43,19 @@ static weft_status choose_folder(char **out, const weft_engine *engine, const ch
     return wf_path_join(out, engine->settings->run.dir, "checkpoints");
 }
 
+/* A checkpoint in the run's folder must belong with the metrics there, and not outlive them. One
+ * elsewhere is the way out when the run's disk is full. */
+static weft_status settle_metrics(wf_journal *journal, bool is_in_run_folder) {
+    if (is_in_run_folder)
+        WF_TRY(wf_journal_prepare(journal));
+    weft_status status = wf_journal_sync(journal);
+    if (status == WEFT_OK || is_in_run_folder)
+        return status;
+    wf_log_warning("saving although the last step's metrics are not written: %s",
+                   weft_last_error());
+    return WEFT_OK;
+}
+
 typedef struct save_request {
     weft_engine *engine;
     weft_save_options options;
@@ -56,10 +70,7 @@ static weft_status save(void *context) {
     weft_status status;
     WF_CHECK(wf_engine_check_whole(engine));
     WF_CHECK(choose_folder(&folder, engine, request->options.folder));
-    /* A checkpoint in the run's folder must belong with the metrics there, and not outlive them. */
-    if (!request->options.folder)
-        WF_CHECK(wf_journal_prepare(engine->journal));
-    WF_CHECK(wf_journal_sync(engine->journal));
+    WF_CHECK(settle_metrics(engine->journal, !request->options.folder));
     WF_CHECK(wf_snapshot_write(&state, engine));
     WF_CHECK(list_tensors(&tensors, &engine->executor, engine->step_totals.has_gradient));
     wf_checkpoint_contents contents = {.step = engine->finished_steps,

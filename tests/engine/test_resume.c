@@ -1,8 +1,10 @@
 /* Saving and restoring a whole engine. */
+#include "support/faults.h"
 #include "support/small_engine.h"
 
 #include "io/file.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static const char guarded[] = "train.spike_factor=1.0001 train.spike_window=2";
@@ -56,7 +58,7 @@ static void a_checkpoint_between_micro_batches_resumes_exactly(void **state) {
 
 static int logged_lines(void) {
     wf_buffer text = {0};
-    assert_ok(wf_file_load(&text, "run/metrics.jsonl", 1 << 20));
+    assert_ok(wf_file_load(&text, "run/metrics.jsonl", 1 << 22));
     int lines = 0;
     for (size_t i = 0; i < text.length; i++)
         lines += text.data[i] == '\n';
@@ -110,11 +112,38 @@ static void another_models_checkpoint_is_refused_whole(void **state) {
     assert_refuses_checkpoint("", WEFT_ERROR_FORMAT, "gate_proj");
 }
 
+static void a_run_whose_disk_is_full_can_be_saved_elsewhere(void **state) {
+    (void)state;
+    enum {
+        ROOM = 1 << 20
+    }; /* for any file of a checkpoint, and less than the metrics take */
+    static char long_line[ROOM + 64];
+    snprintf(long_line, sizeof long_line, "{\"step\": 0%*s}\n", ROOM, "");
+    test_write("run/metrics.jsonl", long_line);
+    weft_engine *engine = small_engine("run.dir=run"), *resumed = small_engine("");
+    weft_save_options elsewhere = {sizeof elsewhere, .folder = "elsewhere", .direct = true};
+    test_capture_log();
+    test_fill_disk(ROOM);
+    small_step(engine, "9", 1);
+    weft_status stepped = weft_engine_wait(engine), saved_here = weft_engine_save(engine, NULL);
+    weft_status saved_elsewhere = weft_engine_save(engine, &elsewhere);
+    test_free_disk();
+    assert_true(stepped == WEFT_ERROR_IO && saved_here == WEFT_ERROR_IO);
+    assert_ok(saved_elsewhere);
+    assert_true(test_logged("metrics are not written"));
+    assert_ok(weft_engine_restore(NULL, resumed, "elsewhere"));
+    assert_near(small_distance(small_weights(engine), small_weights(resumed)), 0, 0);
+    assert_ok(weft_engine_close(engine));
+    assert_ok(weft_engine_close(resumed));
+    assert_int_equal(logged_lines(), 2);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(a_checkpoint_between_micro_batches_resumes_exactly),
         test_in_scratch(a_runs_folder_is_never_trained_over),
         test_in_scratch(another_models_checkpoint_is_refused_whole),
+        test_in_scratch(a_run_whose_disk_is_full_can_be_saved_elsewhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
