@@ -90,21 +90,58 @@ static weft_status read_spikes(wf_spike_guard *out, const json_t *recent,
     return WEFT_OK;
 }
 
+/* The keys of a config.json that Weft reads, in one spelling. */
+static weft_status spell_out(json_t **out, const wf_model_config *config) {
+    json_t *empty;
+    *out = NULL;
+    WF_TRY(wf_json_parse(&empty, "{}", 2, "a config"));
+    weft_status status = wf_config_write(out, config, empty);
+    json_decref(empty);
+    return status;
+}
+
+/* Tensors of the same shapes can belong to another function: other heads, or another RoPE. */
+static weft_status check_same_model(const json_t *saved, const wf_model_config *own) {
+    wf_model_config config;
+    wf_names notices = {0};
+    json_t *theirs = NULL, *ours = NULL;
+    weft_status status;
+    WF_CHECK(wf_config_read(&config, &notices, saved));
+    config.max_positions = own->max_positions; /* a preset's follows data.seq_len */
+    WF_CHECK(spell_out(&theirs, &config));
+    WF_CHECK(spell_out(&ours, own));
+    const char *key;
+    json_t *value;
+    json_object_foreach(ours, key, value) {
+        if (!json_equal(value, json_object_get(theirs, key)))
+            WF_CHECK(wf_fail(WEFT_ERROR_FORMAT,
+                             "it is of another model, with a different %s; open the engine with "
+                             "the model that saved it",
+                             key));
+    }
+done:
+    wf_names_release(&notices);
+    json_decref(theirs);
+    json_decref(ours);
+    return status;
+}
+
 weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_engine *engine) {
     *out = (wf_snapshot){0};
     const char *optimizer;
     json_int_t updates;
     int has_gradient;
-    json_t *sums, *extras, *recorded, *last_row, *recent;
+    json_t *model, *sums, *extras, *recorded, *last_row, *recent;
     json_error_t error;
-    if (json_unpack_ex((json_t *)state, &error, 0, "{ss sI sb so so so so so}", "optimizer",
-                       &optimizer, "applied_updates", &updates, "has_gradient", &has_gradient,
-                       "sums", &sums, "loss_metrics", &extras, "recorded_metrics", &recorded,
-                       "last_step_metrics", &last_row, "recent_steps", &recent) != 0)
+    if (json_unpack_ex((json_t *)state, &error, 0, "{so ss sI sb so so so so so}", "model", &model,
+                       "optimizer", &optimizer, "applied_updates", &updates, "has_gradient",
+                       &has_gradient, "sums", &sums, "loss_metrics", &extras, "recorded_metrics",
+                       &recorded, "last_step_metrics", &last_row, "recent_steps", &recent) != 0)
         return wf_fail(WEFT_ERROR_FORMAT, "its state is malformed: %s", error.text);
     if (strcmp(optimizer, engine->executor.optimizer->name) != 0)
         return wf_fail(WEFT_ERROR_SETTINGS, "it was trained with optimizer.name=%s, not %s",
                        optimizer, engine->executor.optimizer->name);
+    WF_TRY(check_same_model(model, &engine->model->config));
     out->applied_updates = updates;
     out->totals.has_gradient = has_gradient;
     WF_TRY(read_sums(&out->totals.sums, sums));

@@ -14,7 +14,7 @@ typedef struct wf_snapshot {
     wf_spike_guard spikes;
 } wf_snapshot;
 
-/* Refuses the state of another optimizer. Release `out` whatever the result. */
+/* Refuses the state of another model or optimizer. Release `out` whatever the result. */
 weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_engine *engine);
 void wf_snapshot_release(wf_snapshot *snapshot);
 

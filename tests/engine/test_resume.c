@@ -109,7 +109,16 @@ static void another_models_checkpoint_is_refused_whole(void **state) {
     small_config("\"num_hidden_layers\": 2");
     assert_refuses_checkpoint("", WEFT_ERROR_FORMAT, "another model");
     small_config("\"intermediate_size\": 28");
-    assert_refuses_checkpoint("", WEFT_ERROR_FORMAT, "gate_proj");
+    assert_refuses_checkpoint("", WEFT_ERROR_FORMAT, "intermediate_size");
+    small_config("\"rope_theta\": 500");
+    assert_refuses_checkpoint("", WEFT_ERROR_FORMAT, "different rope_");
+    small_config("\"num_attention_heads\": 2, \"num_key_value_heads\": 1, \"head_dim\": 12");
+    assert_refuses_checkpoint("", WEFT_ERROR_FORMAT, "different num_attention_heads");
+
+    small_config("\"max_position_embeddings\": 4096, \"rope_theta\": 10000");
+    engine = small_engine("");
+    assert_ok(weft_engine_restore(NULL, engine, "run/checkpoints"));
+    assert_ok(weft_engine_close(engine));
 }
 
 static void a_run_whose_disk_is_full_can_be_saved_elsewhere(void **state) {
