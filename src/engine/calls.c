@@ -70,6 +70,18 @@ weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context) {
     return take_failure(engine);
 }
 
+static weft_status refuse(void *failure) {
+    return wf_failure_take(failure);
+}
+
+weft_status wf_engine_share_refusal(weft_engine *engine, weft_status status) {
+    if (status == WEFT_OK || wf_group_size(engine->executor.all_ranks) == 1)
+        return status;
+    wf_failure failure = {0};
+    wf_failure_keep(&failure, status);
+    return wf_engine_call(engine, refuse, &failure);
+}
+
 weft_status wf_engine_reserve(wf_job **out, weft_engine *engine) {
     *out = &engine->jobs[wf_queue_reserve(engine->queue)];
     return take_failure(engine);

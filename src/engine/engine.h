@@ -64,6 +64,10 @@ weft_status wf_engine_drain(weft_engine *engine);
  * it fails on every rank or on none. */
 weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context);
 
+/* Passes on the result of checking a call's arguments. On a mesh the other ranks may have queued
+ * that call, so a failure takes its place in the queue, and they get it instead of waiting. */
+weft_status wf_engine_share_refusal(weft_engine *engine, weft_status status);
+
 /* Waits for room in the queue; `*out` is then the caller's to fill and submit. */
 weft_status wf_engine_reserve(wf_job **out, weft_engine *engine);
 weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job);

@@ -20,6 +20,17 @@ static weft_status prepare_scoring(void *context) {
     return wf_executor_prepare(&((weft_engine *)context)->executor, WF_PURPOSE_SCORE);
 }
 
+static weft_status copy_batch(wf_job *job, const weft_batch *batch) {
+    const wf_executor *executor = &job->engine->executor;
+    const weft_model *model = executor->model;
+    wf_batch_limits limits = {wf_mesh_size(&model->mesh, WF_ROW_AXES), executor->rows,
+                              executor->row_length, model->config.vocab_size};
+    WF_TRY(wf_batch_stage(&job->staged, batch, &limits));
+    const weft_batch *staged = &job->staged.batch;
+    return wf_share_batch(&job->share, staged, model,
+                          limits.rows * limits.row_length / staged->row_length);
+}
+
 /* Enters the engine, compiles on first use, waits for room, and copies the batch there. */
 static weft_status stage(wf_job **out, weft_engine *engine, const weft_batch *batch,
                          wf_purpose purpose) {
@@ -32,13 +43,16 @@ static weft_status stage(wf_job **out, weft_engine *engine, const weft_batch *ba
         WF_TRY(wf_engine_call(engine, training ? prepare_training : prepare_scoring, engine));
     *is_ready = true;
     WF_TRY(wf_engine_reserve(out, engine));
-    const weft_model *model = engine->model;
-    wf_batch_limits limits = {wf_mesh_size(&model->mesh, WF_ROW_AXES), engine->executor.rows,
-                              engine->executor.row_length, model->config.vocab_size};
-    WF_TRY(wf_batch_stage(&(*out)->staged, batch, &limits));
-    const weft_batch *staged = &(*out)->staged.batch;
-    return wf_share_batch(&(*out)->share, staged, model,
-                          limits.rows * limits.row_length / staged->row_length);
+    return wf_engine_share_refusal(engine, copy_batch(*out, batch));
+}
+
+/* Stages a batch for the loss, and queues `run`. */
+static weft_status queue_batch(weft_engine *engine, const weft_batch *batch, wf_purpose purpose,
+                               wf_job_fn run) {
+    wf_job *job;
+    WF_TRY(stage(&job, engine, batch, purpose));
+    WF_TRY(wf_engine_share_refusal(engine, wf_loss_check_batch(&engine->loss, &job->staged)));
+    return wf_engine_submit(engine, run, job);
 }
 
 static weft_status adapt(weft_batch *out, weft_engine *engine, const void *payload) {
@@ -48,7 +62,8 @@ static weft_status adapt(weft_batch *out, weft_engine *engine, const void *paylo
     *out = (weft_batch)WEFT_INIT(weft_batch);
     weft_set_error(NULL);
     if (engine->adapter(out, payload, engine->adapter_user) != WEFT_OK)
-        return wf_fail_within(WEFT_ERROR_CALLBACK, "the adapter failed");
+        return wf_engine_share_refusal(engine,
+                                       wf_fail_within(WEFT_ERROR_CALLBACK, "the adapter failed"));
     return WEFT_OK;
 }
 
@@ -65,10 +80,7 @@ static weft_status run_fwd_bwd(void *context) {
 }
 
 weft_status weft_engine_fwd_bwd(weft_engine *engine, const weft_batch *batch) {
-    wf_job *job;
-    WF_TRY(stage(&job, engine, batch, WF_PURPOSE_TRAIN));
-    WF_TRY(wf_loss_check_batch(&engine->loss, &job->staged));
-    WF_TRY(wf_engine_submit(engine, run_fwd_bwd, job));
+    WF_TRY(queue_batch(engine, batch, WF_PURPOSE_TRAIN, run_fwd_bwd));
     engine->accepted_batches++;
     return WEFT_OK;
 }
@@ -77,6 +89,13 @@ weft_status weft_engine_fwd_bwd_payload(weft_engine *engine, const void *payload
     weft_batch batch;
     WF_TRY(adapt(&batch, engine, payload));
     return weft_engine_fwd_bwd(engine, &batch);
+}
+
+static weft_status check_rate(double rate) {
+    if (rate >= 0 && rate <= FLT_MAX)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_ARGUMENT, "a learning rate of %g is negative or not finite in fp32",
+                   rate);
 }
 
 weft_status weft_engine_update(weft_engine *engine, const weft_update_options *options) {
@@ -89,9 +108,7 @@ weft_status weft_engine_update(weft_engine *engine, const weft_update_options *o
     double rate = given.learning_rate
                       ? *given.learning_rate
                       : wf_schedule_rate(&settings->optimizer, step, settings->train.steps);
-    if (!(rate >= 0 && rate <= FLT_MAX))
-        return wf_fail(WEFT_ERROR_ARGUMENT,
-                       "a learning rate of %g is negative or not finite in fp32", rate);
+    WF_TRY(wf_engine_share_refusal(engine, check_rate(rate)));
     if (engine->accepted_batches == 0)
         return wf_fail(WEFT_ERROR_STATE,
                        "step %" PRId64 " has nothing to update from: call fwd_bwd first", step);
@@ -134,10 +151,7 @@ static weft_status run_eval_step(void *context) {
 }
 
 weft_status weft_engine_eval_step(weft_engine *engine, const weft_batch *batch) {
-    wf_job *job;
-    WF_TRY(stage(&job, engine, batch, WF_PURPOSE_SCORE));
-    WF_TRY(wf_loss_check_batch(&engine->loss, &job->staged));
-    return wf_engine_submit(engine, run_eval_step, job);
+    return queue_batch(engine, batch, WF_PURPOSE_SCORE, run_eval_step);
 }
 
 weft_status weft_engine_eval_step_payload(weft_engine *engine, const void *payload) {

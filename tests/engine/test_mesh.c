@@ -201,11 +201,47 @@ static void one_ranks_failure_is_everyones(void **state) {
                  "would fit: mesh.fsdp=");
 }
 
+static weft_status adapter_that_fails_on_the_last_rank(weft_batch *out, const void *payload,
+                                                       void *user) {
+    (void)user;
+    *out = *(const weft_batch *)payload;
+    return is_last_rank() ? weft_set_error("no such file") : WEFT_OK;
+}
+
+/* A rank that accepted the call hears of the failure when it waits. */
+static weft_status outcome_of(weft_status call, weft_engine *engine) {
+    return call == WEFT_OK ? weft_engine_wait(engine) : call;
+}
+
+static void a_call_that_one_rank_refuses_fails_on_all(void **state) {
+    (void)state;
+    weft_engine *engine;
+    small_batch b;
+    small_batch_fill(&b, "9", 1);
+    assert_ok(open_on_world(&engine, "mesh.timeout=60"));
+    assert_ok(weft_engine_set_adapter(engine, adapter_that_fails_on_the_last_rank, NULL));
+    for (int attempt = 0; attempt < 2; attempt++) { /* before the first compilation, and after */
+        assert_fails(outcome_of(weft_engine_fwd_bwd_payload(engine, &b.batch), engine),
+                     WEFT_ERROR_CALLBACK, "no such file");
+        assert_ok(weft_engine_fwd_bwd(engine, &b.batch));
+    }
+    b.ids[0] = is_last_rank() ? SMALL_VOCAB : 0;
+    assert_fails(outcome_of(weft_engine_fwd_bwd(engine, &b.batch), engine), WEFT_ERROR_ARGUMENT,
+                 "outside the model's vocabulary");
+    weft_update_options options = {sizeof options, &(double){is_last_rank() ? NAN : 0.1}};
+    assert_fails(outcome_of(weft_engine_update(engine, &options), engine), WEFT_ERROR_ARGUMENT,
+                 "not finite");
+    assert_ok(weft_engine_update(engine, NULL));
+    assert_near(small_metric(engine, "tokens"), 2 * 8, 0);
+    assert_ok(weft_engine_close(engine));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(training_matches_one_process),
         test_in_scratch(the_whole_api_matches_one_process),
         test_in_scratch(one_ranks_failure_is_everyones),
+        test_in_scratch(a_call_that_one_rank_refuses_fails_on_all),
     };
     if (weft_world_open(&world) != WEFT_OK) {
         print_error("%s\n", weft_last_error());
