@@ -57,6 +57,11 @@ static weft_status check_options(weft_generate_options *options, const weft_mode
         return wf_fail(WEFT_ERROR_ARGUMENT, "vocab_limit cannot be negative");
     if (!options->stop_ids && options->stop_id_count > 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "stop_ids is NULL, but stop_id_count is not 0");
+    for (size_t i = 0; i < options->stop_id_count; i++)
+        if (options->stop_ids[i] < 0 || options->stop_ids[i] >= model->config.vocab_size)
+            wf_log_warning("stop id %d is outside the model's vocabulary of %" PRId64
+                           ", so it can never come",
+                           options->stop_ids[i], model->config.vocab_size);
     if (!options->stop_ids) {
         options->stop_ids = model->end_ids;
         options->stop_id_count = model->end_id_count;

@@ -105,11 +105,30 @@ static void sampling_follows_the_nucleus(void **state) {
                  "not finite");
 }
 
+static void a_stop_id_that_cannot_come_is_reported(void **state) {
+    (void)state;
+    weft_engine *engine = small_engine("");
+    weft_generate_options options = {.struct_size = sizeof options,
+                                     .prompt_count = 1,
+                                     .prompts = (const int32_t *[]){(int32_t[]){1}},
+                                     .prompt_lengths = (size_t[]){1},
+                                     .max_tokens = 1,
+                                     .stop_id_count = 2,
+                                     .stop_ids = (int32_t[]){1, 106}};
+    weft_completion *completion;
+    test_capture_log();
+    assert_ok(weft_engine_generate(&completion, engine, &options));
+    assert_true(test_logged("stop id 106 is outside") && !test_logged("stop id 1 "));
+    weft_completion_free(completion);
+    assert_ok(weft_engine_close(engine));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(the_cache_gives_the_trainers_logprobs_exactly),
         test_in_scratch(any_stop_id_ends_a_sample),
         cmocka_unit_test(sampling_follows_the_nucleus),
+        test_in_scratch(a_stop_id_that_cannot_come_is_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
