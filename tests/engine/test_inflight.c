@@ -1,6 +1,8 @@
 /* The queue: its bound, and how failures come back. */
 #include "support/small_engine.h"
 
+#include "base/memory.h"
+
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -163,12 +165,35 @@ static void every_step_is_handed_over_once(void **state) {
     assert_ok(weft_engine_close(engine));
 }
 
+static void engines_with_any_limit_train_alike_side_by_side(void **state) {
+    (void)state;
+    weft_engine *engines[] = {small_engine("train.max_inflight_computations=1"),
+                              small_engine("train.max_inflight_computations=2"),
+                              small_engine("train.max_inflight_computations=8")};
+    const char *const layouts[] = {"3", "40 9|17", "1", "100|2", "5 5 5"};
+    for (uint64_t step = 1; step <= 4; step++) {
+        weft_update_options options = {sizeof options, &(double){0.01 / (double)step}};
+        for (size_t e = 0; e < WF_COUNT(engines); e++) {
+            for (size_t i = 0; i < WF_COUNT(layouts); i++)
+                small_fwd_bwd(engines[e], layouts[i], step);
+            assert_ok(weft_engine_update(engines[e], &options));
+        }
+    }
+    for (size_t e = 1; e < WF_COUNT(engines); e++) {
+        assert_near(small_metric(engines[e], "loss"), small_metric(engines[0], "loss"), 0);
+        assert_near(small_distance(small_weights(engines[0]), small_weights(engines[e])), 0, 0);
+        assert_ok(weft_engine_close(engines[e]));
+    }
+    assert_ok(weft_engine_close(engines[0]));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(the_limit_is_reached_and_never_passed),
         test_in_scratch(a_failure_names_its_step_and_undoes_what_followed),
         test_in_scratch(what_was_recorded_behind_a_failure_is_undone),
         test_in_scratch(every_step_is_handed_over_once),
+        test_in_scratch(engines_with_any_limit_train_alike_side_by_side),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -233,6 +233,32 @@ static void factors_beyond_fp32_never_reach_the_weights(void **state) {
     assert_ok(weft_engine_close(engine));
 }
 
+static weft_status layout_adapter(weft_batch *out, const void *layout, void *memory) {
+    if (!layout)
+        return weft_set_error("no layout");
+    *out = *small_batch_fill(memory, layout, 1);
+    return WEFT_OK;
+}
+
+static void an_adapter_stands_for_its_batch_and_may_fail(void **state) {
+    (void)state;
+    weft_engine *plain = small_engine(""), *adapted = small_engine("");
+    small_batch memory;
+    assert_fails(weft_engine_fwd_bwd_payload(adapted, "9"), WEFT_ERROR_STATE, "needs an adapter");
+    assert_ok(weft_engine_set_adapter(adapted, layout_adapter, &memory));
+    assert_ok(weft_engine_fwd_bwd_payload(adapted, "9 4"));
+    assert_fails(weft_engine_fwd_bwd_payload(adapted, NULL), WEFT_ERROR_CALLBACK,
+                 "the adapter failed: no layout");
+    assert_ok(weft_engine_eval_step_payload(adapted, "30"));
+    assert_ok(weft_engine_update(adapted, NULL));
+    assert_ok(weft_engine_eval_finish(NULL, adapted, NULL));
+    assert_near(small_metric(adapted, "eval_tokens"), 29, 0);
+    small_step(plain, "9 4", 1);
+    assert_near(small_distance(small_weights(plain), small_weights(adapted)), 0, 0);
+    assert_ok(weft_engine_close(plain));
+    assert_ok(weft_engine_close(adapted));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(micro_batches_count_by_their_targets),
@@ -245,6 +271,7 @@ int main(void) {
         test_in_scratch(bad_batches_are_named_and_change_nothing),
         test_in_scratch(an_evaluation_can_be_given_up),
         test_in_scratch(factors_beyond_fp32_never_reach_the_weights),
+        test_in_scratch(an_adapter_stands_for_its_batch_and_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
