@@ -20,6 +20,7 @@ build   libxxhash-dev           library  libxxhash
 build   libopenmpi-dev          program  mpicc
 build   openmpi-bin             program  mpiexec
 test    libcmocka-dev           library  cmocka
+pytest  iproute2                package  iproute2
 pytest  g++                     program  c++
 pytest  python3-pytest          python   pytest numpy
 pytest  python3-numpy           python   pytest numpy

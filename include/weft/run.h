@@ -4,6 +4,7 @@
 
 #include <weft/loader.h>
 #include <weft/metrics.h>
+#include <weft/world.h>
 
 /* ---- The tokenizer and the data, as a run with these settings would see them ---- */
 
@@ -17,9 +18,10 @@ WEFT_API weft_status weft_run_open_loader(weft_loader **out, const weft_settings
                                           weft_split split);
 
 /* A copy of `settings` for an engine that only reads a model, as eval and generate do: it has no
- * run.dir, and takes the model that the run there exported unless model.path names another. */
-WEFT_API weft_status weft_run_inference_settings(weft_settings **out,
-                                                 const weft_settings *settings);
+ * run.dir, and takes the model that the run there exported unless model.path names another. The
+ * mesh that the run trained on is dropped if it does not fit `world`. Not collective. */
+WEFT_API weft_status weft_run_inference_settings(weft_settings **out, const weft_settings *settings,
+                                                 const weft_world *world);
 
 /* ---- Training ---- */
 
@@ -33,7 +35,8 @@ typedef struct weft_train_plan {
 } weft_train_plan;
 
 /* The callbacks run on the calling thread, and each may be NULL. To fail, one returns
- * weft_set_error(why): the run is then saved, and weft_train returns that failure. */
+ * weft_set_error(why): the run is then saved, and weft_train returns that failure. They run on
+ * every rank, and a stop or a failure on one stops all. */
 typedef struct weft_train_options {
     size_t struct_size;
     weft_status (*on_start)(const weft_train_plan *plan, void *user);
@@ -43,6 +46,7 @@ typedef struct weft_train_options {
     /* Asked between passes, and several times a second while one runs. True saves and stops. */
     bool (*should_stop)(void *user);
     void *user;
+    weft_world *world; /* makes the call collective, with mesh.timeout as the world's time-out */
 } weft_train_options;
 
 typedef struct weft_train_result {
@@ -64,6 +68,7 @@ typedef struct weft_evaluate_options {
     size_t struct_size;
     bool (*should_stop)(void *user); /* true gives up, with WEFT_ERROR_CALLBACK */
     void *user;
+    weft_world *world; /* as for training; every rank gets the result */
 } weft_evaluate_options;
 
 /* Does what `weft eval` does: one pass over data.path. `*out` has "loss", "tokens" and

@@ -7,7 +7,7 @@
 #ifndef WEFT_WORLD_H
 #define WEFT_WORLD_H
 
-#include <weft/common.h>
+#include <weft/settings.h>
 
 /* It must outlive what is made on it. Wherever a world is an argument, NULL is this process alone.
  */
@@ -36,6 +36,19 @@ WEFT_API weft_status weft_world_set_timeout(weft_world *world, double seconds);
 /* Collective. Gives every rank the status and message of the lowest rank whose `status` is a
  * failure, so that all go on or all stop. Unless every rank failed, the message names that rank. */
 WEFT_API weft_status weft_world_agree(weft_world *world, weft_status status);
+
+/* Collective. Replaces each value with the largest that any rank has there: a way to decide
+ * together what one rank alone may know, such as that a signal has come. */
+WEFT_API weft_status weft_world_max(weft_world *world, double *values, size_t count);
+
+/* Collective. Gives every rank rank 0's bytes. */
+WEFT_API weft_status weft_world_broadcast(weft_world *world, void *bytes, size_t size);
+
+/* Collective. WEFT_ERROR_SETTINGS, naming `what`, unless every rank has the same text or NULL. */
+WEFT_API weft_status weft_world_check_same(weft_world *world, const char *text, const char *what);
+
+/* Collective. The same for each setting but run.threads and data.cache_dir, which suit a host. */
+WEFT_API weft_status weft_world_check_settings(weft_world *world, const weft_settings *settings);
 
 /* Ends every process of the job with this exit status. It is the one function that does not return,
  * and the library never calls it. In a world of one it does nothing. */

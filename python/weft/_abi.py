@@ -251,6 +251,7 @@ class weft_train_options(Sized):
         ("on_step", on_step_fn),
         ("should_stop", should_stop_fn),
         ("user", c_void_p),
+        ("world", world_p),
     ]
 
 
@@ -259,7 +260,7 @@ class weft_train_result(Sized):
 
 
 class weft_evaluate_options(Sized):
-    _fields_ = [("should_stop", should_stop_fn), ("user", c_void_p)]
+    _fields_ = [("should_stop", should_stop_fn), ("user", c_void_p), ("world", world_p)]
 
 
 class weft_mesh_info(Sized):
@@ -328,7 +329,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_history_at": (metrics_p, history_p, c_size_t),
     "weft_history_free": (None, history_p),
     "weft_model_get_info": (Status, POINTER(weft_model_info), model_p),
-    "weft_engine_open": (Status, POINTER(engine_p), settings_p),
+    "weft_engine_open_on": (Status, POINTER(engine_p), settings_p, world_p),
     "weft_engine_close": (Status, engine_p),
     "weft_engine_settings": (settings_p, engine_p),
     "weft_engine_model": (model_p, engine_p),
@@ -393,6 +394,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_world_size": (c_int, world_p),
     "weft_world_set_timeout": (Status, world_p, c_double),
     "weft_world_agree": (Status, world_p, c_int),
+    "weft_world_max": (Status, world_p, POINTER(c_double), c_size_t),
     "weft_world_abort": (None, world_p, c_int),
     "weft_mesh_open": (Status, POINTER(mesh_p), world_p, c_size_t, POINTER(c_char_p), sizes_p),
     "weft_mesh_close": (None, mesh_p),

@@ -19,6 +19,7 @@ from weft._settings import Settings
 from weft._worker import POLL_SECONDS, Worker, describe, wait_for_dropped
 from weft.batch import Batch
 from weft.errors import ArgumentError, CallbackError, FormatError
+from weft.world import World, holding
 
 T = TypeVar("T")
 
@@ -43,18 +44,27 @@ class Engine:
     fwd_bwd, update and eval_step queue their work and return. When queued work fails, what
     was queued behind it is abandoned, and the next call raises instead of doing its own job.
     Threads may share an engine: their calls take turns.
+
+    With a `world`, the engine spans its ranks as mesh.* says. Every rank then makes the same calls
+    with the same arguments, whole batches included, and gets the same results.
     """
 
-    def __init__(self, *settings: Settings) -> None:
+    def __init__(self, *settings: Settings, world: World | None = None) -> None:
         native = _settings.to_native(settings)
+        held = holding(world)
         self._handle = handle = _abi.engine_p()
         self._adapter: Adapter | None = None
         self._loss: _abi.weft_loss | None = None
         wait_for_dropped()
         self._worker = Worker("engine")
         self._worker.release = lambda: lib.weft_engine_close(handle)
+
+        def open_engine() -> None:
+            with held as ranks:
+                lib.weft_engine_open_on(handle, native, ranks)
+
         try:
-            self._worker.call(lambda: lib.weft_engine_open(handle, native))
+            self._worker.call(open_engine)
             limit = self.settings["train.max_inflight_computations"]
         except BaseException:
             self._worker.drop()

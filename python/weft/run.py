@@ -11,6 +11,7 @@ from weft._library import Pointer, freeing, lib
 from weft._settings import Settings
 from weft._worker import Worker, wait_for_dropped
 from weft.errors import CallbackError
+from weft.world import World, holding
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,17 @@ def train(
     *settings: Settings,
     on_start: Callable[[TrainPlan], object] | None = None,
     on_step: Callable[[dict[str, float]], bool | None] | None = None,
+    world: World | None = None,
 ) -> TrainResult:
     """Does what `weft train` does: starts the run in run.dir or resumes it, then exports model/.
 
     `on_step` sees each step's metrics, and returning False saves and stops. Ctrl-C, or an exception
     in a callback, also saves the run before it is raised. Callbacks run on another thread.
+
+    With a `world`, every rank calls this and runs its callbacks, and a stop on one stops all.
     """
     native = _settings.to_native(settings)
+    held = holding(world)
     wait_for_dropped()
     worker = Worker("run")
     started = stopping = False
@@ -63,7 +68,7 @@ def train(
 
     def run() -> TrainResult:
         result = _abi.weft_train_result()
-        with worker.naming_cause():
+        with held as options.world, worker.naming_cause():
             lib.weft_train(result, native, options)
         with freeing(result.folder, lib.weft_free) as folder:
             path = Path(os.fsdecode(ctypes.string_at(folder)))
@@ -77,16 +82,17 @@ def train(
             worker.close()
 
 
-def evaluate(*settings: Settings) -> dict[str, float]:
+def evaluate(*settings: Settings, world: World | None = None) -> dict[str, float]:
     """Does what `weft eval` does: one pass over data.path, for "loss", "tokens", "perplexity"."""
     native = _settings.to_native(settings)
+    held = holding(world)
     worker = Worker("evaluation")
     options = _abi.weft_evaluate_options(
         should_stop=_abi.should_stop_fn(lambda _: worker.cancelled)
     )
 
     def run() -> dict[str, float]:
-        with freeing(_abi.metrics_p(), lib.weft_metrics_free) as values:
+        with held as options.world, freeing(_abi.metrics_p(), lib.weft_metrics_free) as values:
             try:
                 lib.weft_evaluate(values, native, options)
             except CallbackError:

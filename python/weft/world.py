@@ -1,11 +1,12 @@
 """The processes that work together. Every rank must make the collective calls, in one order."""
 
 import atexit
+import ctypes
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -85,6 +86,13 @@ class World:
         with self._handle() as world:
             lib.weft_world_agree(world, _abi.WEFT_OK)
 
+    def any(self, flag: object) -> bool:
+        """Collective. Whether `flag` is true on some rank: a way to decide together to stop."""
+        vote = ctypes.c_double(bool(flag))
+        with self._handle() as world:
+            lib.weft_world_max(world, vote, 1)
+        return vote.value > 0
+
     def abort(self, exit_status: int = 1) -> None:
         """Ends every process of the job at once. In a world of one it does nothing."""
         for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -113,6 +121,13 @@ class World:
 
     def __repr__(self) -> str:
         return f"<weft.World: rank {self.rank} of {self.size}>"
+
+
+def holding(world: World | None) -> AbstractContextManager[Pointer | None]:
+    """Gives the C handle of a `world=` argument, on whichever thread enters it."""
+    if not isinstance(world, World | None):
+        raise TypeError(f"world must be a World or None, not {type(world).__name__}")
+    return world._handle() if world else nullcontext()
 
 
 # Closing is collective, so the garbage collector must never be the one to do it.

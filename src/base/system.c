@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <omp.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,30 +89,70 @@ static int64_t cgroup_free_memory(const char *folder) {
 }
 
 /* Two hardware threads of one core share its vector units, so a core counts once. */
-static int physical_cores(void) {
-    cpu_set_t allowed, cores;
-    /* Under OMP_PROC_BIND the runtime has already narrowed this thread's affinity. */
-    if (omp_get_proc_bind() != omp_proc_bind_false ||
-        sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-        return omp_get_num_procs();
-    CPU_ZERO(&cores);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &allowed))
+static void add_core(wf_core_set *cores, int cpu) {
+    char folder[64];
+    snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%d/topology", cpu);
+    int64_t first_sibling = read_number(folder, "thread_siblings_list", "");
+    int64_t core = first_sibling < 0 ? cpu : first_sibling;
+    if (core < WF_MOST_CORES)
+        cores->has[core] = true;
+}
+
+static wf_core_set cores_of(pid_t process) {
+    wf_core_set cores = {0};
+    cpu_set_t allowed;
+    bool is_known = sched_getaffinity(process, sizeof allowed, &allowed) == 0;
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (is_known ? CPU_ISSET((size_t)cpu, &allowed) : cpu < omp_get_num_procs())
+            add_core(&cores, cpu);
+    return cores;
+}
+
+wf_core_set wf_system_cores(void) {
+    wf_core_set cores = cores_of(0);
+    /* Under OMP_PROC_BIND the runtime has already narrowed this thread's affinity to one place. */
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        int cpus[CPU_SETSIZE], count = omp_get_place_num_procs(place);
+        if (count > CPU_SETSIZE)
             continue;
-        char folder[64];
-        snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
-        int64_t first_sibling = read_number(folder, "thread_siblings_list", "");
-        CPU_SET(first_sibling < 0 ? cpu : (size_t)first_sibling, &cores);
+        omp_get_place_proc_ids(place, cpus);
+        for (int i = 0; i < count; i++)
+            add_core(&cores, cpus[i]);
     }
-    return CPU_COUNT(&cores);
+    return cores;
+}
+
+wf_core_set wf_system_parent_cores(void) {
+    return cores_of(getppid());
+}
+
+int64_t wf_system_core_quota(void) {
+    return least_in_cgroups(cgroup_cores);
+}
+
+int wf_system_threads_asked(int64_t requested) {
+    if (requested > 0)
+        return (int)requested;
+    return getenv("OMP_NUM_THREADS") ? omp_get_max_threads() : 0;
 }
 
 int wf_system_threads(int64_t requested) {
-    if (requested > 0)
-        return (int)requested;
-    if (getenv("OMP_NUM_THREADS"))
-        return omp_get_max_threads();
-    return (int)wf_max(wf_min(physical_cores(), least_in_cgroups(cgroup_cores)), 1);
+    int asked = wf_system_threads_asked(requested);
+    if (asked > 0)
+        return asked;
+    wf_core_set cores = wf_system_cores();
+    int64_t count = 0;
+    for (int core = 0; core < WF_MOST_CORES; core++)
+        count += cores.has[core];
+    return (int)wf_max(wf_min(count, wf_system_core_quota()), 1);
+}
+
+static atomic_int memory_sharers = 1;
+
+void wf_system_share_memory(int processes) {
+    int known = memory_sharers;
+    while (known < processes && !atomic_compare_exchange_weak(&memory_sharers, &known, processes))
+        continue;
 }
 
 int64_t wf_system_available_memory(void) {
@@ -119,6 +160,7 @@ int64_t wf_system_available_memory(void) {
     int64_t kibibytes = read_number("/proc", "meminfo", "MemAvailable:");
     if (kibibytes >= 0)
         available = wf_min(available, kibibytes * 1024);
+    available /= memory_sharers;
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < (rlim_t)INT64_MAX) {
         int64_t mapped = read_number("/proc/self", "status", "VmSize:") * 1024;

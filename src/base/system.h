@@ -4,11 +4,33 @@
 
 #include "base/error.h"
 
-/* The threads to compute with: `requested` if positive, else OMP_NUM_THREADS, else the physical
- * cores that this process's affinity and container quota allow. */
+enum {
+    WF_MOST_CORES = 1024
+};
+
+/* Physical cores, each under the number of its first hardware thread. */
+typedef struct wf_core_set {
+    bool has[WF_MOST_CORES];
+} wf_core_set;
+
+/* Those that this process may run on, and those that the process which started it may. */
+wf_core_set wf_system_cores(void);
+wf_core_set wf_system_parent_cores(void);
+
+/* How many cores' worth of time the container allows, or INT64_MAX. */
+int64_t wf_system_core_quota(void);
+
+/* `requested` if positive, else OMP_NUM_THREADS, else 0. */
+int wf_system_threads_asked(int64_t requested);
+
+/* The threads to compute with: those asked for, else as many as the cores and the quota allow. */
 int wf_system_threads(int64_t requested);
 
-/* Bytes that can still be taken without swapping or passing a container's or ulimit's bound. */
+/* Says that at least this many processes, this one included, take memory on the host together. */
+void wf_system_share_memory(int processes);
+
+/* This process's share of the bytes that can still be taken without swapping or passing a
+ * container's or ulimit's bound. */
 int64_t wf_system_available_memory(void);
 int64_t wf_system_peak_memory(void);
 

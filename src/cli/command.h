@@ -17,6 +17,7 @@ typedef struct cli_command {
     const char *summary;
     const char *description;
     const char *examples; /* lines, each with its newline */
+    bool on_every_rank;   /* otherwise rank 0 alone runs it */
     weft_status (*run)(const weft_settings *settings);
 } cli_command;
 

@@ -16,7 +16,7 @@
 static const double LIVE_SECONDS = 0.1, LOG_SECONDS = 10;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_live, showing;
+static bool is_live, is_muted, showing;
 static double last_write;
 
 double console_seconds(void) {
@@ -27,6 +27,12 @@ double console_seconds(void) {
 
 bool console_is_live(void) {
     return is_live;
+}
+
+void console_mute(bool muted) {
+    pthread_mutex_lock(&lock);
+    is_muted = muted;
+    pthread_mutex_unlock(&lock);
 }
 
 /* The bytes of `text` that fit on the terminal's line. The last column stays empty, since writing
@@ -65,7 +71,8 @@ void console_line(const char *format, ...) {
     va_end(arguments);
     pthread_mutex_lock(&lock);
     erase();
-    fprintf(stderr, "%s\n", text);
+    if (!is_muted)
+        fprintf(stderr, "%s\n", text);
     last_write = console_seconds();
     pthread_mutex_unlock(&lock);
 }
@@ -73,11 +80,11 @@ void console_line(const char *format, ...) {
 void console_progress(const char *text) {
     pthread_mutex_lock(&lock);
     double now = console_seconds();
-    if (is_live && (!showing || now - last_write >= LIVE_SECONDS)) {
+    if (!is_muted && is_live && (!showing || now - last_write >= LIVE_SECONDS)) {
         fprintf(stderr, "\r%.*s" ERASE_TO_END, fitting_length(text), text);
         showing = true;
         last_write = now;
-    } else if (!is_live && now - last_write >= LOG_SECONDS) {
+    } else if (!is_muted && !is_live && now - last_write >= LOG_SECONDS) {
         fprintf(stderr, "%s\n", text);
         last_write = now;
     }

@@ -10,6 +10,9 @@ void console_open(void);
 
 bool console_is_live(void);
 
+/* While muted, nothing is written. */
+void console_mute(bool muted);
+
 /* A line that stays. It replaces the live line. */
 void console_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -1,6 +1,7 @@
 /* weft eval */
 #include "command.h"
 #include "console.h"
+#include "job.h"
 #include "output.h"
 
 #include <math.h>
@@ -24,8 +25,10 @@ static weft_status print_result(const weft_metrics *metrics) {
 }
 
 static weft_status run(const weft_settings *settings) {
+    weft_evaluate_options options = WEFT_INIT(weft_evaluate_options);
+    options.world = job_world();
     weft_metrics *metrics;
-    CLI_TRY(weft_evaluate(&metrics, settings, NULL));
+    CLI_TRY(weft_evaluate(&metrics, settings, &options));
     weft_status status = print_result(metrics);
     weft_metrics_free(metrics);
     return status;
@@ -39,5 +42,6 @@ const cli_command cli_eval = {
                    "the targets, in nats), tokens (the number of targets) and perplexity.",
     .examples = "  weft eval model.path=runs/mine data.path=test.txt\n"
                 "  weft eval runs/mine/config.yaml data.path=test.jsonl data.packing=none\n",
+    .on_every_rank = true,
     .run = run,
 };

@@ -1,6 +1,7 @@
 /* weft generate */
 #include "command.h"
 #include "console.h"
+#include "job.h"
 #include "output.h"
 
 #include <stdio.h>
@@ -144,7 +145,8 @@ static weft_status complete(generation *job) {
     options.user = job;
 
     console_clear();
-    if (job->prompt && isatty(STDOUT_FILENO))
+    /* mpirun gives its ranks a terminal, wherever its own output goes. */
+    if (job->prompt && isatty(STDOUT_FILENO) && weft_world_size(job_world()) == 1)
         CLI_TRY(output_format("%s", job->prompt));
     weft_completion *completion;
     CLI_TRY(weft_engine_generate(&completion, job->engine, &options));
@@ -155,11 +157,15 @@ static weft_status complete(generation *job) {
     return output_format("\n");
 }
 
-static weft_status generate(generation *job, const weft_settings *settings) {
-    CLI_TRY(weft_run_inference_settings(&job->settings, settings));
+static weft_status read_inputs(generation *job, const weft_settings *settings) {
+    CLI_TRY(weft_run_inference_settings(&job->settings, settings, job_world()));
     CLI_TRY(weft_settings_get(&job->prompt, settings, "prompt"));
-    CLI_TRY(weft_run_open_tokenizer(&job->tokenizer, job->settings));
-    CLI_TRY(weft_engine_open(&job->engine, job->settings));
+    return weft_run_open_tokenizer(&job->tokenizer, job->settings);
+}
+
+static weft_status generate(generation *job, const weft_settings *settings) {
+    CLI_TRY(job_agree(read_inputs(job, settings)));
+    CLI_TRY(weft_engine_open_on(&job->engine, job->settings, job_world()));
     return complete(job);
 }
 
@@ -184,5 +190,6 @@ const cli_command cli_generate = {
                    "a file gets the completion alone.",
     .examples = "  weft generate model.path=runs/mine prompt=\"ROMEO:\"\n"
                 "  weft generate model.path=runs/mine prompt=\"2 + 2 =\" generate.temperature=0\n",
+    .on_every_rank = true,
     .run = run,
 };

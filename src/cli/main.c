@@ -1,10 +1,12 @@
 /* The `weft` program: finds the command, runs it, and turns its status into an exit status. */
 #include "command.h"
 #include "console.h"
+#include "job.h"
 #include "output.h"
 #include "signals.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -68,15 +70,26 @@ static bool asks_for_help(const char *argument) {
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
 }
 
+static weft_status run_on_ranks(const cli_command *command, const weft_settings *settings) {
+    weft_world *world = job_world();
+    CLI_TRY(weft_world_check_same(world, command->name, "the command"));
+    if (command->on_every_rank || weft_world_rank(world) == 0)
+        return command->run(settings);
+    /* The wait for rank 0 lasts as long as its work does. */
+    return weft_world_set_timeout(world, INFINITY);
+}
+
 static weft_status run_command(const cli_command *command, int count, char *const *arguments) {
     for (int i = 0; i < count; i++)
         if (asks_for_help(arguments[i]))
             return cli_print_help(command);
     weft_settings *settings;
-    CLI_TRY(weft_settings_new(&settings));
-    weft_status status = cli_read_arguments(settings, command, count, arguments);
+    weft_status status = weft_settings_new(&settings);
     if (status == WEFT_OK)
-        status = command->run(settings);
+        status = cli_read_arguments(settings, command, count, arguments);
+    status = job_agree(status);
+    if (status == WEFT_OK)
+        status = run_on_ranks(command, settings);
     weft_settings_free(settings);
     return status;
 }
@@ -108,12 +121,16 @@ int main(int count, char **arguments) {
         return EXIT_FAILED;
     console_open();
     signals_install();
-    weft_status status = dispatch(count - 1, arguments + 1);
+    weft_status status = job_open();
+    if (status == WEFT_OK)
+        status = dispatch(count - 1, arguments + 1);
     if (status == WEFT_OK)
         status = output_flush();
     console_clear();
-    if (status == WEFT_OK || output_reader_left())
-        return signals_exit_status();
-    console_line("weft: error: %s", weft_last_error());
-    return status == WEFT_ERROR_SETTINGS ? EXIT_USAGE : EXIT_FAILED;
+    status = job_agree(output_reader_left() ? WEFT_OK : status);
+    int exit_status = status == WEFT_OK               ? signals_exit_status()
+                      : status == WEFT_ERROR_SETTINGS ? EXIT_USAGE
+                                                      : EXIT_FAILED;
+    job_close(status, exit_status);
+    return exit_status;
 }

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static bool reader_left;
+static bool is_muted, reader_left;
 
 static weft_status check(bool written) {
     if (written)
@@ -17,18 +17,22 @@ static weft_status check(bool written) {
     return cli_fail(WEFT_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
 }
 
+void output_mute(void) {
+    is_muted = true;
+}
+
 bool output_reader_left(void) {
     return reader_left;
 }
 
 weft_status output_bytes(const char *bytes, size_t size) {
-    return check(fwrite(bytes, 1, size, stdout) == size);
+    return check(is_muted || fwrite(bytes, 1, size, stdout) == size);
 }
 
 weft_status output_format(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    int length = vprintf(format, arguments);
+    int length = is_muted ? 0 : vprintf(format, arguments);
     va_end(arguments);
     return check(length >= 0);
 }

@@ -4,6 +4,9 @@
 
 #include <weft/common.h>
 
+/* From here on, what is written is dropped. */
+void output_mute(void);
+
 weft_status output_bytes(const char *bytes, size_t size);
 weft_status output_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -10,7 +10,8 @@
 /* Atomic, because the handler may run on any thread. */
 static atomic_bool deferred;
 static atomic_int received;
-static bool on_terminal, obeyed;
+static bool on_terminal;
+static int obeyed;
 
 static void handle(int number) {
     if (deferred) {
@@ -32,6 +33,7 @@ static void set_action(int number, void (*handler)(int)) {
 
 void signals_install(void) {
     on_terminal = console_is_live();
+    deferred = false;
     set_action(SIGINT, handle);
     set_action(SIGTERM, handle);
     set_action(SIGUSR1, handle);
@@ -50,10 +52,13 @@ bool signals_received(void) {
     return received != 0;
 }
 
-void signals_obeyed(void) {
-    obeyed = true;
+weft_status signals_obeyed(weft_world *world) {
+    double number = received;
+    CLI_TRY(weft_world_max(world, &number, 1));
+    obeyed = (int)number;
+    return WEFT_OK;
 }
 
 int signals_exit_status(void) {
-    return obeyed ? EXIT_SIGNAL_BASE + received : EXIT_DONE;
+    return obeyed ? EXIT_SIGNAL_BASE + obeyed : EXIT_DONE;
 }

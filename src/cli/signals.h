@@ -2,7 +2,7 @@
 #ifndef WEFT_CLI_SIGNALS_H
 #define WEFT_CLI_SIGNALS_H
 
-#include <stdbool.h>
+#include <weft/world.h>
 
 /* From here on such a signal ends the process at once, with 128+N. Weft's files are all safe
  * against that. A file-size limit and a closed pipe become failed writes. */
@@ -12,8 +12,9 @@ void signals_install(void);
 void signals_defer(void);
 bool signals_received(void);
 
-/* Says that the work was cut short for the signal, which then decides the exit status. */
-void signals_obeyed(void);
+/* Collective. Says that the work was cut short for a signal to some rank, which then decides the
+ * exit status of all. */
+weft_status signals_obeyed(weft_world *world);
 int signals_exit_status(void);
 
 #endif

@@ -1,6 +1,7 @@
 /* weft train */
 #include "command.h"
 #include "console.h"
+#include "job.h"
 #include "signals.h"
 
 #include <inttypes.h>
@@ -23,7 +24,6 @@ typedef struct display {
     double recent_steps;
     double recent_seconds;
     double recent_tokens;
-    bool stopping;
 } display;
 
 static double metric(const weft_metrics *metrics, const char *name, double otherwise) {
@@ -84,12 +84,8 @@ static weft_status on_step(const weft_metrics *metrics, void *user) {
 }
 
 static bool should_stop(void *user) {
-    display *view = user;
-    if (!view->stopping && signals_received()) {
-        view->stopping = true;
-        console_line("stopping: saving a checkpoint");
-    }
-    return view->stopping;
+    (void)user;
+    return signals_received();
 }
 
 /* So that a command that is shown can be pasted. */
@@ -103,12 +99,14 @@ static void quote_for_shell(char *out, size_t size, const char *path) {
 }
 
 static void say_what_is_next(const weft_train_result *result, const display *view) {
-    char folder[2048], elapsed[48];
+    char folder[2048], elapsed[48], launcher[48] = "";
     quote_for_shell(folder, sizeof folder, result->folder);
     format_duration(elapsed, sizeof elapsed, console_seconds() - view->start_time);
+    if (weft_world_size(job_world()) > 1)
+        snprintf(launcher, sizeof launcher, "mpirun -n %d ", weft_world_size(job_world()));
     if (!result->finished)
-        console_line("stopped after step %" PRId64 "; resume with: weft train %s/config.yaml",
-                     result->step, folder);
+        console_line("stopped after step %" PRId64 "; resume with: %sweft train %s/config.yaml",
+                     result->step, launcher, folder);
     else if (view->steps > 0)
         console_line("done in %s; the model is in %s/model", elapsed, folder);
 }
@@ -120,13 +118,12 @@ static weft_status run(const weft_settings *settings) {
     options.on_step = on_step;
     options.should_stop = should_stop;
     options.user = &view;
+    options.world = job_world();
     weft_train_result result = WEFT_INIT(weft_train_result);
     CLI_TRY(weft_train(&result, settings, &options));
     say_what_is_next(&result, &view);
-    if (!result.finished)
-        signals_obeyed();
     weft_free(result.folder);
-    return WEFT_OK;
+    return result.finished ? WEFT_OK : signals_obeyed(job_world());
 }
 
 const cli_command cli_train = {
@@ -141,5 +138,6 @@ const cli_command cli_train = {
                 "  weft train data.path='texts/*.jsonl' model.preset=small eval.fraction=0.01\n"
                 "  weft train model.path=base-model data.path=mine.txt run.dir=runs/mine\n"
                 "  weft train runs/mine/config.yaml train.steps=5000\n",
+    .on_every_rank = true,
     .run = run,
 };

@@ -49,7 +49,8 @@ const wf_setting wf_setting_table[] = {
              "from it when no other is named."},
     {FIELD(run.device), CHOICE("auto or cpu", "auto", "cpu"), .absent = LIST("cuda"),
      .initial = "auto", .commands = COMPUTE, FREE, .help = "What computes."},
-    {FIELD(run.threads), INTEGER(1, 4096), .derived = "OMP_NUM_THREADS, else the physical cores",
+    {FIELD(run.threads), INTEGER(1, 4096),
+     .derived = "OMP_NUM_THREADS, else the physical cores, shared out among a host's ranks",
      .commands = ALL, FREE, .help = "Threads for computing and tokenizing."},
 
     {FIELD(model.path), DECIDES_MODEL, PATH, .commands = ALL,

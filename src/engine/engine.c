@@ -4,7 +4,6 @@
 #include "base/abi.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "config/table.h"
 #include "io/publish.h"
 #include "model/mesh.h"
 #include "model/weights.h"
@@ -21,39 +20,16 @@ static void warn_of_long_rows(const weft_model *model, int64_t row_length) {
                        row_length, model->config.max_positions);
 }
 
-/* Each host may have its own cores and its own cache. */
-static bool may_differ(const wf_setting *setting) {
-    return setting->offset == offsetof(weft_settings, run.threads) ||
-           setting->offset == offsetof(weft_settings, data.cache_dir);
-}
-
-/* Collective. Takes `text`, or the failure to make it. */
-static weft_status compare_text(weft_world *world, weft_status status, char *text,
-                                const char *what) {
-    int other = -1;
-    status = weft_world_agree(world, status);
-    if (status == WEFT_OK)
-        status = wf_group_compare(&other, wf_world_group(world), text ? text : "",
-                                  text ? strlen(text) + 1 : 0);
-    wf_free(text);
-    if (status == WEFT_OK && other >= 0)
-        return wf_fail(WEFT_ERROR_SETTINGS,
-                       "ranks 0 and %d differ in %s; start every rank with the same", other, what);
-    return status;
-}
-
+/* Collective. */
 static weft_status compare_ranks(const weft_engine *engine, weft_world *world) {
-    char *text;
-    for (const wf_setting *s = wf_setting_table; s < wf_setting_table + wf_setting_table_size;
-         s++) {
-        if (may_differ(s))
-            continue;
-        weft_status status = wf_setting_format(&text, s, engine->settings);
-        WF_TRY(compare_text(world, status, text, s->key));
-    }
+    WF_TRY(weft_world_check_settings(world, engine->settings));
     wf_buffer config = {0};
-    weft_status status = wf_json_format(&config, engine->model->config_json, JSON_SORT_KEYS);
-    return compare_text(world, status, config.data, "the model's config.json");
+    weft_status status = weft_world_agree(
+        world, wf_json_format(&config, engine->model->config_json, JSON_SORT_KEYS));
+    if (status == WEFT_OK)
+        status = weft_world_check_same(world, config.data, "the model's config.json");
+    wf_buffer_release(&config);
+    return status;
 }
 
 static weft_status open_model(weft_engine *engine, const weft_settings *given) {
@@ -96,6 +72,7 @@ static weft_status open_executor(weft_engine *engine, weft_world *world) {
     weft_settings *settings = engine->settings;
     WF_TRY(wf_mesh_resolve(&settings->mesh, &engine->model->config, weft_world_size(world)));
     WF_TRY(wf_model_lay_out(engine->model, &settings->mesh));
+    settings->run.threads = wf_world_threads(world, settings->run.threads);
     return wf_executor_open(&engine->executor, engine->model, settings);
 }
 
@@ -190,11 +167,14 @@ weft_status weft_engine_close(weft_engine *engine) {
     /* Neither a forked child nor a callback can join the engine's thread. */
     if (engine->process != getpid() || wf_queue_is_own_thread(engine->queue))
         return wf_engine_enter(engine);
-    /* The first wait may only deliver an earlier failure. */
+    /* An earlier failure is taken first, so that every rank then waits alike, whether or not it had
+     * heard of it. */
     wf_failure failure = {0};
-    wf_failure_keep(&failure, weft_engine_wait(engine));
-    if (failure.status != WEFT_OK && weft_engine_wait(engine) != WEFT_OK)
+    wf_failure_keep(&failure, wf_engine_drain(engine));
+    weft_status status = weft_engine_wait(engine);
+    if (failure.status != WEFT_OK && status != WEFT_OK && status != WEFT_ERROR_RANK_LOST)
         wf_log_warning("%s", weft_last_error());
+    wf_failure_keep(&failure, status);
     release(engine);
     return wf_failure_take(&failure);
 }

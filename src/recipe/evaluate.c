@@ -4,7 +4,7 @@
 #include "io/path.h"
 #include "recipe/feed.h"
 #include "recipe/folder.h"
-#include "recipe/inputs.h"
+#include "recipe/same_run.h"
 
 #include <weft/run.h>
 
@@ -36,7 +36,19 @@ static weft_status choose_model(weft_settings *settings) {
                    "model.path is not set; name a run's folder or a Hugging Face folder");
 }
 
-weft_status weft_run_inference_settings(weft_settings **out, const weft_settings *settings) {
+static weft_status choose_mesh(weft_settings *settings, const weft_world *world) {
+    if (!settings->run.dir)
+        return WEFT_OK;
+    wf_run_folder folder;
+    weft_status status = wf_run_folder_view(&folder, settings->run.dir);
+    if (folder.stored)
+        wf_settings_forget_mesh(settings, folder.stored, weft_world_size(world));
+    wf_run_folder_close(&folder, status);
+    return status;
+}
+
+weft_status weft_run_inference_settings(weft_settings **out, const weft_settings *settings,
+                                        const weft_world *world) {
     WF_REQUIRE(out);
     *out = NULL;
     WF_REQUIRE(settings);
@@ -44,6 +56,7 @@ weft_status weft_run_inference_settings(weft_settings **out, const weft_settings
     weft_status status;
     WF_CHECK(weft_settings_copy(out, settings));
     WF_CHECK(choose_model(*out));
+    WF_CHECK(choose_mesh(*out, world));
     WF_CHECK(weft_settings_set(*out, "run.dir", NULL));
     return WEFT_OK;
 done:
@@ -58,19 +71,33 @@ static weft_status add_perplexity(weft_metrics *metrics) {
     return weft_metrics_add_scalar(metrics, "perplexity", exp(loss), WEFT_REDUCE_LAST);
 }
 
-static weft_status evaluate(weft_metrics **out, wf_feed *feed, weft_settings *settings) {
+/* Rank 0 goes first, and fills the cache for the rest. */
+static weft_status open_loader(weft_loader **out, wf_team *team, const weft_settings *settings) {
+    for (int turn = 0; turn < 2; turn++) {
+        if (wf_team_leads(team) == (turn == 0))
+            WF_TRY(weft_run_open_loader(out, settings, WEFT_SPLIT_TRAIN));
+        WF_TRY(wf_team_await(team, WEFT_OK));
+    }
+    return wf_team_check_data(team, *out, "the tokens of data.path");
+}
+
+static weft_status evaluate(weft_metrics **out, wf_feed *feed, const weft_settings *given) {
+    wf_team *team = feed->team;
+    weft_settings *settings;
+    WF_TRY(weft_run_inference_settings(&settings, given, team->world));
     settings->eval.fraction = 0;
     settings->data.shuffle = false;
-    weft_loader *loader;
-    WF_TRY(weft_run_open_loader(&loader, settings, WEFT_SPLIT_TRAIN));
+    weft_loader *loader = NULL;
     weft_status status;
-    WF_CHECK(weft_engine_open(&feed->engine, settings));
+    WF_CHECK(open_loader(&loader, team, settings));
+    WF_CHECK(weft_engine_open_on(&team->engine, settings, team->world));
     WF_CHECK(wf_feed_evaluate(out, feed, loader));
     if (feed->stopped)
         WF_CHECK(wf_fail(WEFT_ERROR_CALLBACK, "the evaluation was stopped"));
     status = add_perplexity(*out);
 done:
     weft_loader_close(loader);
+    weft_settings_free(settings);
     return status;
 }
 
@@ -80,13 +107,14 @@ weft_status weft_evaluate(weft_metrics **out, const weft_settings *settings,
     *out = NULL;
     weft_evaluate_options own_options;
     WF_TRY(WF_STRUCT_IN(own_options, options));
-    weft_settings *own_settings;
-    WF_TRY(weft_run_inference_settings(&own_settings, settings));
-    wf_feed feed = {.should_stop = own_options.should_stop, .user = own_options.user};
+    WF_REQUIRE(settings);
+    wf_team team;
+    WF_TRY(wf_team_open(&team, own_options.world, settings));
+    wf_feed feed = {
+        .team = &team, .should_stop = own_options.should_stop, .user = own_options.user};
     wf_failure failure = {0};
-    wf_failure_keep(&failure, evaluate(out, &feed, own_settings));
-    wf_failure_keep(&failure, weft_engine_close(feed.engine));
-    weft_settings_free(own_settings);
+    wf_failure_keep(&failure, wf_team_vote(NULL, &team, evaluate(out, &feed, settings)));
+    wf_failure_keep(&failure, weft_engine_close(team.engine));
     if (failure.status != WEFT_OK) {
         weft_metrics_free(*out);
         *out = NULL;

@@ -8,19 +8,26 @@ static const double POLL_SECONDS = 0.1, PROGRESS_SECONDS = 1;
 
 typedef weft_status (*pass_fn)(weft_engine *engine, const weft_batch *batch);
 
-/* Returns when the queue can take another computation, or a stop is asked for. */
+/* Returns when the queue can take another computation, or a stop is asked for. The ranks poll at
+ * their own pace, and then vote once, while the work that is still queued goes on. */
 static weft_status await_room(wf_feed *feed) {
-    int64_t limit = weft_engine_settings(feed->engine)->train.max_inflight_computations;
-    for (bool has_room = false; !has_room && !feed->stopped;) {
-        WF_TRY(weft_engine_poll(&has_room, feed->engine, limit - 1, POLL_SECONDS));
-        feed->stopped = feed->should_stop && feed->should_stop(feed->user);
+    weft_engine *engine = feed->team->engine;
+    int64_t limit = weft_engine_settings(engine)->train.max_inflight_computations;
+    wf_wishes wishes = {.stop = feed->stopped};
+    for (bool has_room = false; !has_room && !wishes.stop;) {
+        WF_TRY(weft_engine_poll(&has_room, engine, limit - 1, POLL_SECONDS));
+        wishes.stop = feed->should_stop && feed->should_stop(feed->user);
     }
+    wishes.save = feed->save_time > 0 && wf_system_seconds() >= feed->save_time;
+    WF_TRY(wf_team_vote(&wishes, feed->team, WEFT_OK));
+    feed->stopped = wishes.stop;
+    feed->is_time_to_save = wishes.save;
     return WEFT_OK;
 }
 
 static weft_status feed_batch(wf_feed *feed, weft_loader *loader, int64_t step, pass_fn pass) {
     weft_engine_info engine = WEFT_INIT(weft_engine_info);
-    WF_TRY(weft_engine_get_info(&engine, feed->engine));
+    WF_TRY(weft_engine_get_info(&engine, feed->team->engine));
     int64_t rows = engine.rows;
     for (int64_t first_row = 0;; first_row += rows) {
         weft_batch batch = WEFT_INIT(weft_batch);
@@ -30,13 +37,13 @@ static weft_status feed_batch(wf_feed *feed, weft_loader *loader, int64_t step, 
         WF_TRY(await_room(feed));
         if (feed->stopped)
             return WEFT_OK;
-        WF_TRY(pass(feed->engine, &batch));
+        WF_TRY(pass(feed->team->engine, &batch));
     }
 }
 
 weft_status wf_feed_train(wf_feed *feed, weft_loader *loader, int64_t step) {
     WF_TRY(feed_batch(feed, loader, step, weft_engine_fwd_bwd));
-    return feed->stopped ? WEFT_OK : weft_engine_update(feed->engine, NULL);
+    return feed->stopped ? WEFT_OK : weft_engine_update(feed->team->engine, NULL);
 }
 
 weft_status wf_feed_evaluate(weft_metrics **out, wf_feed *feed, weft_loader *loader) {
@@ -53,5 +60,5 @@ weft_status wf_feed_evaluate(weft_metrics **out, wf_feed *feed, weft_loader *loa
             next_report = wf_system_seconds() + PROGRESS_SECONDS;
         }
     }
-    return weft_engine_eval_finish(out, feed->engine, NULL);
+    return weft_engine_eval_finish(out, feed->team->engine, NULL);
 }

@@ -2,14 +2,17 @@
 #ifndef WF_RECIPE_FEED_H
 #define WF_RECIPE_FEED_H
 
-#include <weft/engine.h>
-#include <weft/loader.h>
+#include "recipe/team.h"
 
 typedef struct wf_feed {
-    weft_engine *engine;
+    wf_team *team;                   /* with its engine */
     bool (*should_stop)(void *user); /* or NULL */
     void *user;
+    double save_time; /* by wf_system_seconds; 0 is never */
+
+    /* The same on every rank, as agreed before the latest pass. */
     bool stopped; /* once set, the functions below queue nothing more */
+    bool is_time_to_save;
 } wf_feed;
 
 /* Queues the passes of one step's batch, and then the update. */

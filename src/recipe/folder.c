@@ -117,6 +117,18 @@ static weft_status refuse_any_foreign(const wf_run_folder *folder) {
     return WEFT_OK;
 }
 
+static weft_status read_run(wf_run_folder *folder) {
+    WF_TRY(read_record(&folder->record, folder->path));
+    const json_t *settings = json_object_get(folder->record, "settings");
+    if (!settings)
+        return WEFT_OK;
+    folder->exported_step = json_integer_value(json_object_get(folder->record, "exported_step"));
+    if (wf_settings_from_json(&folder->stored, settings) != WEFT_OK)
+        return wf_fail_within(WEFT_ERROR_FORMAT, "cannot resume from %s/" WF_RUN_RECORD,
+                              folder->path);
+    return WEFT_OK;
+}
+
 weft_status wf_run_folder_open(wf_run_folder *out, const char *path) {
     *out = (wf_run_folder){0};
     WF_TRY(wf_text_copy(&out->path, path));
@@ -127,14 +139,17 @@ weft_status wf_run_folder_open(wf_run_folder *out, const char *path) {
     out->had_lock_file = wf_folder_has(path, WF_LOCK_NAME);
     if (out->had_lock_file)
         WF_TRY(wf_folder_lock(&out->lock, path, false));
-    WF_TRY(read_record(&out->record, path));
-    const json_t *settings = json_object_get(out->record, "settings");
-    if (!settings)
-        return refuse_any_foreign(out);
-    out->exported_step = json_integer_value(json_object_get(out->record, "exported_step"));
-    if (wf_settings_from_json(&out->stored, settings) != WEFT_OK)
-        return wf_fail_within(WEFT_ERROR_FORMAT, "cannot resume from %s/" WF_RUN_RECORD, path);
-    return WEFT_OK;
+    WF_TRY(read_run(out));
+    return out->stored ? WEFT_OK : refuse_any_foreign(out);
+}
+
+weft_status wf_run_folder_view(wf_run_folder *out, const char *path) {
+    *out = (wf_run_folder){0};
+    WF_TRY(wf_text_copy(&out->path, path));
+    if (!wf_folder_has(path, WF_RUN_RECORD))
+        return WEFT_OK;
+    WF_TRY(wf_path_absolute(&out->absolute_path, path));
+    return read_run(out);
 }
 
 /* ---- Claiming ---- */
@@ -184,12 +199,8 @@ static weft_status hold(wf_run_folder *folder) {
     return wf_run_folder_verify(folder);
 }
 
-static bool owns_tokenizer(const wf_run_folder *folder) {
-    return json_is_true(json_object_get(folder->record, "learned_tokenizer"));
-}
-
 bool wf_run_folder_keeps_tokenizer(const wf_run_folder *folder) {
-    return folder->stored && owns_tokenizer(folder);
+    return json_is_true(json_object_get(folder->record, "learned_tokenizer"));
 }
 
 weft_status wf_run_folder_keep_tokenizer(wf_run_folder *folder, const weft_tokenizer *tokenizer) {
@@ -208,7 +219,8 @@ done:
 }
 
 static weft_status refuse_foreign_tokenizer(const wf_run_folder *folder) {
-    return owns_tokenizer(folder) ? WEFT_OK : refuse_foreign(folder, WF_RUN_TOKENIZER);
+    return wf_run_folder_keeps_tokenizer(folder) ? WEFT_OK
+                                                 : refuse_foreign(folder, WF_RUN_TOKENIZER);
 }
 
 weft_status wf_run_folder_claim(wf_run_folder *folder, json_t *fingerprints,
@@ -227,7 +239,7 @@ weft_status wf_run_folder_claim(wf_run_folder *folder, json_t *fingerprints,
     WF_TRY(refuse_any_foreign(folder));
     if (learns_tokenizer)
         WF_TRY(refuse_foreign_tokenizer(folder));
-    if (owns_tokenizer(folder))
+    if (wf_run_folder_keeps_tokenizer(folder))
         WF_TRY(remove_entry(folder, WF_RUN_TOKENIZER));
 
     json_decref(folder->record);
@@ -255,7 +267,7 @@ static weft_status remove_made_folders(const wf_run_folder *folder) {
 static weft_status withdraw_claim(wf_run_folder *folder) {
     if (hold(folder) != WEFT_OK)
         return WEFT_OK; /* it is another process's now */
-    if (owns_tokenizer(folder))
+    if (wf_run_folder_keeps_tokenizer(folder))
         WF_TRY(remove_entry(folder, WF_RUN_TOKENIZER));
     WF_TRY(remove_entry(folder, WF_RUN_RECORD));
     if (!folder->had_lock_file)

@@ -33,6 +33,9 @@ typedef struct wf_run_folder {
  * are no run's and would be overwritten. NULL stands for a new folder under runs/. */
 weft_status wf_run_folder_open(wf_run_folder *out, const char *path);
 
+/* Reads run.json, if there is one, and holds nothing: for those who only watch a run. */
+weft_status wf_run_folder_view(wf_run_folder *out, const char *path);
+
 /* Removes what a claim made, unless the run started or `outcome` says that another process has the
  * folder. Call it after closing the engine. */
 void wf_run_folder_close(wf_run_folder *folder, weft_status outcome);
@@ -43,7 +46,7 @@ bool wf_run_folder_is_finished(const wf_run_folder *folder, int64_t steps);
 /* Makes the folder a new run's. */
 weft_status wf_run_folder_claim(wf_run_folder *folder, json_t *fingerprints, bool learns_tokenizer);
 
-/* Whether a run has started there with a tokenizer that it learned. */
+/* Whether the run that has claimed the folder learned its tokenizer. */
 bool wf_run_folder_keeps_tokenizer(const wf_run_folder *folder);
 weft_status wf_run_folder_keep_tokenizer(wf_run_folder *folder, const weft_tokenizer *tokenizer);
 

@@ -18,14 +18,14 @@ enum {
 
 /* A callback's failure stops the run in good order, and is returned once it is saved. */
 typedef struct stopper {
-    const weft_train_options *options;
+    const wf_loop *loop;
     wf_failure failure;
 } stopper;
 
 static bool should_stop(void *user) {
     const stopper *stop = user;
-    const weft_train_options *options = stop->options;
-    return stop->failure.status != WEFT_OK ||
+    const weft_train_options *options = stop->loop->options;
+    return stop->failure.status != WEFT_OK || stop->loop->diverged_step > 0 ||
            (options->should_stop && options->should_stop(options->user));
 }
 
@@ -35,11 +35,11 @@ static bool is_multiple(int64_t step, int64_t period) {
 
 weft_status wf_loop_restore(wf_loop *loop) {
     char *metadata;
-    WF_TRY(weft_engine_restore(&metadata, loop->engine, NULL));
+    WF_TRY(weft_engine_restore(&metadata, loop->team.engine, NULL));
     loop->validation_due = loop->eval && metadata && strcmp(metadata, VALIDATION_DUE) == 0;
     weft_free(metadata);
     weft_progress progress = WEFT_INIT(weft_progress);
-    WF_TRY(weft_engine_get_progress(&progress, loop->engine));
+    WF_TRY(weft_engine_get_progress(&progress, loop->team.engine));
     if (progress.step > loop->settings->train.steps || progress.micro_step > 0)
         return wf_fail(WEFT_ERROR_STATE,
                        "the checkpoint of step %" PRId64 " in %s is not this run's; move it away, "
@@ -53,7 +53,7 @@ static weft_status save(wf_loop *loop, bool direct) {
     weft_save_options options = WEFT_INIT(weft_save_options);
     options.metadata = loop->validation_due ? VALIDATION_DUE : NULL;
     options.direct = direct;
-    WF_TRY(weft_engine_save(loop->engine, &options));
+    WF_TRY(weft_engine_save(loop->team.engine, &options));
     loop->saved_step = loop->step;
     return WEFT_OK;
 }
@@ -63,24 +63,32 @@ static bool is_finite(const weft_metrics *metrics, const char *name) {
     return weft_metrics_value(&value, metrics, name) != WEFT_OK || isfinite(value);
 }
 
+/* Metrics reach the ranks at different moments, so divergence only asks for a stop. */
 static weft_status watch_for_divergence(wf_loop *loop, const weft_metrics *metrics) {
     bool finite = is_finite(metrics, "loss") && is_finite(metrics, "grad_norm");
     loop->bad_steps = finite ? 0 : loop->bad_steps + 1;
-    if (loop->bad_steps < MOST_BAD_STEPS)
+    if (loop->bad_steps < MOST_BAD_STEPS || loop->diverged_step > 0)
         return WEFT_OK;
     double step;
     WF_TRY(weft_metrics_value(&step, metrics, "step"));
+    loop->diverged_step = (int64_t)step;
+    return WEFT_OK;
+}
+
+static weft_status check_divergence(const wf_loop *loop) {
+    if (loop->diverged_step == 0)
+        return WEFT_OK;
     return wf_fail(WEFT_ERROR_DIVERGED,
                    "training has diverged: the loss or gradient was not finite for %d steps in a "
-                   "row, up to step %.0f; start a new run with a lower optimizer.lr or more "
+                   "row, up to step %" PRId64 "; start a new run with a lower optimizer.lr or more "
                    "optimizer.warmup_steps",
-                   MOST_BAD_STEPS, step);
+                   MOST_BAD_STEPS, loop->diverged_step);
 }
 
 static weft_status report_steps(wf_loop *loop, stopper *stop, unsigned flags) {
     const weft_train_options *options = loop->options;
     weft_history *history;
-    WF_TRY(weft_engine_get_metrics(&history, loop->engine, flags | WEFT_METRICS_CLEAR));
+    WF_TRY(weft_engine_get_metrics(&history, loop->team.engine, flags | WEFT_METRICS_CLEAR));
     weft_status status = WEFT_OK;
     for (size_t i = 0; status == WEFT_OK && i < weft_history_count(history); i++) {
         const weft_metrics *metrics = weft_history_at(history, i);
@@ -100,40 +108,48 @@ static weft_status validate_if_due(wf_loop *loop, wf_feed *feed) {
     return WEFT_OK;
 }
 
+static void plan_next_save(const wf_loop *loop, wf_feed *feed) {
+    if (loop->settings->checkpoint.every == WF_AUTO)
+        feed->save_time = wf_system_seconds() + CHECKPOINT_SECONDS;
+}
+
 static weft_status take_steps(wf_loop *loop, wf_feed *feed, stopper *stop) {
     const weft_settings *settings = loop->settings;
-    double last_save = wf_system_seconds();
+    plan_next_save(loop, feed);
     WF_TRY(validate_if_due(loop, feed));
     while (!feed->stopped && loop->step < settings->train.steps) {
         WF_TRY(wf_feed_train(feed, loop->train, loop->step + 1));
-        /* Checkpoints fall between steps, so that a resume may cut the batch up differently. */
         if (feed->stopped)
-            return weft_engine_discard(loop->engine);
+            return WEFT_OK;
         bool is_last = ++loop->step == settings->train.steps;
         loop->validation_due =
             loop->eval && (is_last || is_multiple(loop->step, settings->eval.every));
         WF_TRY(validate_if_due(loop, feed));
         WF_TRY(report_steps(loop, stop, 0));
 
-        bool save_due = settings->checkpoint.every == WF_AUTO
-                            ? wf_system_seconds() - last_save >= CHECKPOINT_SECONDS
-                            : is_multiple(loop->step, settings->checkpoint.every);
+        bool save_due =
+            feed->is_time_to_save || is_multiple(loop->step, settings->checkpoint.every);
         if (save_due && !is_last) {
             WF_TRY(save(loop, false));
-            last_save = wf_system_seconds();
+            plan_next_save(loop, feed);
         }
     }
     return WEFT_OK;
 }
 
 weft_status wf_loop_run(bool *finished, wf_loop *loop) {
-    stopper stop = {.options = loop->options};
-    wf_feed feed = {.engine = loop->engine, .should_stop = should_stop, .user = &stop};
+    stopper stop = {.loop = loop};
+    wf_feed feed = {.team = &loop->team, .should_stop = should_stop, .user = &stop};
     WF_TRY(take_steps(loop, &feed, &stop));
+    if (feed.stopped && loop->diverged_step == 0)
+        wf_log_info("stopping: saving a checkpoint");
+    /* Checkpoints fall between steps, so that a resume may cut the batch up differently. */
+    WF_TRY(weft_engine_discard(loop->team.engine));
     WF_TRY(report_steps(loop, &stop, WEFT_METRICS_WAIT));
+    WF_TRY(check_divergence(loop));
     if (loop->saved_step != loop->step)
         WF_TRY(save(loop, true));
-    WF_TRY(weft_engine_wait(loop->engine));
+    WF_TRY(weft_engine_wait(loop->team.engine));
     if (loop->bad_steps > 0)
         wf_log_warning("the loss or gradient was not finite for the last %" PRId64
                        " steps, which were skipped; optimizer.lr may be too high",

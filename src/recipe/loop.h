@@ -2,21 +2,21 @@
 #ifndef WF_RECIPE_LOOP_H
 #define WF_RECIPE_LOOP_H
 
-#include "config/settings.h"
+#include "recipe/team.h"
 
-#include <weft/engine.h>
 #include <weft/run.h>
 
 typedef struct wf_loop {
     const weft_settings *settings; /* resolved */
     const weft_train_options *options;
-    weft_engine *engine;
+    wf_team team; /* with the engine */
     weft_loader *train;
-    weft_loader *eval;   /* or NULL */
-    int64_t step;        /* the last one given to the engine */
-    int64_t saved_step;  /* of the newest checkpoint, or 0 */
-    bool validation_due; /* `step` has yet to be validated */
-    int64_t bad_steps;   /* the latest steps in a row that were not finite */
+    weft_loader *eval;     /* or NULL */
+    int64_t step;          /* the last one given to the engine */
+    int64_t saved_step;    /* of the newest checkpoint, or 0 */
+    bool validation_due;   /* `step` has yet to be validated */
+    int64_t bad_steps;     /* the latest steps in a row that were not finite */
+    int64_t diverged_step; /* at which those became too many, or 0 */
 } wf_loop;
 
 /* Continues from the run's newest whole checkpoint. */

@@ -56,13 +56,19 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
 static weft_status announce_model(const wf_loop *loop) {
     weft_model_info model = WEFT_INIT(weft_model_info);
     weft_engine_info engine = WEFT_INIT(weft_engine_info);
-    WF_TRY(weft_model_get_info(&model, weft_engine_model(loop->engine)));
-    WF_TRY(weft_engine_get_info(&engine, loop->engine));
+    WF_TRY(weft_model_get_info(&model, weft_engine_model(loop->team.engine)));
+    WF_TRY(weft_engine_get_info(&engine, loop->team.engine));
     wf_log_info("model:   %s, %s parameters, vocabulary %s, from %s", model.family,
                 wf_label_count(model.parameters).text, wf_label_count(model.vocab_size).text,
                 model.folder ? model.folder : "random weights");
-    wf_log_info("device:  %s, %s of memory", engine.device,
-                wf_label_bytes(engine.memory_bytes).text);
+    int ranks = weft_world_size(loop->team.world);
+    wf_log_info("device:  %s, %s of memory%s", engine.device,
+                wf_label_bytes(engine.memory_bytes).text, ranks > 1 ? " on rank 0" : "");
+    const wf_mesh_settings *mesh = &loop->settings->mesh;
+    if (ranks > 1)
+        wf_log_info("mesh:    %d ranks: data=%" PRId64 " fsdp=%" PRId64 " sequence=%" PRId64
+                    " tensor=%" PRId64,
+                    ranks, mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor);
     return WEFT_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "recipe/same_run.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "config/table.h"
 #include "io/file.h"
@@ -87,6 +88,31 @@ weft_status wf_settings_inherit(weft_settings *settings, const weft_settings *re
         WF_TRY(status);
     }
     return WEFT_OK;
+}
+
+weft_settings wf_settings_portable(const weft_settings *resolved, const weft_settings *given) {
+    weft_settings portable = *resolved;
+    portable.run.threads = given->run.threads;
+    portable.train.micro_batch_size = given->train.micro_batch_size;
+    return portable;
+}
+
+void wf_settings_forget_mesh(weft_settings *settings, const weft_settings *stored, int ranks) {
+    wf_mesh_settings *mesh = &settings->mesh;
+    int64_t *sizes[] = {&mesh->data, &mesh->fsdp, &mesh->sequence, &mesh->tensor};
+    int64_t before[] = {stored->mesh.data, stored->mesh.fsdp, stored->mesh.sequence,
+                        stored->mesh.tensor};
+    int64_t product = 1;
+    for (size_t i = 0; i < WF_COUNT(sizes); i++)
+        product = wf_size_multiply(product, wf_max(*sizes[i], 1));
+    bool forgot = false;
+    for (size_t i = 0; product != ranks && i < WF_COUNT(sizes); i++) {
+        forgot = forgot || (*sizes[i] == before[i] && before[i] > 1);
+        *sizes[i] = *sizes[i] == before[i] ? WF_AUTO : *sizes[i];
+    }
+    if (forgot)
+        wf_log_info("note: the run's last mesh does not fit %d rank%s, so it is set aside", ranks,
+                    ranks == 1 ? "" : "s");
 }
 
 /* Adds "key was a and is now b" to the list if the two differ. */

@@ -11,6 +11,14 @@ weft_status wf_settings_anchor(weft_settings **out, const weft_settings *setting
 /* Gives each number or choice that is still automatic the value that `resolved` has. */
 weft_status wf_settings_inherit(weft_settings *settings, const weft_settings *resolved);
 
+/* The settings to store with a run: as resolved, but for those that suit a machine, which stay as
+ * `given` so that the next one works them out afresh. It borrows `resolved`'s texts. */
+weft_settings wf_settings_portable(const weft_settings *resolved, const weft_settings *given);
+
+/* A run's config.yaml names the mesh that it last had. If that does not fit `ranks`, this makes the
+ * sizes that came from there automatic again. */
+void wf_settings_forget_mesh(weft_settings *settings, const weft_settings *stored, int ranks);
+
 /* Refuses a change to any setting that is fixed for the life of the run in run.dir. */
 weft_status wf_settings_check_same(const weft_settings *settings, const weft_settings *stored);
 

@@ -1,4 +1,7 @@
-/* A run from start to end. Everything that can be refused is read before the folder is touched. */
+/* A run from start to end. Everything that can be refused is read before the folder is touched.
+ *
+ * Rank 0 prepares the folder, the tokenizer and the cache as a single process would. Only then do
+ * the others read them. */
 #include "base/abi.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -8,6 +11,7 @@
 #include "recipe/same_run.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 typedef struct training {
     weft_settings *settings; /* the caller's, with defaults filled in as they become known */
@@ -17,12 +21,25 @@ typedef struct training {
     wf_loop loop;
 } training;
 
+/* What rank 0 found, for the other ranks. */
+typedef struct briefing {
+    bool is_finished;
+    bool has_checkpoint;
+    int64_t steps;
+    char default_folder[128]; /* the one that it named, if run.dir is not set */
+} briefing;
+
 static weft_status adopt_stored_settings(training *run) {
-    /* The threads suit the machine, which may be another one now. */
-    int64_t threads = run->settings->run.threads;
-    WF_TRY(wf_settings_inherit(run->settings, run->folder.stored));
-    run->settings->run.threads = threads;
-    return wf_settings_check_same(run->settings, run->folder.stored);
+    weft_settings *settings = run->settings;
+    if (!run->folder.stored)
+        return WEFT_OK;
+    wf_settings_forget_mesh(settings, run->folder.stored, weft_world_size(run->loop.team.world));
+    /* The threads and the mesh suit the machines, which may be others now. */
+    weft_settings stored = *run->folder.stored;
+    stored.run.threads = settings->run.threads;
+    stored.mesh = settings->mesh;
+    WF_TRY(wf_settings_inherit(settings, &stored));
+    return wf_settings_check_same(settings, &stored);
 }
 
 static weft_status read_settings(training *run, const weft_settings *given) {
@@ -31,10 +48,9 @@ static weft_status read_settings(training *run, const weft_settings *given) {
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "data.path is not set; name the data, as in data.path=corpus.txt");
     WF_TRY(weft_settings_copy(&run->settings, given));
-    if (!wf_names_a_model(given))
-        WF_TRY(weft_settings_set(run->settings, "model.preset", WF_DEFAULT_PRESET));
-    WF_TRY(wf_run_folder_open(&run->folder, given->run.dir));
-    return run->folder.stored ? adopt_stored_settings(run) : WEFT_OK;
+    return wf_names_a_model(given)
+               ? WEFT_OK
+               : weft_settings_set(run->settings, "model.preset", WF_DEFAULT_PRESET);
 }
 
 static weft_status read_inputs(training *run) {
@@ -42,7 +58,9 @@ static weft_status read_inputs(training *run) {
     wf_inputs *inputs = &run->inputs;
     wf_loop *loop = &run->loop;
     WF_TRY(wf_inputs_open(inputs, settings));
-    if (wf_run_folder_keeps_tokenizer(&run->folder))
+    /* A claim that never started is another's, unless rank 0 has just made it. */
+    bool is_own_folder = run->folder.stored || !wf_team_leads(&loop->team);
+    if (is_own_folder && wf_run_folder_keeps_tokenizer(&run->folder))
         WF_TRY(wf_inputs_adopt_run_tokenizer(inputs, settings));
     if (settings->data.seq_len == WF_AUTO)
         settings->data.seq_len = inputs->model_info.default_row_length;
@@ -70,58 +88,111 @@ static weft_status take_folder(training *run) {
         WF_TRY(wf_run_folder_keep_tokenizer(&run->folder, inputs->tokenizer));
         WF_TRY(wf_path_join(&inputs->tokenizer_path, run->folder.path, WF_RUN_TOKENIZER));
     }
-    /* The loaders have done with it, and the engine opens its own. */
-    weft_tokenizer_close(inputs->tokenizer);
-    inputs->tokenizer = NULL;
     return run->settings->run.dir ? WEFT_OK
                                   : weft_settings_set(run->settings, "run.dir", run->folder.path);
 }
 
-static weft_status start_engine(training *run) {
-    bool has_checkpoint;
-    WF_TRY(wf_run_folder_hand_over(&has_checkpoint, &run->folder));
+static weft_status lead(briefing *out, training *run, const weft_settings *given) {
+    WF_TRY(wf_run_folder_open(&run->folder, given->run.dir));
+    WF_TRY(adopt_stored_settings(run));
+    WF_TRY(read_inputs(run));
+    out->steps = run->settings->train.steps;
+    out->is_finished = wf_run_folder_is_finished(&run->folder, out->steps);
+    if (out->is_finished)
+        return WEFT_OK;
+    WF_TRY(take_folder(run));
+    if (!given->run.dir)
+        snprintf(out->default_folder, sizeof out->default_folder, "%s", run->folder.path);
+    return WEFT_OK;
+}
+
+static weft_status follow(training *run, const briefing *found) {
+    if (!run->settings->run.dir)
+        WF_TRY(weft_settings_set(run->settings, "run.dir", found->default_folder));
+    WF_TRY(wf_run_folder_view(&run->folder, run->settings->run.dir));
+    if (!run->folder.record)
+        return wf_fail(WEFT_ERROR_NOT_FOUND,
+                       "%s does not hold what rank 0 wrote there; every rank needs the same "
+                       "run.dir, on storage that the hosts share",
+                       run->folder.path);
+    WF_TRY(adopt_stored_settings(run));
+    return read_inputs(run);
+}
+
+static weft_status prepare(briefing *found, training *run, const weft_settings *given) {
+    wf_team *team = &run->loop.team;
+    bool leads = wf_team_leads(team);
+    WF_TRY(read_settings(run, given));
+    WF_TRY(wf_team_await(team, leads ? lead(found, run, given) : WEFT_OK));
+    WF_TRY(weft_world_broadcast(team->world, found, sizeof *found));
+    if (found->is_finished)
+        return WEFT_OK;
+    WF_TRY(wf_team_await(team, leads ? WEFT_OK : follow(run, found)));
+    WF_TRY(wf_team_check_data(team, run->loop.train, "the tokens of data.path"));
+    WF_TRY(wf_team_check_data(team, run->loop.eval, "the tokens of the validation data"));
+    /* The loaders have done with it, and the engine opens its own. */
+    weft_tokenizer_close(run->inputs.tokenizer);
+    run->inputs.tokenizer = NULL;
+    if (leads)
+        WF_TRY(wf_run_folder_hand_over(&found->has_checkpoint, &run->folder));
+    WF_TRY(wf_team_vote(NULL, team, WEFT_OK));
+    return weft_world_broadcast(team->world, found, sizeof *found);
+}
+
+static weft_status start_engine(training *run, bool has_checkpoint) {
+    wf_team *team = &run->loop.team;
     /* Only the engine hears of a learned tokenizer: config.yaml must rerun without this folder. */
     weft_settings view = *run->settings;
     if (!view.model.path)
         view.tokenizer.path = run->inputs.tokenizer_path;
-    WF_TRY(weft_engine_open(&run->loop.engine, &view));
-    WF_TRY(wf_run_folder_verify(&run->folder));
-    WF_TRY(weft_engine_compile(run->loop.engine, 0, 0));
-    WF_TRY(wf_settings_inherit(run->settings, weft_engine_settings(run->loop.engine)));
+    WF_TRY(weft_engine_open_on(&team->engine, &view, team->world));
+    if (wf_team_leads(team))
+        WF_TRY(wf_run_folder_verify(&run->folder));
+    WF_TRY(wf_team_vote(NULL, team, WEFT_OK));
+    WF_TRY(weft_engine_compile(team->engine, 0, 0));
     if (has_checkpoint)
         WF_TRY(wf_loop_restore(&run->loop));
-    return wf_run_folder_start(&run->folder, run->settings);
+    WF_TRY(wf_settings_inherit(run->settings, weft_engine_settings(team->engine)));
+    weft_settings portable = wf_settings_portable(run->settings, &view);
+    if (wf_team_leads(team))
+        WF_TRY(wf_run_folder_start(&run->folder, &portable));
+    return wf_team_vote(NULL, team, WEFT_OK);
 }
 
 static weft_status export_model(training *run) {
+    wf_team *team = &run->loop.team;
     char *path;
     WF_TRY(wf_path_join(&path, run->folder.absolute_path, WF_RUN_MODEL));
-    weft_status status = weft_engine_export(run->loop.engine, path);
+    weft_status status = wf_team_vote(NULL, team, WEFT_OK);
+    if (status == WEFT_OK)
+        status = weft_engine_export(team->engine, path);
     wf_free(path);
     WF_TRY(status);
-    return wf_run_folder_mark_exported(&run->folder, run->loop.step);
+    return wf_team_leads(team) ? wf_run_folder_mark_exported(&run->folder, run->loop.step)
+                               : WEFT_OK;
 }
 
 static weft_status train(weft_train_result *result, training *run, const weft_settings *given) {
-    WF_TRY(read_settings(run, given));
-    WF_TRY(read_inputs(run));
+    WF_TRY(wf_team_open(&run->loop.team, run->loop.options->world, given));
+    briefing found = {0};
+    WF_TRY(prepare(&found, run, given));
     run->loop.settings = run->settings;
-    result->step = run->settings->train.steps;
-    result->finished = wf_run_folder_is_finished(&run->folder, result->step);
+    result->step = found.steps;
+    result->finished = found.is_finished;
     if (result->finished) {
         wf_log_info("the run in %s has finished its %" PRId64
                     " steps; raise train.steps or train.epochs to go on",
-                    run->folder.path, result->step);
+                    given->run.dir, result->step);
     } else {
-        WF_TRY(take_folder(run));
-        WF_TRY(start_engine(run));
+        WF_TRY(start_engine(run, found.has_checkpoint));
         WF_TRY(wf_plan_announce(&run->loop));
+        WF_TRY(wf_team_vote(NULL, &run->loop.team, WEFT_OK));
         WF_TRY(wf_loop_run(&result->finished, &run->loop));
         result->step = run->loop.step;
         if (result->finished)
             WF_TRY(export_model(run));
     }
-    return wf_text_copy(&result->folder, run->folder.path);
+    return wf_text_copy(&result->folder, run->settings->run.dir);
 }
 
 weft_status weft_train(weft_train_result *out, const weft_settings *settings,
@@ -135,8 +206,8 @@ weft_status weft_train(weft_train_result *out, const weft_settings *settings,
 
     training run = {.loop.options = &own_options};
     wf_failure failure = {0};
-    wf_failure_keep(&failure, train(&result, &run, settings));
-    wf_failure_keep(&failure, weft_engine_close(run.loop.engine));
+    wf_failure_keep(&failure, wf_team_vote(NULL, &run.loop.team, train(&result, &run, settings)));
+    wf_failure_keep(&failure, weft_engine_close(run.loop.team.engine));
     weft_loader_close(run.loop.train);
     weft_loader_close(run.loop.eval);
     json_decref(run.fingerprints);

@@ -27,6 +27,10 @@ wf_group *wf_world_group(weft_world *world);
 int wf_world_local_rank(const weft_world *world);
 int wf_world_local_size(const weft_world *world);
 
+/* As wf_system_threads, but by default only this rank's share of the host's cores. Warns when they
+ * are badly used. */
+int wf_world_threads(const weft_world *world, int64_t requested);
+
 /* ---- Tensors: fp32 in device memory, without blocking ---- */
 
 typedef enum wf_collective_kind {

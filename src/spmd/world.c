@@ -1,6 +1,8 @@
 #include "spmd/group_private.h"
 
+#include "base/log.h"
 #include "base/memory.h"
+#include "spmd/host.h"
 #include "spmd/mpi/launch.h"
 
 static const double default_timeout = 30 * 60;
@@ -8,6 +10,7 @@ static const double default_timeout = 30 * 60;
 struct weft_world {
     wf_group *group;
     int local_rank, local_size;
+    wf_core_share share;
     bool joined; /* it is one of MPI's users */
 };
 
@@ -17,13 +20,35 @@ static weft_status keep(weft_world **out, const weft_world *world) {
     return WEFT_OK;
 }
 
+/* Collective over the host's ranks. */
+static weft_status share_host(weft_world *world, wf_group *host) {
+    world->local_rank = wf_group_rank(host);
+    world->local_size = wf_group_size(host);
+    wf_system_share_memory(world->local_size);
+    wf_core_set own = wf_system_cores(), *bindings;
+    wf_core_set launcher = wf_launch_detect().variable ? wf_system_parent_cores() : own;
+    weft_status status;
+    WF_CHECK(wf_group_agree(host, WF_NEW(bindings, world->local_size)));
+    WF_CHECK(wf_group_gather_bytes(bindings, host, &own, sizeof own, NULL));
+    world->share = wf_share_cores(bindings, world->local_size, world->local_rank, &launcher,
+                                  wf_system_core_quota());
+done:
+    wf_free(bindings);
+    return status;
+}
+
 static weft_status find_neighbours(weft_world *world) {
     wf_group *host;
     WF_TRY(wf_group_split(&host, world->group, WF_MPI_SAME_HOST));
-    world->local_rank = wf_group_rank(host);
-    world->local_size = wf_group_size(host);
+    weft_status status = share_host(world, host);
     wf_group_close(host);
-    return WEFT_OK;
+    return wf_group_agree(world->group, status);
+}
+
+static weft_status open_alone(weft_world **out) {
+    weft_world world = {.group = wf_group_alone()};
+    WF_TRY(share_host(&world, world.group));
+    return keep(out, &world);
 }
 
 /* Takes over the caller's place among MPI's users. */
@@ -47,7 +72,7 @@ weft_status weft_world_open(weft_world **out) {
     WF_REQUIRE(out);
     *out = NULL;
     if (!wf_launch_detect().several)
-        return keep(out, &(weft_world){.group = wf_group_alone(), .local_size = 1});
+        return open_alone(out);
     wf_mpi_communicator communicator;
     WF_TRY(wf_mpi_join_launched(&communicator));
     return open_on(out, communicator);
@@ -96,6 +121,25 @@ int wf_world_local_size(const weft_world *world) {
     return world ? world->local_size : 1;
 }
 
+int wf_world_threads(const weft_world *world, int64_t requested) {
+    if (!world)
+        return wf_system_threads(requested);
+    wf_core_share share = world->share;
+    int asked = wf_system_threads_asked(requested), ranks = world->local_size;
+    bool binding_is_tight = share.idle >= ranks;
+    if (binding_is_tight && (asked == 0 || asked > share.cores))
+        wf_log_warning("the launcher binds this rank to %d core%s and leaves %d idle on its host; "
+                       "use `mpirun --map-by slot:PE=%d` or `mpirun --bind-to none`, or `srun "
+                       "--cpus-per-task=%d`",
+                       share.cores, share.cores == 1 ? "" : "s", share.idle,
+                       share.cores + share.idle / ranks, share.cores + share.idle / ranks);
+    else if (ranks > 1 && asked > share.cores)
+        wf_log_warning("%d ranks of %d threads are more than this host has cores for; leave "
+                       "run.threads and OMP_NUM_THREADS unset, and each takes %d",
+                       ranks, asked, share.cores);
+    return asked > 0 ? asked : share.cores;
+}
+
 weft_status weft_world_set_timeout(weft_world *world, double seconds) {
     if (!(seconds > 0))
         return wf_fail(WEFT_ERROR_ARGUMENT, "a time-out must be more than 0 seconds, not %g",
@@ -103,10 +147,6 @@ weft_status weft_world_set_timeout(weft_world *world, double seconds) {
     if (weft_world_size(world) > 1)
         world->group->timeout = seconds;
     return WEFT_OK;
-}
-
-weft_status weft_world_agree(weft_world *world, weft_status status) {
-    return wf_group_agree(wf_world_group(world), status);
 }
 
 void weft_world_abort(weft_world *world, int exit_status) {

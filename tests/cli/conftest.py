@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("runs")
+pytest.register_assert_rewrite("runs", "jobs")
 
 from runs import write_inputs  # noqa: E402
 

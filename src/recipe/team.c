@@ -1,0 +1,67 @@
+#include "recipe/team.h"
+
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+static const double BRIEF_SECONDS = 10, DRAIN_SECONDS = 2;
+
+weft_status wf_team_open(wf_team *out, weft_world *world, const weft_settings *settings) {
+    *out = (wf_team){.world = world, .timeout = settings->mesh.timeout};
+    WF_TRY(weft_world_set_timeout(world, out->timeout));
+    return weft_world_check_settings(world, settings);
+}
+
+bool wf_team_leads(const wf_team *team) {
+    return weft_world_rank(team->world) == 0;
+}
+
+/* Queued work fails on every rank, though each hears of it at its own moment. Collecting it first
+ * keeps the message from blaming the rank that heard first. */
+static weft_status share_failure(wf_team *team, weft_status status) {
+    bool is_idle;
+    if (status == WEFT_OK && team->engine)
+        status = weft_engine_poll(&is_idle, team->engine, 0, DRAIN_SECONDS);
+    return weft_world_agree(team->world, status);
+}
+
+static weft_status vote_within(wf_wishes *wishes, wf_team *team, weft_status status,
+                               double seconds) {
+    if (team->failure_is_shared || weft_world_size(team->world) == 1)
+        return status;
+    wf_failure own = {0};
+    wf_failure_keep(&own, status);
+    double votes[] = {status != WEFT_OK, wishes && wishes->stop, wishes && wishes->save};
+    WF_TRY(weft_world_set_timeout(team->world,
+                                  status == WEFT_OK ? seconds : fmin(seconds, BRIEF_SECONDS)));
+    weft_status outcome = weft_world_max(team->world, votes, WF_COUNT(votes));
+    WF_TRY(weft_world_set_timeout(team->world, team->timeout));
+    team->failure_is_shared = outcome != WEFT_OK || votes[0] > 0;
+    if (outcome != WEFT_OK && status != WEFT_OK && status != WEFT_ERROR_RANK_LOST)
+        return wf_fail(outcome, "rank %d: %s", weft_world_rank(team->world), own.message);
+    WF_TRY(outcome);
+    if (team->failure_is_shared)
+        return share_failure(team, wf_failure_take(&own));
+    if (wishes)
+        *wishes = (wf_wishes){.stop = votes[1] > 0, .save = votes[2] > 0};
+    return WEFT_OK;
+}
+
+weft_status wf_team_vote(wf_wishes *wishes, wf_team *team, weft_status status) {
+    return vote_within(wishes, team, status, team->timeout);
+}
+
+weft_status wf_team_await(wf_team *team, weft_status status) {
+    return vote_within(NULL, team, status, INFINITY);
+}
+
+weft_status wf_team_check_data(wf_team *team, const weft_loader *loader, const char *what) {
+    weft_loader_info info = WEFT_INIT(weft_loader_info);
+    if (loader)
+        WF_TRY(weft_loader_get_info(&info, loader));
+    char fingerprint[32];
+    snprintf(fingerprint, sizeof fingerprint, "%" PRIx64, info.fingerprint);
+    return weft_world_check_same(team->world, fingerprint, what);
+}
