@@ -175,6 +175,18 @@ static bool is_utf8(const char *text) {
     return true;
 }
 
+/* No shell expands the ~ in a YAML file, or after a dotted key. */
+static weft_status expand_home(char **out, const wf_setting *setting, const char *path) {
+    if (!path || (strcmp(path, "~") != 0 && !wf_text_starts_with(path, "~/")))
+        return wf_text_copy(out, path);
+    const char *home = getenv("HOME");
+    if (!home || !*home || !is_utf8(home))
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "%s starts with ~, but HOME does not name a folder; give the whole path",
+                       setting->key);
+    return wf_text_format(out, "%s%s", home, path + 1);
+}
+
 static weft_status parse_text(char **out, const wf_setting *setting, const char *text) {
     if (text && !*text && setting->type != WF_SETTING_TEXT)
         return wf_fail(WEFT_ERROR_SETTINGS, "%s is empty; give %s, or null for the default",
@@ -182,7 +194,8 @@ static weft_status parse_text(char **out, const wf_setting *setting, const char 
     if (text && !is_utf8(text))
         return wf_fail(WEFT_ERROR_SETTINGS, "%s is not valid UTF-8", setting->key);
     char *copy;
-    WF_TRY(wf_text_copy(&copy, text));
+    WF_TRY(setting->type == WF_SETTING_PATH ? expand_home(&copy, setting, text)
+                                            : wf_text_copy(&copy, text));
     wf_free(*out);
     *out = copy;
     return WEFT_OK;

@@ -61,7 +61,7 @@ static weft_status load_config(char **origin, weft_model *model, const weft_sett
                                          : wf_text_copy(origin, config));
     } else {
         WF_TRY(wf_text_copy(origin, "model.preset"));
-        const char *name = settings->model.preset ? settings->model.preset : "tiny";
+        const char *name = settings->model.preset ? settings->model.preset : WF_DEFAULT_PRESET;
         return wf_preset_config(&model->config_json, name, settings->data.seq_len);
     }
     return wf_json_load(&model->config_json, *origin);

@@ -5,6 +5,7 @@
 
 #include <locale.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static weft_settings *fresh(void) {
@@ -276,6 +277,23 @@ static void a_copy_is_independent(void **state) {
     weft_settings_free(copy);
 }
 
+static void a_tilde_starts_a_path_in_the_home_folder(void **state) {
+    (void)state;
+    weft_settings *settings = fresh();
+    static const char *const cases[][3] = {{"data.path", "~/texts/*.txt", "/home/ann/texts/*.txt"},
+                                           {"run.dir", "~", "/home/ann"},
+                                           {"run.dir", "~old/a~/b", "~old/a~/b"},
+                                           {"prompt", "~/", "~/"}};
+    assert_int_equal(setenv("HOME", "/home/ann", 1), 0);
+    for (size_t i = 0; i < WF_COUNT(cases); i++) {
+        assert_ok(weft_settings_set(settings, cases[i][0], cases[i][1]));
+        expect(settings, cases[i][0], cases[i][2]);
+    }
+    assert_int_equal(unsetenv("HOME"), 0);
+    assert_fails(weft_settings_set(settings, "run.dir", "~/a"), WEFT_ERROR_SETTINGS, "HOME");
+    weft_settings_free(settings);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(defaults_are_typed_fields),
@@ -289,6 +307,7 @@ int main(void) {
         test_in_scratch(any_text_survives_yaml),
         test_in_scratch(numbers_ignore_the_hosts_locale),
         cmocka_unit_test(a_copy_is_independent),
+        cmocka_unit_test(a_tilde_starts_a_path_in_the_home_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
