@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 static void warn_of_long_rows(const weft_model *model, int64_t row_length) {
-    if (row_length > model->config.max_positions)
+    if (row_length > model->config.max_positions && model->config.position_limit == 0)
         wf_log_warning("rows of %" PRId64 " tokens are longer than the %" PRId64
                        " positions that the model's config gives it",
                        row_length, model->config.max_positions);

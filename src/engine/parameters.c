@@ -1,4 +1,4 @@
-/* Parameters and gradients by name. */
+/* Parameters and gradients by name, as Hugging Face names and shapes them. */
 #include "engine/engine.h"
 
 #include "base/abi.h"
@@ -8,18 +8,18 @@
 #include <string.h>
 
 size_t weft_engine_parameter_count(const weft_engine *engine) {
-    return engine ? engine->model->outline.parameter_count : 0;
+    return engine ? engine->model->stored.count : 0;
 }
 
 weft_status weft_engine_parameter_at(weft_parameter_info *out, const weft_engine *engine,
                                      size_t index) {
     WF_REQUIRE(engine);
-    const wf_graph *outline = &engine->model->outline;
-    if (index >= outline->parameter_count)
+    const wf_stored_tensors *stored = &engine->model->stored;
+    if (index >= stored->count)
         return wf_fail(WEFT_ERROR_NOT_FOUND, "there is no parameter %zu: the model has %zu", index,
-                       outline->parameter_count);
-    const wf_shape *shape = &outline->parameters[index].layout.shape;
-    weft_parameter_info info = {.name = outline->parameters[index].name,
+                       stored->count);
+    const wf_shape *shape = &stored->items[index].shape;
+    weft_parameter_info info = {.name = stored->items[index].name,
                                 .elements = wf_shape_elements(shape),
                                 .rank = (size_t)shape->rank,
                                 .shape = shape->dims};
@@ -31,7 +31,7 @@ weft_status weft_engine_parameter_find(weft_parameter_info *out, const weft_engi
     WF_REQUIRE(engine);
     WF_REQUIRE(name);
     size_t index;
-    WF_TRY(wf_model_find_parameter(&index, engine->model, name));
+    WF_TRY(wf_model_find_tensor(&index, engine->model, name));
     return weft_engine_parameter_at(out, engine, index);
 }
 
@@ -42,14 +42,18 @@ typedef struct request {
     const float *values;
 } request;
 
+static const wf_stored_tensor *requested(const request *a) {
+    return &a->engine->model->stored.items[a->index];
+}
+
 /* Checks the caller's arguments, then runs `job` on the engine's thread. */
 static weft_status run_access(request a, const char *name, wf_job_fn job) {
     WF_TRY(wf_engine_enter(a.engine));
     if (!name || (!a.out && !a.values))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the parameter's name or array is NULL");
     WF_TRY(wf_engine_check_whole(a.engine));
-    WF_TRY(wf_model_find_parameter(&a.index, a.engine->model, name));
-    const wf_shape *shape = &a.engine->model->layouts[a.index].shape;
+    WF_TRY(wf_model_find_tensor(&a.index, a.engine->model, name));
+    const wf_shape *shape = &requested(&a)->shape;
     if (a.elements != (size_t)wf_shape_elements(shape))
         return wf_fail(WEFT_ERROR_ARGUMENT, "%s is %s, which is %" PRId64 " elements and not %zu",
                        name, wf_shape_describe(shape).text, wf_shape_elements(shape), a.elements);
@@ -58,17 +62,16 @@ static weft_status run_access(request a, const char *name, wf_job_fn job) {
 
 static weft_status gather(const request *a, const wf_tensor_set *set) {
     WF_TRY(wf_executor_check_same(&a->engine->executor, &a->index, sizeof a->index, "parameter"));
-    return wf_tensor_gather(a->out, &set->tensors[a->index]);
+    return wf_stored_gather(a->out, requested(a), set->tensors);
 }
 
 static weft_status check_trained(const request *a) {
-    const wf_parameter *parameter = &a->engine->model->outline.parameters[a->index];
-    if (!parameter->is_frozen)
+    if (!a->engine->model->outline.parameters[requested(a)->parts[0]].is_frozen)
         return WEFT_OK;
     return wf_fail(WEFT_ERROR_STATE,
                    "%s is frozen under model.lora: it has no gradient, and a checkpoint would not "
                    "keep a change to it",
-                   parameter->name);
+                   requested(a)->name);
 }
 
 static weft_status read_parameter(void *context) {
@@ -88,11 +91,10 @@ static weft_status write_parameter(void *context) {
     for (size_t i = 0; i < a->elements; i++)
         if (!isfinite(a->values[i]))
             return wf_fail(WEFT_ERROR_ARGUMENT, "element %zu for %s is not finite", i,
-                           executor->model->outline.parameters[a->index].name);
+                           requested(a)->name);
     WF_TRY(wf_executor_check_same(executor, a->values, a->elements * sizeof(float),
                                   "parameter's values"));
-    wf_tensor_write_whole(&executor->weights.tensors[a->index], a->values);
-    return WEFT_OK;
+    return wf_stored_write(requested(a), executor->weights.tensors, a->values);
 }
 
 weft_status weft_engine_write_parameter(weft_engine *engine, const char *name, const float *values,

@@ -2,10 +2,11 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "model/family.h"
 #include "model/fields.h"
+#include "model/keys.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -20,121 +21,101 @@ static const struct size_field {
 } size_fields[] = {
     {"vocab_size", offsetof(wf_model_config, vocab_size), LARGEST_DIMENSION, true},
     {"hidden_size", offsetof(wf_model_config, width), LARGEST_DIMENSION, true},
-    {"intermediate_size", offsetof(wf_model_config, mlp_width), LARGEST_DIMENSION, true},
-    {"num_hidden_layers", offsetof(wf_model_config, layers), 1024, true},
+    {"intermediate_size", offsetof(wf_model_config, mlp_width), LARGEST_DIMENSION, false},
+    {"num_hidden_layers", offsetof(wf_model_config, layers), WF_MAX_LAYERS, true},
     {"num_attention_heads", offsetof(wf_model_config, heads), 4096, true},
     {"num_key_value_heads", offsetof(wf_model_config, kv_heads), 4096, false},
     {"head_dim", offsetof(wf_model_config, head_size), 4096, false},
-    {"max_position_embeddings", offsetof(wf_model_config, max_positions), INT32_MAX, false},
+    {"max_position_embeddings", offsetof(wf_model_config, max_positions), INT32_MAX, true},
 };
 
-/* Read elsewhere in this folder, or of no consequence to the arithmetic. */
-static const char *const known_keys[] = {"model_type",
-                                         "architectures",
-                                         "hidden_act",
-                                         "rms_norm_eps",
-                                         "initializer_range",
-                                         "tie_word_embeddings",
-                                         "rope_theta",
-                                         "rope_scaling",
-                                         "rope_parameters",
-                                         "bos_token_id",
-                                         "eos_token_id",
-                                         "pad_token_id",
-                                         "dtype",
-                                         "torch_dtype",
-                                         "transformers_version",
-                                         "weft_version",
-                                         "transformers.js_config",
-                                         "use_cache",
-                                         "pretraining_tp",
-                                         "is_llama_config"};
-
-/* Features that Weft lacks. A config may have one only as null, false or its neutral number. */
-static const struct absent_feature {
-    const char *key;
-    double neutral;
-} absent_features[] = {
-    {"attention_bias", 0},
-    {"mlp_bias", 0},
-    {"sliding_window", 0},
-    {"use_sliding_window", 0},
-    {"layer_types", 0},
-    {"partial_rotary_factor", 1},
-    {"rope_interleaved", 0},
-    {"no_rope_layers", 0},
-    {"quantization_config", 0},
-    {"attn_logit_softcapping", 0},
-    {"final_logit_softcapping", 0},
-    {"clip_qkv", 0},
-    {"use_qk_norm", 0},
-    {"query_pre_attn_scalar", 0},
-    {"attention_multiplier", 0},
-    {"embedding_multiplier", 1},
-    {"residual_multiplier", 1},
-    {"logits_scaling", 1},
-    {"num_local_experts", 0},
-    {"num_experts", 0},
+static const struct activation {
+    const char *name;
+    wf_activation activation;
+} activations[] = {
+    {"silu", WF_ACTIVATION_SILU},
+    {"swish", WF_ACTIVATION_SILU},
+    {"gelu_new", WF_ACTIVATION_GELU_TANH},
+    {"gelu_fast", WF_ACTIVATION_GELU_TANH},
+    {"gelu_pytorch_tanh", WF_ACTIVATION_GELU_TANH},
 };
 
-static bool is_known(const char *key) {
-    bool known = key[0] == '_';
-    for (size_t i = 0; i < WF_COUNT(size_fields); i++)
-        known = known || strcmp(key, size_fields[i].key) == 0;
-    for (size_t i = 0; i < WF_COUNT(known_keys); i++)
-        known = known || strcmp(key, known_keys[i]) == 0;
-    return known;
+static weft_status find_family(const wf_family **out, const char **type, const json_t *json) {
+    WF_TRY(wf_field_require(json, "model_type"));
+    WF_TRY(wf_field_text(type, json, "model_type"));
+    return wf_family_find(out, *type);
 }
 
-static weft_status review_key(wf_names *notices, const char *key, const json_t *value) {
-    if (is_known(key) || json_is_null(value) || json_is_false(value))
+/* Of the wrapper's keys, these are about the language model too. */
+static weft_status lift_text_config(json_t *text, const json_t *wrapper, const wf_family *family) {
+    static const char *const shared[] = {"bos_token_id", "eos_token_id", "tie_word_embeddings",
+                                         "quantization_config"};
+    for (size_t i = 0; i < WF_COUNT(shared); i++)
+        if (wf_field(wrapper, shared[i]))
+            WF_TRY(wf_json_set(text, shared[i], json_deep_copy(wf_field(wrapper, shared[i]))));
+    return wf_json_set(text, "model_type", json_string(family->model_type));
+}
+
+weft_status wf_config_unwrap(json_t **json, wf_names *notices) {
+    const wf_family *family;
+    const char *type = "";
+    WF_TRY(find_family(&family, &type, *json));
+    if (strcmp(type, family->model_type) == 0)
         return WEFT_OK;
-    for (size_t i = 0; i < WF_COUNT(absent_features); i++) {
-        if (strcmp(key, absent_features[i].key) != 0)
-            continue;
-        if (json_is_number(value) && json_number_value(value) == absent_features[i].neutral)
-            return WEFT_OK;
-        return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "\"%s\" changes the model's arithmetic in a way that Weft does not support",
-                       key);
-    }
-    bool is_dropout = wf_text_ends_with(key, "dropout");
-    if (is_dropout && json_number_value(value) == 0)
-        return WEFT_OK;
-    char *notice;
-    WF_TRY(wf_text_format(&notice, "the model's config has \"%s\", which %s", key,
-                          is_dropout ? "is off: Weft applies no dropout" : "Weft does not use"));
-    weft_status status = wf_names_add(notices, notice);
-    wf_free(notice);
-    return status;
+    json_t *text = json_object_get(*json, "text_config");
+    if (!json_is_object(text))
+        return wf_fail(WEFT_ERROR_FORMAT, "\"text_config\" must be an object");
+    WF_TRY(lift_text_config(text, *json, family));
+    json_incref(text);
+    json_decref(*json);
+    *json = text;
+    return wf_names_add(notices, "the model also reads images; Weft runs and exports only its "
+                                 "language model");
 }
 
 static weft_status read_family(wf_model_config *out, const json_t *json) {
-    const char *type = "", *activation = "silu";
-    WF_TRY(wf_field_require(json, "model_type"));
-    WF_TRY(wf_field_text(&type, json, "model_type"));
-    WF_TRY(wf_family_find(&out->family, type));
+    const char *type = "";
+    WF_TRY(find_family(&out->family, &type, json));
     const char *architecture =
         json_string_value(json_array_get(wf_field(json, "architectures"), 0));
-    if (architecture && !wf_text_ends_with(architecture, "ForCausalLM"))
+    if (architecture && !wf_text_ends_with(architecture, "ForCausalLM") &&
+        strcmp(architecture, out->family->architecture) != 0)
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "\"architectures\" is %s, but Weft trains causal language models: %s",
                        architecture, out->family->architecture);
-    WF_TRY(wf_field_text(&activation, json, "hidden_act"));
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED, "\"hidden_act\" is %s, but only silu is supported",
-                       activation);
     return WEFT_OK;
 }
 
+/* From here on, `json` has only the keys that the family reads. */
+
+static weft_status read_activation(wf_model_config *out, const json_t *json) {
+    const char *key = wf_family_key(out->family, "hidden_act"), *name = "";
+    WF_TRY(wf_field_require(json, key));
+    WF_TRY(wf_field_text(&name, json, key));
+    for (size_t i = 0; i < WF_COUNT(activations); i++) {
+        out->activation = activations[i].activation;
+        if (strcmp(name, activations[i].name) == 0)
+            return WEFT_OK;
+    }
+    return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                   "\"%s\" is %s, but only silu and gelu_pytorch_tanh (gelu_new) are supported",
+                   key, name);
+}
+
 static weft_status read_sizes(wf_model_config *out, const json_t *json) {
+    const wf_family *family = out->family;
     for (size_t i = 0; i < WF_COUNT(size_fields); i++) {
         const struct size_field *field = &size_fields[i];
+        const char *key = wf_family_key(family, field->key);
         if (field->required)
-            WF_TRY(wf_field_require(json, field->key));
-        WF_TRY(wf_field_integer((int64_t *)((char *)out + field->offset), json, field->key, 1,
-                                field->most));
+            WF_TRY(wf_field_require(json, key));
+        WF_TRY(
+            wf_field_integer((int64_t *)((char *)out + field->offset), json, key, 1, field->most));
     }
+    if (family->mlp_ratio == 0)
+        WF_TRY(wf_field_require(json, wf_family_key(family, "intermediate_size")));
+    if (out->mlp_width == 0)
+        out->mlp_width = family->mlp_ratio * out->width;
     if (out->kv_heads == 0)
         out->kv_heads = out->heads;
     if (out->heads % out->kv_heads != 0)
@@ -143,16 +124,11 @@ static weft_status read_sizes(wf_model_config *out, const json_t *json) {
                        ") must be a multiple of num_key_value_heads (%" PRId64 ")",
                        out->heads, out->kv_heads);
     if (out->head_size == 0 && out->width % out->heads != 0)
-        return wf_fail(WEFT_ERROR_FORMAT,
-                       "hidden_size (%" PRId64
-                       ") must be a multiple of num_attention_heads (%" PRId64 ")",
-                       out->width, out->heads);
+        return wf_fail(WEFT_ERROR_FORMAT, "%s (%" PRId64 ") must be a multiple of %s (%" PRId64 ")",
+                       wf_family_key(family, "hidden_size"), out->width,
+                       wf_family_key(family, "num_attention_heads"), out->heads);
     if (out->head_size == 0)
         out->head_size = out->width / out->heads;
-    if (out->head_size % 2 != 0)
-        return wf_fail(WEFT_ERROR_FORMAT,
-                       "rotary positions need an even head_dim, and this model's is %" PRId64,
-                       out->head_size);
     return WEFT_OK;
 }
 
@@ -165,38 +141,141 @@ static weft_status read_padding_id(wf_model_config *out, const json_t *json) {
     return WEFT_OK;
 }
 
-weft_status wf_config_read(wf_model_config *out, wf_names *notices, const json_t *json) {
-    *out =
-        (wf_model_config){.max_positions = 2048, .norm_epsilon = 1e-6, .initializer_range = 0.02};
-    WF_TRY(read_family(out, json));
-    const char *key;
-    json_t *value;
-    json_object_foreach((json_t *)json, key, value) {
-        WF_TRY(review_key(notices, key, value));
-    }
-    WF_TRY(read_sizes(out, json));
-    WF_TRY(read_padding_id(out, json));
-    WF_TRY(wf_field_positive(&out->norm_epsilon, json, "rms_norm_eps"));
-    WF_TRY(wf_field_positive(&out->initializer_range, json, "initializer_range"));
-    WF_TRY(wf_field_boolean(&out->tied_head, json, "tie_word_embeddings"));
-    return wf_rope_read(&out->rope, json);
+static weft_status read_biases(wf_model_config *out, const json_t *json) {
+    bool attention = false, mlp = false;
+    WF_TRY(wf_field_boolean(&attention, json, "attention_bias"));
+    WF_TRY(wf_field_boolean(&mlp, json, "mlp_bias"));
+    out->biases = out->family->biases;
+    if (attention)
+        out->biases |= WF_BIAS_QKV | WF_BIAS_ATTENTION_OUTPUT;
+    if (mlp)
+        out->biases |= WF_BIAS_MLP;
+    return WEFT_OK;
 }
 
-static weft_status write_fields(json_t *json, const wf_model_config *config) {
-    WF_TRY(wf_json_set(json, "architectures", json_pack("[s]", config->family->architecture)));
-    for (size_t i = 0; i < WF_COUNT(size_fields); i++) {
-        int64_t value = *(const int64_t *)((const char *)config + size_fields[i].offset);
-        WF_TRY(wf_json_set(json, size_fields[i].key, json_integer(value)));
+static weft_status read_attention_scale(wf_model_config *out, const json_t *json) {
+    bool is_scaled = true;
+    double square = (double)out->head_size;
+    WF_TRY(wf_field_boolean(&is_scaled, json, "scale_attn_weights"));
+    WF_TRY(wf_field_positive(&square, json, "query_pre_attn_scalar"));
+    out->attention_scale = is_scaled ? 1 / sqrt(square) : 1;
+    return WEFT_OK;
+}
+
+static weft_status read_layer_types(wf_model_config *out, const json_t *types) {
+    if ((int64_t)json_array_size(types) != out->layers)
+        return wf_fail(WEFT_ERROR_FORMAT, "\"layer_types\" must list all %" PRId64 " layers",
+                       out->layers);
+    for (size_t i = 0; i < json_array_size(types); i++) {
+        const char *type = json_string_value(json_array_get(types, i));
+        out->slides[i] = type && strcmp(type, "sliding_attention") == 0;
+        if (!out->slides[i] && (!type || strcmp(type, "full_attention") != 0))
+            return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                           "\"layer_types\" has %s, but only full_attention and sliding_attention "
+                           "are supported",
+                           type ? type : "something other than a string");
+        if (out->slides[i] && out->window == 0)
+            return wf_fail(
+                WEFT_ERROR_FORMAT,
+                "\"layer_types\" has sliding_attention, but no \"sliding_window\" is in use");
     }
-    WF_TRY(wf_json_set(json, "hidden_act", json_string("silu")));
-    WF_TRY(wf_json_set(json, "rms_norm_eps", json_real(config->norm_epsilon)));
+    return WEFT_OK;
+}
+
+/* A key that the family lacks restricts nothing, so one rule serves them all. */
+static weft_status read_windows(wf_model_config *out, const json_t *json) {
+    bool is_used = true;
+    int64_t first = 0, pattern = INT32_MAX;
+    WF_TRY(wf_field_boolean(&is_used, json, "use_sliding_window"));
+    if (is_used)
+        WF_TRY(wf_field_integer(&out->window, json, "sliding_window", 1, INT32_MAX));
+    if (wf_field(json, "layer_types"))
+        return read_layer_types(out, wf_field(json, "layer_types"));
+    WF_TRY(wf_field_integer(&first, json, "max_window_layers", 0, INT32_MAX));
+    WF_TRY(wf_field_integer(&pattern, json, "sliding_window_pattern", 1, INT32_MAX));
+    for (int64_t i = first; i < out->layers; i++)
+        out->slides[i] = out->window > 0 && (i + 1) % pattern != 0;
+    return WEFT_OK;
+}
+
+static weft_status read_positions(wf_model_config *out, const json_t *json) {
+    wf_rope_context context = {out->family->rope_theta, out->family->local_rope_theta,
+                               out->head_size, out->max_positions};
+    out->position_limit = out->max_positions;
+    if (context.theta == 0)
+        return WEFT_OK;
+    WF_TRY(wf_rope_read(&out->rope, &out->local_rope, json, &context));
+    out->position_limit = wf_rope_limit(&out->rope);
+    return WEFT_OK;
+}
+
+static weft_status read_fields(wf_model_config *out, const json_t *json) {
+    const char *epsilon = wf_family_key(out->family, "rms_norm_eps");
+    WF_TRY(read_activation(out, json));
+    WF_TRY(read_sizes(out, json));
+    WF_TRY(read_padding_id(out, json));
+    WF_TRY(read_biases(out, json));
+    WF_TRY(read_attention_scale(out, json));
+    WF_TRY(read_windows(out, json));
+    WF_TRY(wf_field_require(json, epsilon));
+    WF_TRY(wf_field_positive(&out->norm_epsilon, json, epsilon));
+    WF_TRY(wf_field_positive(&out->initializer_range, json, "initializer_range"));
+    WF_TRY(wf_field_boolean(&out->tied_head, json, "tie_word_embeddings"));
+    return read_positions(out, json);
+}
+
+weft_status wf_config_read(wf_model_config *out, wf_names *notices, const json_t *json) {
+    *out = (wf_model_config){.initializer_range = 0.02};
+    json_t *selected = NULL;
+    weft_status status;
+    WF_CHECK(read_family(out, json));
+    WF_CHECK(wf_keys_select(&selected, out->family, json));
+    WF_CHECK(wf_keys_review(notices, out->family, selected, json));
+    status = read_fields(out, selected);
+done:
+    json_decref(selected);
+    return status;
+}
+
+weft_status wf_config_check_positions(const wf_model_config *config, int64_t positions) {
+    if (config->position_limit == 0 || positions <= config->position_limit)
+        return WEFT_OK;
+    return wf_fail(
+        WEFT_ERROR_SETTINGS,
+        "%" PRId64 " tokens in a row are too many: %s %" PRId64
+        " positions; lower data.seq_len or, to generate, max_tokens or the prompt's length",
+        positions,
+        config->rope.kind ? "Weft supports longrope only within the model's original"
+                          : "the model has embeddings for only",
+        config->position_limit);
+}
+
+static weft_status write_fields(json_t *json, const wf_model_config *config, json_t *selected) {
+    const wf_family *family = config->family;
+    const char *key;
+    json_t *value;
+    json_object_foreach(selected, key, value) {
+        if (!json_is_null(value) && !json_object_get(json, key))
+            WF_TRY(wf_json_set(json, key, json_incref(value)));
+    }
+    WF_TRY(wf_json_set(json, "architectures", json_pack("[s]", family->architecture)));
+    for (size_t i = 0; i < WF_COUNT(size_fields); i++) {
+        int64_t size = *(const int64_t *)((const char *)config + size_fields[i].offset);
+        key = wf_family_key(family, size_fields[i].key);
+        if (json_object_get(selected, key))
+            WF_TRY(wf_json_set(json, key, json_integer(size)));
+    }
     WF_TRY(wf_json_set(json, "tie_word_embeddings", json_boolean(config->tied_head)));
-    return wf_rope_write(json, &config->rope);
+    return config->rope.kind ? wf_rope_write(json, &config->rope, &config->local_rope) : WEFT_OK;
 }
 
 weft_status wf_config_write(json_t **out, const wf_model_config *config, const json_t *source) {
+    json_t *selected = NULL;
     *out = json_deep_copy(source);
-    weft_status status = write_fields(*out, config);
+    weft_status status = wf_keys_select(&selected, config->family, source);
+    if (status == WEFT_OK)
+        status = write_fields(*out, config, selected);
+    json_decref(selected);
     if (status != WEFT_OK) {
         json_decref(*out);
         *out = NULL;

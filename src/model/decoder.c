@@ -8,77 +8,144 @@
 typedef struct decoder {
     wf_graph *graph;
     const wf_model_config *config;
+    const wf_family *family;
     wf_dim width;
-    wf_value_id rotary_table;
+    wf_value_id rotary_table, local_rotary_table; /* each may be WF_NO_VALUE */
 } decoder;
 
-/* The weight of a module of the current layer, or outside the layers of the model itself. */
-static wf_value_id weight(const decoder *d, const char *module, wf_dim rows, wf_dim columns,
-                          wf_initializer initializer) {
+/* The weight or bias of a module of the current layer, or outside the layers of the model itself.
+ */
+static wf_value_id parameter(const decoder *d, const char *module, const char *role, wf_dim rows,
+                             wf_dim columns, wf_initializer initializer) {
     char name[128];
     if (d->graph->layer == WF_NO_LAYER)
-        snprintf(name, sizeof name, "model.%s.weight", module);
+        snprintf(name, sizeof name, "model.%s.%s", module, role);
     else
-        snprintf(name, sizeof name, "model.layers.%d.%s.weight", d->graph->layer, module);
+        snprintf(name, sizeof name, "model.layers.%d.%s.%s", d->graph->layer, module, role);
     return wf_graph_parameter(d->graph, name, rows, columns, initializer);
 }
 
-static wf_value_id norm(const decoder *d, const char *module, wf_value_id x) {
-    wf_value_id gain = weight(d, module, d->width, (wf_dim){0}, WF_INITIALIZE_ONES);
-    return wf_rms_norm(d->graph, x, gain, (float)d->config->norm_epsilon, 0);
+/* Adds the module's bias, if the model has biases of this kind. */
+static wf_value_id bias(const decoder *d, const char *module, wf_value_id x, wf_dim width,
+                        wf_biases kind) {
+    if (!(d->config->biases & kind))
+        return x;
+    return wf_bias(d->graph, x,
+                   parameter(d, module, "bias", width, (wf_dim){0}, WF_INITIALIZE_ZEROS));
+}
+
+/* Over each `width` features: all of them, or a head. */
+static wf_value_id norm(const decoder *d, const char *module, wf_value_id x, wf_dim width) {
+    float offset = d->family->norm_offset;
+    wf_value_id gain = parameter(d, module, "weight", width, (wf_dim){0},
+                                 offset == 0 ? WF_INITIALIZE_ONES : WF_INITIALIZE_ZEROS);
+    if (d->family->centers_norms)
+        x = wf_center(d->graph, x);
+    x = wf_rms_norm(d->graph, x, gain, (float)d->config->norm_epsilon, offset);
+    return bias(d, module, x, width, WF_BIAS_NORMS);
 }
 
 static wf_value_id linear(const decoder *d, const char *module, wf_value_id x, wf_dim inputs,
-                          wf_dim outputs) {
-    return wf_linear(d->graph, x, weight(d, module, outputs, inputs, WF_INITIALIZE_NORMAL));
+                          wf_dim outputs, wf_biases bias_kind) {
+    bool is_narrow = d->family->narrows_residuals && outputs.name == WF_DIM_WIDTH;
+    wf_value_id weight =
+        parameter(d, module, "weight", outputs, inputs,
+                  is_narrow ? WF_INITIALIZE_NORMAL_BY_DEPTH : WF_INITIALIZE_NORMAL);
+    return bias(d, module, wf_linear(d->graph, x, weight), outputs, bias_kind);
+}
+
+static bool layer_slides(const decoder *d) {
+    return d->config->slides[d->graph->layer];
+}
+
+/* What queries and keys both go through. */
+static wf_value_id prepare_heads(const decoder *d, const char *norm_module, wf_value_id x) {
+    int64_t head_size = d->config->head_size;
+    if (d->family->has_head_norms)
+        x = norm(d, norm_module, x, (wf_dim){WF_DIM_WIDTH, head_size});
+    wf_value_id table =
+        layer_slides(d) && d->local_rotary_table ? d->local_rotary_table : d->rotary_table;
+    return table ? wf_rotary(d->graph, x, table, head_size) : x;
 }
 
 static wf_value_id attention(const decoder *d, wf_value_id x) {
     const wf_model_config *c = d->config;
     wf_dim queries = {WF_DIM_HEADS, c->heads * c->head_size};
     wf_dim keys = {WF_DIM_KV_HEADS, c->kv_heads * c->head_size};
-    wf_value_id q = linear(d, "self_attn.q_proj", x, d->width, queries);
-    q = wf_rotary(d->graph, q, d->rotary_table, c->head_size);
-    wf_value_id k = linear(d, "self_attn.k_proj", x, d->width, keys);
-    k = wf_rotary(d->graph, k, d->rotary_table, c->head_size);
-    wf_value_id v = linear(d, "self_attn.v_proj", x, d->width, keys);
-    wf_value_id mixed =
-        wf_attention(d->graph, q, k, v, c->head_size, (float)(1 / sqrt((double)c->head_size)), 0);
-    return linear(d, "self_attn.o_proj", mixed, queries, d->width);
+    wf_value_id q = linear(d, "self_attn.q_proj", x, d->width, queries, WF_BIAS_QKV);
+    q = prepare_heads(d, "self_attn.q_norm", q);
+    wf_value_id k = linear(d, "self_attn.k_proj", x, d->width, keys, WF_BIAS_QKV);
+    k = prepare_heads(d, "self_attn.k_norm", k);
+    wf_value_id v = linear(d, "self_attn.v_proj", x, d->width, keys, WF_BIAS_QKV);
+    wf_value_id mixed = wf_attention(d->graph, q, k, v, c->head_size, (float)c->attention_scale,
+                                     layer_slides(d) ? c->window : 0);
+    return linear(d, "self_attn.o_proj", mixed, queries, d->width, WF_BIAS_ATTENTION_OUTPUT);
 }
 
 static wf_value_id mlp(const decoder *d, wf_value_id x) {
     wf_dim inner = {WF_DIM_MLP, d->config->mlp_width};
-    wf_value_id gate = linear(d, "mlp.gate_proj", x, d->width, inner);
-    wf_value_id up = linear(d, "mlp.up_proj", x, d->width, inner);
-    return linear(d, "mlp.down_proj", wf_activate(d->graph, WF_ACTIVATION_SILU, gate, up), inner,
-                  d->width);
+    bool is_gated = !d->family->has_plain_mlp;
+    wf_value_id gate =
+        is_gated ? linear(d, "mlp.gate_proj", x, d->width, inner, WF_BIAS_MLP) : WF_NO_VALUE;
+    wf_value_id up = linear(d, "mlp.up_proj", x, d->width, inner, WF_BIAS_MLP);
+    x = is_gated ? wf_activate(d->graph, d->config->activation, gate, up)
+                 : wf_activate(d->graph, d->config->activation, up, WF_NO_VALUE);
+    return linear(d, "mlp.down_proj", x, inner, d->width, WF_BIAS_MLP);
 }
 
-static wf_value_id rotary_table(wf_graph *graph, const wf_model_config *config) {
+/* x + block(norm(x)), with one more norm after the block unless `after` is NULL. */
+static wf_value_id residual(const decoder *d, wf_value_id x, const char *before,
+                            wf_value_id (*block)(const decoder *, wf_value_id), const char *after) {
+    wf_value_id change = block(d, norm(d, before, x, d->width));
+    return wf_add(d->graph, x, after ? norm(d, after, change, d->width) : change);
+}
+
+static wf_value_id layer(const decoder *d, wf_value_id x) {
+    if (!d->family->has_output_norms) {
+        x = residual(d, x, "input_layernorm", attention, NULL);
+        return residual(d, x, "post_attention_layernorm", mlp, NULL);
+    }
+    x = residual(d, x, "input_layernorm", attention, "post_attention_layernorm");
+    return residual(d, x, "pre_feedforward_layernorm", mlp, "post_feedforward_layernorm");
+}
+
+static wf_value_id embed(const decoder *d, wf_value_id table) {
+    wf_value_id x = wf_embed(d->graph, table, d->config->padding_id);
+    if (d->family->scales_embedding)
+        x = wf_scale(d->graph, x, (float)sqrt((double)d->width.size));
+    if (d->config->rope.kind)
+        return x;
+    wf_dim positions = {WF_DIM_WIDTH, d->config->max_positions};
+    table = parameter(d, "embed_positions", "weight", positions, d->width, WF_INITIALIZE_NORMAL);
+    return wf_add(d->graph, x, wf_embed_positions(d->graph, table));
+}
+
+static wf_value_id rotary_table(wf_graph *graph, const wf_rope *rope) {
+    if (!rope->kind)
+        return WF_NO_VALUE;
     float *values;
-    wf_shape shape = {2, {graph->capacity.positions, config->head_size}};
-    wf_value_id table = wf_graph_constant(&values, graph, shape);
+    wf_value_id table =
+        wf_graph_constant(&values, graph, (wf_shape){2, {graph->capacity.positions, rope->width}});
     if (values)
-        wf_rope_fill(values, &config->rope, graph->capacity.positions, config->head_size);
+        wf_rope_fill(values, rope, graph->capacity.positions);
     return table;
 }
 
 void wf_build_decoder(wf_graph *graph, const wf_model_config *config) {
-    decoder d = {graph, config, {WF_DIM_WIDTH, config->width}, rotary_table(graph, config)};
+    decoder d = {graph, config, config->family, {WF_DIM_WIDTH, config->width}};
+    d.rotary_table = rotary_table(graph, &config->rope);
+    d.local_rotary_table = rotary_table(graph, &config->local_rope);
     wf_dim vocabulary = {WF_DIM_VOCABULARY, config->vocab_size};
-    wf_value_id table = wf_graph_parameter(graph, config->family->embedding_name, vocabulary,
-                                           d.width, WF_INITIALIZE_NORMAL);
-    wf_value_id x = wf_embed(graph, table, config->padding_id);
-    for (int64_t layer = 0; layer < config->layers; layer++) {
+    wf_value_id table =
+        wf_graph_parameter(graph, WF_EMBEDDING_NAME, vocabulary, d.width, WF_INITIALIZE_NORMAL);
+    wf_value_id x = embed(&d, table);
+    for (int64_t i = 0; i < config->layers; i++) {
         wf_graph_begin_layer(graph);
-        x = wf_add(graph, x, attention(&d, norm(&d, "input_layernorm", x)));
-        x = wf_add(graph, x, mlp(&d, norm(&d, "post_attention_layernorm", x)));
+        x = layer(&d, x);
         wf_graph_end_layer(graph);
     }
-    x = norm(&d, "norm", x);
+    x = norm(&d, "norm", x, d.width);
     if (!config->tied_head)
-        table = wf_graph_parameter(graph, config->family->head_name, vocabulary, d.width,
-                                   WF_INITIALIZE_NORMAL);
+        table = wf_graph_parameter(graph, WF_HEAD_NAME, vocabulary, d.width, WF_INITIALIZE_NORMAL);
     wf_head(graph, x, table);
 }

@@ -64,7 +64,9 @@ static weft_status load_config(char **origin, weft_model *model, const weft_sett
         const char *name = settings->model.preset ? settings->model.preset : WF_DEFAULT_PRESET;
         return wf_preset_config(&model->config_json, name, settings->data.seq_len);
     }
-    return wf_json_load(&model->config_json, *origin);
+    WF_TRY(wf_json_load(&model->config_json, *origin));
+    weft_status status = wf_config_unwrap(&model->config_json, &model->notices);
+    return status == WEFT_OK ? WEFT_OK : wf_fail_within(status, "%s", *origin);
 }
 
 /* A model that starts at random has no special tokens of its own, and a preset no vocabulary. */
@@ -113,6 +115,7 @@ static weft_status interpret_config(weft_model *model) {
 
 weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes) {
     wf_graph_release(&model->outline);
+    wf_stored_release(&model->stored);
     wf_free(model->layouts);
     model->layouts = NULL;
     model->mesh = wf_training_mesh(sizes, model->config.kv_heads);
@@ -126,7 +129,11 @@ weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes) {
         if (model->outline.parameters[i].is_frozen)
             model->gradient_layouts[i].shape.dims[0] = 0;
     }
-    return WEFT_OK;
+    return wf_stored_list(&model->stored, model->config.family, &model->outline);
+}
+
+static int64_t usable_positions(const wf_model_config *config) {
+    return config->position_limit > 0 ? config->position_limit : config->max_positions;
 }
 
 weft_status weft_model_open(weft_model **out, const weft_settings *settings) {
@@ -146,7 +153,7 @@ weft_status weft_model_open(weft_model **out, const weft_settings *settings) {
     status = interpret_config(model);
     if (status != WEFT_OK)
         WF_CHECK(wf_fail_within(status, "%s", origin));
-    model->default_row_length = wf_min(model->config.max_positions, LONGEST_DEFAULT_ROW);
+    model->default_row_length = wf_min(usable_positions(&model->config), LONGEST_DEFAULT_ROW);
     WF_CHECK(wf_model_lay_out(model, &(wf_mesh_settings){1, 1, 1, 1}));
     *out = model;
     model = NULL;
@@ -166,6 +173,7 @@ void weft_model_close(weft_model *model) {
     wf_names_release(&model->notices);
     wf_free(model->end_ids);
     wf_graph_release(&model->outline);
+    wf_stored_release(&model->stored);
     wf_free(model->layouts);
     wf_mesh_disconnect(&model->mesh);
     wf_free(model);
@@ -179,7 +187,7 @@ weft_status weft_model_get_info(weft_model_info *out, const weft_model *model) {
                             .vocab_size = model->config.vocab_size,
                             .width = model->config.width,
                             .layers = model->config.layers,
-                            .max_positions = model->config.max_positions,
+                            .max_positions = usable_positions(&model->config),
                             .default_row_length = model->default_row_length,
                             .end_id_count = model->end_id_count,
                             .end_ids = model->end_ids};
@@ -189,15 +197,16 @@ weft_status weft_model_get_info(weft_model_info *out, const weft_model *model) {
 void wf_model_build(wf_graph *out, const weft_model *model, wf_purpose purpose,
                     wf_capacity capacity) {
     wf_graph_begin(out, &model->mesh, purpose, capacity);
-    model->config.family->build(out, &model->config);
+    wf_failure_keep(&out->failure, wf_config_check_positions(&model->config, capacity.positions));
+    wf_build_decoder(out, &model->config);
 }
 
-weft_status wf_model_find_parameter(size_t *out, const weft_model *model, const char *name) {
-    const wf_family *family = model->config.family;
-    if (model->config.tied_head && strcmp(name, family->head_name) == 0)
-        name = family->embedding_name;
-    for (*out = 0; *out < model->outline.parameter_count; ++*out)
-        if (strcmp(model->outline.parameters[*out].name, name) == 0)
+weft_status wf_model_find_tensor(size_t *out, const weft_model *model, const char *name) {
+    *out = 0; /* the embedding */
+    if (model->config.tied_head && strcmp(name, WF_HEAD_NAME) == 0)
+        return WEFT_OK;
+    for (; *out < model->stored.count; ++*out)
+        if (strcmp(model->stored.items[*out].name, name) == 0)
             return WEFT_OK;
     return wf_fail(WEFT_ERROR_NOT_FOUND, "the model has no parameter named %s", name);
 }

@@ -4,7 +4,7 @@
 
 #include "config/settings.h"
 #include "graph/graph.h"
-#include "model/config.h"
+#include "model/stored.h"
 
 #include <weft/model.h>
 
@@ -23,6 +23,7 @@ struct weft_model {
     wf_graph outline;            /* the graph for one token: its parameters are every graph's */
     wf_layout *layouts;          /* by parameter */
     wf_layout *gradient_layouts; /* the same, but a frozen parameter's has no rows */
+    wf_stored_tensors stored;
 };
 
 /* A model opens on a mesh of one. This moves it to another, as rank 0 sees that until it is
@@ -33,8 +34,8 @@ weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes);
 void wf_model_build(wf_graph *out, const weft_model *model, wf_purpose purpose,
                     wf_capacity capacity);
 
-/* A tied parameter answers to both its names. */
-weft_status wf_model_find_parameter(size_t *out, const weft_model *model, const char *name);
+/* Among `stored`. A tied tensor answers to both its names. */
+weft_status wf_model_find_tensor(size_t *out, const weft_model *model, const char *name);
 
 int64_t wf_model_parameter_elements(const weft_model *model);
 

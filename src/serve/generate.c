@@ -122,6 +122,7 @@ static weft_status prepare(generator *g) {
     int64_t pages = 0, limit = options->vocab_limit;
     WF_TRY(start_sequences(&pages, g));
     WF_TRY(check_same_request(g));
+    WF_TRY(wf_config_check_positions(config, g->capacity.positions));
     if (g->capacity.positions > config->max_positions)
         wf_log_warning("the text may run past the model's %" PRId64
                        " positions, and will be worse from there on",

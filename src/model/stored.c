@@ -1,0 +1,134 @@
+#include "model/stored.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    TRANSPOSED_BLOCK = 16
+};
+
+/* `path` is what follows the layer in a parameter's name: a module, a dot and one more word. */
+static const wf_stored_module *find_module(const wf_family *family, const char *path) {
+    size_t length = (size_t)(strrchr(path, '.') - path);
+    for (const wf_stored_module *m = family->modules; m && m->module; m++)
+        if (strlen(m->module) == length && strncmp(m->module, path, length) == 0)
+            return m;
+    return NULL;
+}
+
+/* Gives `out` its name and its orientation. */
+static weft_status locate(wf_stored_tensor *out, const wf_family *family,
+                          const wf_parameter *parameter) {
+    static const char layers[] = "model.layers.";
+    const char *path = parameter->name;
+    char prefix[64] = "";
+    if (wf_text_starts_with(path, layers)) {
+        path = strchr(path + strlen(layers), '.') + 1;
+        snprintf(prefix, sizeof prefix, "%s%d.",
+                 family->layer_prefix ? family->layer_prefix : layers, parameter->layer);
+    }
+    const wf_stored_module *module = find_module(family, path);
+    if (!module)
+        return wf_text_copy(&out->name, parameter->name);
+    out->transposed = module->transposed && parameter->layout.shape.rank == 2;
+    return wf_text_format(&out->name, "%s%s%s", prefix, module->place, strrchr(path, '.'));
+}
+
+/* An earlier tensor of the last one's layer and name, or else the last one itself. */
+static wf_stored_tensor *first_namesake(const wf_stored_tensors *list, const wf_graph *graph,
+                                        int layer) {
+    wf_stored_tensor *last = &list->items[list->count - 1];
+    for (size_t i = list->count - 1;
+         i-- > 0 && graph->parameters[list->items[i].parts[0]].layer == layer;)
+        if (strcmp(list->items[i].name, last->name) == 0)
+            return &list->items[i];
+    return last;
+}
+
+static void add_part(wf_stored_tensor *stored, size_t parameter, const wf_shape *shape) {
+    int64_t *rows = &stored->shape.dims[stored->transposed];
+    stored->parts[stored->part_count] = parameter;
+    stored->first_rows[stored->part_count++] = *rows;
+    *rows += shape->dims[0];
+    stored->shape.rank = shape->rank;
+    stored->shape.dims[!stored->transposed] = shape->dims[1];
+}
+
+weft_status wf_stored_list(wf_stored_tensors *out, const wf_family *family, const wf_graph *graph) {
+    *out = (wf_stored_tensors){0};
+    WF_TRY(WF_NEW(out->items, graph->parameter_count));
+    for (size_t p = 0; p < graph->parameter_count; p++) {
+        const wf_parameter *parameter = &graph->parameters[p];
+        wf_stored_tensor *next = &out->items[out->count++];
+        WF_TRY(locate(next, family, parameter));
+        wf_stored_tensor *home = first_namesake(out, graph, parameter->layer);
+        add_part(home, p, &parameter->layout.shape);
+        if (home != next) {
+            wf_free(next->name);
+            out->items[--out->count] = (wf_stored_tensor){0};
+        }
+    }
+    return WEFT_OK;
+}
+
+void wf_stored_release(wf_stored_tensors *list) {
+    for (size_t i = 0; i < list->count; i++)
+        wf_free(list->items[i].name);
+    wf_free(list->items);
+    *list = (wf_stored_tensors){0};
+}
+
+wf_box wf_stored_box(const wf_stored_tensor *stored, int part, wf_box box) {
+    box.offsets[0] += stored->first_rows[part];
+    if (!stored->transposed)
+        return box;
+    return (wf_box){{box.offsets[1], box.offsets[0]}, {2, {box.shape.dims[1], box.shape.dims[0]}}};
+}
+
+void wf_transpose(float *to, const float *from, int64_t rows, int64_t columns) {
+    for (int64_t first = 0; first < rows; first += TRANSPOSED_BLOCK)
+        for (int64_t column = 0; column < columns; column++)
+            for (int64_t row = first; row < wf_min(first + TRANSPOSED_BLOCK, rows); row++)
+                to[column * rows + row] = from[row * columns + column];
+}
+
+/* Where a part begins among the parts' elements, before any transposing. */
+static int64_t part_offset(const wf_stored_tensor *stored, int part) {
+    int64_t width = stored->shape.rank > 1 ? stored->shape.dims[!stored->transposed] : 1;
+    return stored->first_rows[part] * width;
+}
+
+/* A rank that fails still takes part in every gather. */
+weft_status wf_stored_gather(float *host_out, const wf_stored_tensor *stored,
+                             const wf_tensor *tensors) {
+    wf_failure failure = {0};
+    float *upright = host_out;
+    if (host_out && stored->transposed)
+        wf_failure_keep(&failure, WF_NEW(upright, wf_shape_elements(&stored->shape)));
+    for (int i = 0; i < stored->part_count; i++)
+        wf_failure_keep(&failure,
+                        wf_tensor_gather(upright ? upright + part_offset(stored, i) : NULL,
+                                         &tensors[stored->parts[i]]));
+    if (upright && upright != host_out) {
+        wf_transpose(host_out, upright, stored->shape.dims[1], stored->shape.dims[0]);
+        wf_free(upright);
+    }
+    return wf_failure_take(&failure);
+}
+
+weft_status wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *tensors,
+                            const float *host_values) {
+    float *upright = NULL;
+    if (stored->transposed) {
+        WF_TRY(WF_NEW(upright, wf_shape_elements(&stored->shape)));
+        wf_transpose(upright, host_values, stored->shape.dims[0], stored->shape.dims[1]);
+        host_values = upright;
+    }
+    for (int i = 0; i < stored->part_count; i++)
+        wf_tensor_write_whole(&tensors[stored->parts[i]], host_values + part_offset(stored, i));
+    wf_free(upright);
+    return WEFT_OK;
+}

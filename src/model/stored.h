@@ -1,0 +1,44 @@
+/* A model's tensors as Hugging Face names and shapes them. One of those may hold several of the
+ * graph's parameters, and hold them transposed; files and the public API know only these. */
+#ifndef WF_MODEL_STORED_H
+#define WF_MODEL_STORED_H
+
+#include "model/family.h"
+
+enum {
+    WF_MAX_STORED_PARTS = 3
+};
+
+typedef struct wf_stored_tensor {
+    char *name;
+    wf_shape shape;
+    bool transposed;
+    int part_count;
+    size_t parts[WF_MAX_STORED_PARTS];       /* parameters, whose rows follow one another */
+    int64_t first_rows[WF_MAX_STORED_PARTS]; /* where each begins */
+} wf_stored_tensor;
+
+/* Zeroed, it is empty. */
+typedef struct wf_stored_tensors {
+    wf_stored_tensor *items;
+    size_t count;
+} wf_stored_tensors;
+
+/* They come in the order of their first parameters. Release the list even after a failure. */
+weft_status wf_stored_list(wf_stored_tensors *out, const wf_family *family, const wf_graph *graph);
+void wf_stored_release(wf_stored_tensors *list);
+
+/* Where a box of one part lies in the stored tensor. */
+wf_box wf_stored_box(const wf_stored_tensor *stored, int part, wf_box box);
+
+/* These two are wf_tensor_gather and wf_tensor_write_whole for a stored tensor. `tensors` is by
+ * parameter. */
+weft_status wf_stored_gather(float *host_out, const wf_stored_tensor *stored,
+                             const wf_tensor *tensors);
+weft_status wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *tensors,
+                            const float *host_values);
+
+/* From [rows, columns] to [columns, rows], on the host. */
+void wf_transpose(float *to, const float *from, int64_t rows, int64_t columns);
+
+#endif
