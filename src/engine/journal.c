@@ -2,9 +2,11 @@
 
 #include "base/memory.h"
 #include "engine/metrics_log.h"
+#include "io/path.h"
 
 #include <inttypes.h>
 #include <pthread.h>
+#include <string.h>
 
 struct wf_journal {
     const char *run_folder;
@@ -90,6 +92,39 @@ weft_status wf_journal_add_step(wf_journal *journal, int64_t step, const weft_me
 weft_status wf_journal_amend(wf_journal *journal, const weft_metrics *metrics, const char *prefix) {
     WF_TRY(wf_metrics_assign(journal->row, metrics, prefix));
     return publish_row(journal, journal->step);
+}
+
+static weft_status lies_within(bool *out, const char *path, const char *folder) {
+    char *inner = NULL, *outer = NULL;
+    weft_status status;
+    WF_CHECK(wf_path_absolute(&inner, path));
+    WF_CHECK(wf_path_absolute(&outer, folder));
+    *out = strncmp(inner, outer, strlen(outer)) == 0 && inner[strlen(outer)] == '/';
+done:
+    wf_free(inner);
+    wf_free(outer);
+    return status;
+}
+
+weft_status wf_journal_check_rewind(const wf_journal *journal, int64_t step,
+                                    const weft_metrics *row, const char *checkpoint) {
+    if (journal->log || !journal->run_folder)
+        return WEFT_OK;
+    bool belongs;
+    WF_TRY(lies_within(&belongs, checkpoint, journal->run_folder));
+    if (belongs)
+        return WEFT_OK;
+    wf_metrics_log *log;
+    WF_TRY(wf_metrics_log_open(&log, journal->run_folder));
+    int64_t logged = wf_metrics_log_last_step(log);
+    weft_status status = logged > step ? wf_metrics_log_holds(&belongs, log, row) : WEFT_OK;
+    wf_metrics_log_close(log);
+    if (status != WEFT_OK || logged <= step || belongs)
+        return status;
+    return wf_fail(WEFT_ERROR_STATE,
+                   "%s holds the metrics of %" PRId64
+                   " steps of a different run, which would be lost; choose another run.dir",
+                   journal->run_folder, logged);
 }
 
 weft_status wf_journal_rewind(wf_journal *journal, int64_t step, const weft_metrics *row) {

@@ -22,6 +22,11 @@ weft_status wf_journal_add_step(wf_journal *journal, int64_t step, const weft_me
 /* Adds to the last step's metrics, with a prefix on each name. */
 weft_status wf_journal_amend(wf_journal *journal, const weft_metrics *metrics, const char *prefix);
 
+/* Refuses to rewind for a checkpoint from outside the run's folder, if that would trim metrics
+ * which neither this engine nor the checkpoint's run wrote. */
+weft_status wf_journal_check_rewind(const wf_journal *journal, int64_t step,
+                                    const weft_metrics *row, const char *checkpoint);
+
 /* Goes back to a checkpoint whose last step had `row`. */
 weft_status wf_journal_rewind(wf_journal *journal, int64_t step, const weft_metrics *row);
 

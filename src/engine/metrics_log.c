@@ -234,6 +234,25 @@ weft_status wf_metrics_log_write(wf_metrics_log *log, const weft_metrics *metric
     return wf_events_write(log->events, step, log->scalars, log->scalar_count);
 }
 
+weft_status wf_metrics_log_holds(bool *out, wf_metrics_log *log, const weft_metrics *metrics) {
+    int64_t step;
+    *out = false;
+    WF_TRY(wf_metrics_step(&step, metrics));
+    WF_TRY(gather_scalars(log, metrics));
+    WF_TRY(format_line(log, step));
+    wf_file file;
+    WF_TRY(wf_file_open(&file, log->path, WF_FILE_READ));
+    wf_step_record found;
+    size_t length = log->line.length - strlen("}\n");
+    weft_status status;
+    WF_CHECK(wf_step_file_search(&found, &file, step, find_line));
+    WF_CHECK(read_line(&log->replaced, &file, &found));
+    *out = log->replaced.length > length && memcmp(log->replaced.data, log->line.data, length) == 0;
+done:
+    wf_file_close(&file);
+    return status;
+}
+
 weft_status wf_metrics_log_trim(wf_metrics_log *log, int64_t step) {
     if (log->file.path || wf_path_exists(log->path)) {
         wf_step_record last;

@@ -18,6 +18,9 @@ int64_t wf_metrics_log_last_step(const wf_metrics_log *log);
  * earlier step is WEFT_ERROR_STATE: trim first. */
 weft_status wf_metrics_log_write(wf_metrics_log *log, const weft_metrics *metrics);
 
+/* Whether the line for the set's "step" was written from it, whatever was added afterwards. */
+weft_status wf_metrics_log_holds(bool *out, wf_metrics_log *log, const weft_metrics *metrics);
+
 /* Drops the steps beyond `step` and any torn line, here and in what TensorBoard shows. */
 weft_status wf_metrics_log_trim(wf_metrics_log *log, int64_t step);
 

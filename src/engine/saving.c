@@ -151,6 +151,8 @@ static weft_status restore(void *context) {
     const wf_checkpoint_contents *saved = wf_checkpoint_describe(checkpoint);
     WF_CHECK(wf_text_copy(&request->metadata, saved->metadata));
     WF_CHECK(wf_snapshot_read(&snapshot, saved->state, engine));
+    if (request->path)
+        WF_CHECK(wf_journal_check_rewind(engine->journal, saved->step, snapshot.last_row, path));
     WF_CHECK(read_tensors(engine, checkpoint, snapshot.totals.has_gradient));
     adopt(engine, &snapshot, saved);
     status = wf_journal_rewind(engine->journal, saved->step, snapshot.last_row);

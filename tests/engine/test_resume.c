@@ -147,12 +147,38 @@ static void a_run_whose_disk_is_full_can_be_saved_elsewhere(void **state) {
     assert_int_equal(logged_lines(), 2);
 }
 
+/* Three steps, with a checkpoint after the first that an evaluation follows. */
+static void run_and_save(const char *settings, const char *folder) {
+    weft_engine *engine = small_engine(settings);
+    small_batch b;
+    small_step(engine, "9", 1);
+    assert_ok(weft_engine_save(engine, &(weft_save_options){sizeof(weft_save_options), folder}));
+    assert_ok(weft_engine_eval_step(engine, small_batch_fill(&b, "9", 1)));
+    assert_ok(weft_engine_eval_finish(NULL, engine, NULL));
+    small_step(engine, "9", 2);
+    small_step(engine, "9", 3);
+    assert_ok(weft_engine_close(engine));
+}
+
+static void another_runs_checkpoint_never_trims_this_ones_metrics(void **state) {
+    (void)state;
+    run_and_save("run.dir=run", "own");
+    run_and_save("train.seed=1", "run2");
+    weft_engine *engine = small_engine("run.dir=run");
+    assert_fails(weft_engine_restore(NULL, engine, "run2"), WEFT_ERROR_STATE, "a different run");
+    assert_int_equal(logged_lines(), 3);
+    assert_ok(weft_engine_restore(NULL, engine, "own"));
+    assert_int_equal(logged_lines(), 1);
+    assert_ok(weft_engine_close(engine));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(a_checkpoint_between_micro_batches_resumes_exactly),
         test_in_scratch(a_runs_folder_is_never_trained_over),
         test_in_scratch(another_models_checkpoint_is_refused_whole),
         test_in_scratch(a_run_whose_disk_is_full_can_be_saved_elsewhere),
+        test_in_scratch(another_runs_checkpoint_never_trims_this_ones_metrics),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
