@@ -223,11 +223,11 @@ typedef struct weft_save_options {
  * memory; a failure to write them comes back from a later call. `options` may be NULL. */
 WEFT_API weft_status weft_engine_save(weft_engine *engine, const weft_save_options *options);
 
-/* `path` is a checkpoint, or a folder of them (NULL: the run's), whose newest whole one is taken;
- * damaged ones are reported to the log and left in place. WEFT_ERROR_NOT_FOUND means that there is
- * none at all. The run's metrics past the checkpoint are trimmed, and if they are another run's it
- * is refused. `*metadata` is the caller's to weft_free and NULL if none was saved; `metadata` may
- * be NULL. */
+/* `path` is a checkpoint, or a run's folder or other folder of them (NULL: this run's), whose
+ * newest whole one is taken; damaged ones are reported to the log and left in place.
+ * WEFT_ERROR_NOT_FOUND means that there is none at all. The run's metrics past the checkpoint are
+ * trimmed, and if they are another run's it is refused. `*metadata` is the caller's to weft_free
+ * and NULL if none was saved; `metadata` may be NULL. */
 WEFT_API weft_status weft_engine_restore(char **metadata, weft_engine *engine, const char *path);
 
 /* Writes a Hugging Face folder, in model.export_dtype, with the tokenizer if there is one. It

@@ -36,6 +36,8 @@ static weft_status list_tensors(tensor_list *out, wf_executor *executor, bool wi
 
 /* `*out` is the caller's to free. */
 static weft_status choose_folder(char **out, const weft_engine *engine, const char *given) {
+    if (given && !given[0])
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the name of the checkpoints' folder is empty");
     if (given)
         return wf_text_copy(out, given);
     if (!engine->settings->run.dir)
@@ -131,6 +133,16 @@ static void adopt(weft_engine *engine, wf_snapshot *snapshot, const wf_checkpoin
     wf_engine_catch_up(engine);
 }
 
+/* A run's folder stands for its checkpoints, so that it is not taken for one that has none. */
+static weft_status enter_run_folder(char **path) {
+    char *inner;
+    WF_TRY(wf_path_join(&inner, *path, "checkpoints"));
+    if (wf_path_is_folder(inner))
+        WF_SWAP(*path, inner);
+    wf_free(inner);
+    return WEFT_OK;
+}
+
 typedef struct restore_request {
     weft_engine *engine;
     const char *path;
@@ -146,6 +158,7 @@ static weft_status restore(void *context) {
     weft_status status;
     WF_CHECK(wf_checkpoint_wait(engine->writer));
     WF_CHECK(choose_folder(&path, engine, request->path));
+    WF_CHECK(enter_run_folder(&path));
     WF_CHECK(wf_executor_agree(&engine->executor, WEFT_OK));
     WF_CHECK(wf_checkpoint_open(&checkpoint, path, engine->executor.all_ranks));
     const wf_checkpoint_contents *saved = wf_checkpoint_describe(checkpoint);

@@ -172,6 +172,19 @@ static void another_runs_checkpoint_never_trims_this_ones_metrics(void **state) 
     assert_ok(weft_engine_close(engine));
 }
 
+static void a_runs_folder_stands_for_its_checkpoints_and_no_name_for_none(void **state) {
+    (void)state;
+    run_and_save("run.dir=run", NULL);
+    weft_engine *engine = small_engine("");
+    weft_save_options nameless = {sizeof nameless, .folder = ""};
+    assert_fails(weft_engine_save(engine, &nameless), WEFT_ERROR_ARGUMENT, "empty");
+    assert_fails(weft_engine_restore(NULL, engine, ""), WEFT_ERROR_ARGUMENT, "empty");
+    assert_ok(weft_engine_restore(NULL, engine, "run"));
+    small_step(engine, "9", 2);
+    assert_near(small_metric(engine, "step"), 2, 0);
+    assert_ok(weft_engine_close(engine));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(a_checkpoint_between_micro_batches_resumes_exactly),
@@ -179,6 +192,7 @@ int main(void) {
         test_in_scratch(another_models_checkpoint_is_refused_whole),
         test_in_scratch(a_run_whose_disk_is_full_can_be_saved_elsewhere),
         test_in_scratch(another_runs_checkpoint_never_trims_this_ones_metrics),
+        test_in_scratch(a_runs_folder_stands_for_its_checkpoints_and_no_name_for_none),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
