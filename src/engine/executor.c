@@ -55,7 +55,14 @@ static weft_status batch_capacity(wf_capacity *out, const wf_executor *executor,
     int64_t own = wf_divide_up(tokens, mesh->axes[WF_AXIS_SEQUENCE].size);
     *out = (wf_capacity){
         .tokens = own, .outputs = own, .positions = row_length, .sequence_tokens = tokens};
-    if (wf_size_multiply(tokens, wf_mesh_size(mesh, WF_ROW_AXES)) > MOST_TOKENS_PER_PASS)
+    /* Building a program fills a table for each position, so a hopeless size is refused first: the
+     * table, on the host and on the device, and two activations. */
+    const wf_model_config *config = &executor->model->config;
+    int64_t least_floats = wf_size_add(wf_size_multiply(row_length, config->head_size),
+                                       wf_size_multiply(own, config->width));
+    if (wf_size_multiply(tokens, wf_mesh_size(mesh, WF_ROW_AXES)) > MOST_TOKENS_PER_PASS ||
+        wf_size_multiply(least_floats, 2 * sizeof(float)) >
+            wf_size_add(available_bytes(executor), executor->arena.bytes))
         return wf_fail(WEFT_ERROR_MEMORY,
                        "a pass over %" PRId64 " rows of %" PRId64
                        " tokens cannot fit in memory; lower train.micro_batch_size or data.seq_len",

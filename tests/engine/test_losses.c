@@ -259,6 +259,15 @@ static void an_adapter_stands_for_its_batch_and_may_fail(void **state) {
     assert_ok(weft_engine_close(adapted));
 }
 
+static void a_hopeless_capacity_is_refused_before_anything_is_built(void **state) {
+    (void)state;
+    small_config("\"head_dim\": 4096, \"num_hidden_layers\": 1");
+    weft_engine *engine = small_engine("");
+    assert_fails(weft_engine_compile(engine, 1, 1 << 28), WEFT_ERROR_MEMORY, "1 rows of 268435456");
+    small_step(engine, "3", 1);
+    assert_ok(weft_engine_close(engine));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(micro_batches_count_by_their_targets),
@@ -272,6 +281,7 @@ int main(void) {
         test_in_scratch(an_evaluation_can_be_given_up),
         test_in_scratch(factors_beyond_fp32_never_reach_the_weights),
         test_in_scratch(an_adapter_stands_for_its_batch_and_may_fail),
+        test_in_scratch(a_hopeless_capacity_is_refused_before_anything_is_built),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
