@@ -99,7 +99,8 @@ static weft_status lies_within(bool *out, const char *path, const char *folder) 
     weft_status status;
     WF_CHECK(wf_path_absolute(&inner, path));
     WF_CHECK(wf_path_absolute(&outer, folder));
-    *out = strncmp(inner, outer, strlen(outer)) == 0 && inner[strlen(outer)] == '/';
+    *out = strncmp(inner, outer, strlen(outer)) == 0 && inner[strlen(outer)] == '/' &&
+           !strstr(inner + strlen(outer), "/..");
 done:
     wf_free(inner);
     wf_free(outer);

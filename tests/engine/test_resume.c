@@ -166,6 +166,7 @@ static void another_runs_checkpoint_never_trims_this_ones_metrics(void **state) 
     run_and_save("train.seed=1", "run2");
     weft_engine *engine = small_engine("run.dir=run");
     assert_fails(weft_engine_restore(NULL, engine, "run2"), WEFT_ERROR_STATE, "a different run");
+    assert_fails(weft_engine_restore(NULL, engine, "run/../run2"), WEFT_ERROR_STATE, "different");
     assert_int_equal(logged_lines(), 3);
     assert_ok(weft_engine_restore(NULL, engine, "own"));
     assert_int_equal(logged_lines(), 1);
