@@ -63,7 +63,9 @@ static weft_status open_bookkeeping(weft_engine *engine, bool is_first_rank) {
     WF_TRY(wf_loss_set(&engine->loss, NULL));
     WF_TRY(wf_spike_guard_open(&engine->spikes, settings->train.spike_factor,
                                settings->train.spike_window));
-    WF_TRY(wf_journal_open(&engine->journal, is_first_rank ? settings->run.dir : NULL));
+    if (settings->run.dir)
+        WF_TRY(wf_path_absolute(&engine->run_folder, settings->run.dir));
+    WF_TRY(wf_journal_open(&engine->journal, is_first_rank ? engine->run_folder : NULL));
     WF_TRY(wf_checkpoint_writer_open(&engine->writer, settings->checkpoint.keep));
     return wf_queue_open(&engine->queue, limit);
 }
@@ -107,6 +109,7 @@ static void release(weft_engine *engine) {
     wf_checkpoint_writer_close(engine->writer);
     wf_journal_close(engine->journal);
     wf_file_close(&engine->run_lock);
+    wf_free(engine->run_folder);
     for (int64_t i = 0; engine->jobs && i < engine->settings->train.max_inflight_computations;
          i++) {
         wf_staged_batch_release(&engine->jobs[i].staged);

@@ -26,6 +26,7 @@ struct weft_engine {
     /* Fixed once open. */
     weft_settings *settings;
     weft_model *model;
+    char *run_folder; /* run.dir, made absolute since the host may change its working folder */
     wf_file run_lock;
     pid_t process;
     wf_queue *queue;

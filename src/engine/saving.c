@@ -40,9 +40,9 @@ static weft_status choose_folder(char **out, const weft_engine *engine, const ch
         return wf_fail(WEFT_ERROR_ARGUMENT, "the name of the checkpoints' folder is empty");
     if (given)
         return wf_text_copy(out, given);
-    if (!engine->settings->run.dir)
+    if (!engine->run_folder)
         return wf_fail(WEFT_ERROR_STATE, "checkpoints need a folder: give one, or set run.dir");
-    return wf_path_join(out, engine->settings->run.dir, "checkpoints");
+    return wf_path_join(out, engine->run_folder, "checkpoints");
 }
 
 /* A checkpoint in the run's folder must belong with the metrics there, and not outlive them. One

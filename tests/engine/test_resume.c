@@ -3,9 +3,11 @@
 #include "support/small_engine.h"
 
 #include "io/file.h"
+#include "io/path.h"
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char guarded[] = "train.spike_factor=1.0001 train.spike_window=2";
 
@@ -186,6 +188,19 @@ static void a_runs_folder_stands_for_its_checkpoints_and_no_name_for_none(void *
     assert_ok(weft_engine_close(engine));
 }
 
+static void the_runs_folder_stays_put_when_the_program_moves(void **state) {
+    (void)state;
+    weft_engine *engine = small_engine("run.dir=run");
+    test_write("away/notes.txt", "");
+    assert_int_equal(chdir("away"), 0);
+    small_step(engine, "9", 1);
+    assert_ok(weft_engine_save(engine, NULL));
+    assert_ok(weft_engine_close(engine));
+    assert_int_equal(chdir(".."), 0);
+    assert_false(wf_path_exists("away/run"));
+    assert_true(wf_path_exists("run/checkpoints") && logged_lines() == 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(a_checkpoint_between_micro_batches_resumes_exactly),
@@ -194,6 +209,7 @@ int main(void) {
         test_in_scratch(a_run_whose_disk_is_full_can_be_saved_elsewhere),
         test_in_scratch(another_runs_checkpoint_never_trims_this_ones_metrics),
         test_in_scratch(a_runs_folder_stands_for_its_checkpoints_and_no_name_for_none),
+        test_in_scratch(the_runs_folder_stays_put_when_the_program_moves),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
