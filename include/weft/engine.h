@@ -234,4 +234,17 @@ WEFT_API weft_status weft_engine_restore(char **metadata, weft_engine *engine, c
  * replaces an earlier export, and refuses a folder that holds anything else. */
 WEFT_API weft_status weft_engine_export(weft_engine *engine, const char *folder);
 
+/* ---- Without an engine ---- */
+
+/* Writes that folder from the weights in a checkpoint, which any mesh may have saved. `path` is as
+ * for weft_engine_restore. The model is model.path, under the saved weights, or without that the
+ * one whose config the checkpoint holds. It takes one process, and memory for the weights alone. */
+WEFT_API weft_status weft_checkpoint_export(const weft_settings *settings, const char *path,
+                                            const char *folder);
+
+/* Does what `weft plan` does: what training would take of each rank of the mesh that mesh.* gives,
+ * as text or JSON (plan.format), for the caller to weft_free. It allocates none of that, and a
+ * plan that does not fit is no failure. */
+WEFT_API weft_status weft_plan(char **out, const weft_settings *settings);
+
 #endif

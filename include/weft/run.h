@@ -62,6 +62,10 @@ typedef struct weft_train_result {
 WEFT_API weft_status weft_train(weft_train_result *out, const weft_settings *settings,
                                 const weft_train_options *options);
 
+/* Does what `weft export` does: weft_checkpoint_export from checkpoint.path or run.dir to `out`,
+ * with the model and tokenizer of the run that the checkpoint belongs to. */
+WEFT_API weft_status weft_export(const weft_settings *settings);
+
 /* ---- Evaluating ---- */
 
 typedef struct weft_evaluate_options {

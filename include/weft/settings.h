@@ -28,7 +28,9 @@ typedef enum weft_command {
     WEFT_COMMAND_EVAL = 2,
     WEFT_COMMAND_GENERATE = 4,
     WEFT_COMMAND_DATA = 8,
-    WEFT_COMMAND_TOKENIZE = 16
+    WEFT_COMMAND_TOKENIZE = 16,
+    WEFT_COMMAND_PLAN = 32,
+    WEFT_COMMAND_EXPORT = 64
 } weft_command;
 
 typedef enum weft_resume_rule {

@@ -1,10 +1,12 @@
 """Whole runs, as the commands do them."""
 
 import ctypes
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from weft import _abi, _info, _settings, metrics
 from weft._library import Pointer, freeing, lib
@@ -99,6 +101,32 @@ def evaluate(*settings: Settings, world: World | None = None) -> dict[str, float
                 worker.raise_if_cancelled()
                 raise
             return metrics.from_native(values)
+
+    try:
+        return worker.call(run)
+    finally:
+        worker.drop()
+
+
+def export(*settings: Settings) -> None:
+    """Does what `weft export` does: from checkpoint.path or run.dir to the folder `out`."""
+    native = _settings.to_native(settings)
+    worker = Worker("export")
+    try:
+        worker.call(lambda: lib.weft_export(native))
+    finally:
+        worker.drop()
+
+
+def plan(*settings: Settings) -> dict[str, Any]:
+    """Does what `weft plan` does, and returns its JSON report."""
+    native = _settings.to_native([*settings, {"plan.format": "json"}])
+    worker = Worker("plan")
+
+    def run() -> dict[str, Any]:
+        with freeing(_abi.text_p(), lib.weft_free) as text:
+            lib.weft_plan(text, native)
+            return dict(json.loads(ctypes.string_at(text)))
 
     try:
         return worker.call(run)

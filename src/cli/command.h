@@ -21,7 +21,8 @@ typedef struct cli_command {
     weft_status (*run)(const weft_settings *settings);
 } cli_command;
 
-extern const cli_command cli_train, cli_eval, cli_generate, cli_data, cli_tokenize;
+extern const cli_command cli_train, cli_eval, cli_generate, cli_data, cli_tokenize, cli_plan,
+    cli_export;
 
 /* Returns a failure to the caller. */
 #define CLI_TRY(call)                                                                              \

@@ -12,8 +12,8 @@
 #include <string.h>
 #include <unistd.h>
 
-static const cli_command *const commands[] = {&cli_train, &cli_eval, &cli_generate, &cli_data,
-                                              &cli_tokenize};
+static const cli_command *const commands[] = {&cli_train,    &cli_eval, &cli_generate, &cli_data,
+                                              &cli_tokenize, &cli_plan, &cli_export};
 
 enum {
     COMMAND_COUNT = sizeof commands / sizeof(const cli_command *)

@@ -67,6 +67,11 @@ enum wf_schedule {
     WF_SCHEDULE_WSD
 };
 
+enum wf_plan_format {
+    WF_PLAN_TEXT,
+    WF_PLAN_JSON
+};
+
 typedef struct wf_optimizer_settings {
     int name;  /* enum wf_optimizer_name */
     double lr; /* or WF_AUTO */
@@ -140,7 +145,13 @@ struct weft_settings {
     struct {
         int64_t every; /* or WF_AUTO; 0 is only at the end */
         int64_t keep;  /* 0 keeps all */
+        char *path;
     } checkpoint;
+    char *out;
+    struct {
+        double memory_gib; /* or WF_AUTO */
+        int format;        /* enum wf_plan_format */
+    } plan;
     char *prompt;
     struct {
         int64_t max_tokens; /* or WF_AUTO */

@@ -62,6 +62,7 @@ void wf_checkpoint_close(wf_checkpoint *checkpoint);
 /* The checkpoint's own. `tensors` is NULL, and `tensor_count` the number stored. */
 const wf_checkpoint_contents *wf_checkpoint_describe(const wf_checkpoint *checkpoint);
 const char *wf_checkpoint_path(const wf_checkpoint *checkpoint);
+size_t wf_checkpoint_group_size(const wf_checkpoint *checkpoint, const char *group);
 
 /* Fails with WEFT_ERROR_FORMAT unless each is stored, with the same global shape. */
 weft_status wf_checkpoint_match(const wf_checkpoint *checkpoint,

@@ -6,6 +6,7 @@
 #include "io/safetensors.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     BLOCK = 1 << 17, /* elements on their way from a file to a device */
@@ -38,6 +39,13 @@ const wf_checkpoint_contents *wf_checkpoint_describe(const wf_checkpoint *checkp
 
 const char *wf_checkpoint_path(const wf_checkpoint *checkpoint) {
     return checkpoint->path;
+}
+
+size_t wf_checkpoint_group_size(const wf_checkpoint *checkpoint, const char *group) {
+    size_t count = 0;
+    for (size_t i = 0; i < checkpoint->manifest.contents.tensor_count; i++)
+        count += strcmp(checkpoint->manifest.tensors[i].group, group) == 0;
+    return count;
 }
 
 /* ---- Going through pieces, a file at a time ---- */

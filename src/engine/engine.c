@@ -35,7 +35,8 @@ static weft_status compare_ranks(const weft_engine *engine, weft_world *world) {
 static weft_status open_model(weft_engine *engine, const weft_settings *given) {
     WF_TRY(weft_settings_copy(&engine->settings, given));
     weft_settings *settings = engine->settings;
-    WF_TRY(weft_model_open(&engine->model, settings));
+    if (!engine->model)
+        WF_TRY(weft_model_open(&engine->model, settings));
     const weft_model *model = engine->model;
     for (size_t i = 0; i < model->notices.count; i++)
         wf_log_warning("%s", model->notices.items[i]);
@@ -144,20 +145,35 @@ static weft_status open_parts(weft_engine *engine, const weft_settings *settings
     return wf_engine_call(engine, fill_weights, engine);
 }
 
-weft_status weft_engine_open_on(weft_engine **out, const weft_settings *settings,
-                                weft_world *world) {
-    WF_REQUIRE(out);
+/* Takes `model`, which is NULL for the one that the settings name. */
+static weft_status open_engine(weft_engine **out, const weft_settings *settings, weft_world *world,
+                               weft_model *model) {
     *out = NULL;
-    WF_REQUIRE(settings);
     weft_engine *engine;
-    if (WF_NEW(engine, 1) != WEFT_OK)
+    if (WF_NEW(engine, 1) != WEFT_OK) {
+        weft_model_close(model);
         return weft_world_agree(world, WEFT_ERROR_MEMORY);
+    }
+    engine->model = model;
     weft_status status = open_parts(engine, settings, world);
     if (status == WEFT_OK)
         *out = engine;
     else
         release(engine);
     return status;
+}
+
+weft_status wf_engine_open_around(weft_engine **out, const weft_settings *settings,
+                                  weft_model *model) {
+    return open_engine(out, settings, NULL, model);
+}
+
+weft_status weft_engine_open_on(weft_engine **out, const weft_settings *settings,
+                                weft_world *world) {
+    WF_REQUIRE(out);
+    *out = NULL;
+    WF_REQUIRE(settings);
+    return open_engine(out, settings, world, NULL);
 }
 
 weft_status weft_engine_open(weft_engine **out, const weft_settings *settings) {

@@ -54,6 +54,14 @@ struct weft_engine {
     bool is_half_restored;
 };
 
+/* As weft_engine_open, with a model that is already open. It takes the model, even on failure. */
+weft_status wf_engine_open_around(weft_engine **out, const weft_settings *settings,
+                                  weft_model *model);
+
+/* Replaces the trained weights, and nothing else. After a failure the engine is fit only to close.
+ */
+weft_status wf_engine_load_weights(weft_engine *engine, const wf_checkpoint *checkpoint);
+
 /* Every public function starts here. It refuses a call that cannot be served, and returns a failure
  * that queued work or the checkpoint writer has left. */
 weft_status wf_engine_enter(weft_engine *engine);

@@ -45,6 +45,8 @@ static int64_t missing_state_bytes(const wf_executor *executor) {
 }
 
 static int64_t available_bytes(const wf_executor *executor) {
+    if (executor->planned_memory > 0)
+        return executor->planned_memory;
     return executor->device->methods->available_memory(executor->device);
 }
 
@@ -110,6 +112,29 @@ weft_status wf_executor_check_training(wf_executor *executor) {
     return status;
 }
 
+static int64_t list_bytes(wf_capacity capacity) {
+    return WF_TOKEN_LIST_ARRAYS * (capacity.sequence_tokens + 1) * (int64_t)sizeof(int32_t);
+}
+
+static int64_t column_bytes(wf_capacity capacity) {
+    return WF_COLUMNS * capacity.outputs * (int64_t)sizeof(float);
+}
+
+weft_status wf_executor_rehearse(wf_program **out, wf_memory_needs *needs,
+                                 const wf_executor *executor) {
+    const weft_model *model = executor->model;
+    wf_capacity capacity;
+    WF_TRY(batch_capacity(&capacity, executor, executor->rows, executor->row_length));
+    WF_TRY(build(out, executor, WF_PURPOSE_TRAIN, capacity));
+    needs->weights = parameter_bytes(executor);
+    needs->gradients = wf_tensor_set_bytes(model->gradient_layouts, model->outline.parameter_count);
+    needs->optimizer = training_state_bytes(executor) - needs->gradients;
+    needs->communication = wf_program_communication_bytes(*out);
+    needs->activations = wf_size_add(wf_program_arena_bytes(*out) - needs->communication,
+                                     list_bytes(capacity) + column_bytes(capacity));
+    return WEFT_OK;
+}
+
 /* The fewest equal passes that are no larger than speed asks for and memory allows. */
 static void choose_rows(wf_executor *executor, int64_t whole_batch) {
     const wf_mesh *mesh = &executor->model->mesh;
@@ -125,7 +150,13 @@ static void choose_rows(wf_executor *executor, int64_t whole_batch) {
 }
 
 weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings) {
+    return wf_executor_open_within(out, model, settings, 0);
+}
+
+weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
+                                    weft_settings *settings, int64_t memory) {
     *out = (wf_executor){.model = model,
+                         .planned_memory = memory,
                          .optimizer = wf_optimizer_for(&settings->optimizer),
                          .options = {.fuse = settings->model.compile & WF_PASS_FUSE,
                                      .reuse = settings->model.compile & WF_PASS_REUSE,
@@ -229,9 +260,6 @@ weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purp
                                 wf_capacity capacity) {
     *out = NULL;
     wf_device *device = executor->device;
-    int64_t list_bytes =
-        WF_TOKEN_LIST_ARRAYS * (capacity.sequence_tokens + 1) * (int64_t)sizeof(int32_t);
-    int64_t column_bytes = WF_COLUMNS * capacity.outputs * (int64_t)sizeof(float);
     wf_program *program;
     weft_status status;
     WF_CHECK(build(&program, executor, purpose, capacity));
@@ -239,8 +267,8 @@ weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purp
     if (purpose == WF_PURPOSE_TRAIN)
         WF_CHECK(wf_executor_allocate_training_state(executor));
     WF_CHECK(wf_device_buffer_reserve(&executor->arena, device, wf_program_arena_bytes(program)));
-    WF_CHECK(wf_device_buffer_reserve(&executor->token_list, device, list_bytes));
-    WF_CHECK(wf_device_buffer_reserve(&executor->columns, device, column_bytes));
+    WF_CHECK(wf_device_buffer_reserve(&executor->token_list, device, list_bytes(capacity)));
+    WF_CHECK(wf_device_buffer_reserve(&executor->columns, device, column_bytes(capacity)));
     WF_CHECK(wf_executor_check_same(executor, &capacity, sizeof capacity, "capacity"));
     WF_CHECK(wf_executor_agree(executor, wf_program_connect(program)));
     *out = program;

@@ -35,6 +35,7 @@ typedef struct wf_executor {
     const wf_optimizer *optimizer;
     wf_compile_options options;
     wf_device *device;
+    int64_t planned_memory; /* if not 0, it stands for what the device has available */
 
     wf_group *all_ranks, *token_ranks, *feature_ranks; /* NULL until connected */
     bool failure_is_shared;                            /* see wf_executor_agree */
@@ -50,6 +51,10 @@ typedef struct wf_executor {
 
 /* Opens the device and chooses the capacity, resolving those settings. No weights are made yet. */
 weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings);
+
+/* The same for a plan, as if the device had `memory` bytes available. */
+weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
+                                    weft_settings *settings, int64_t memory);
 void wf_executor_close(wf_executor *executor);
 
 /* Collective. Joins the groups of the model's mesh. Whatever compiles or runs is collective too. */
@@ -67,6 +72,15 @@ weft_status wf_executor_check_same(wf_executor *executor, const void *bytes, siz
 
 /* Fails, saying what to change, if training at the present capacity would not fit in memory. */
 weft_status wf_executor_check_training(wf_executor *executor);
+
+/* Device memory for training at the present capacity, in bytes. */
+typedef struct wf_memory_needs {
+    int64_t weights, gradients, optimizer, activations, communication;
+} wf_memory_needs;
+
+/* Compiles a trainer that the caller owns, and that cannot run: nothing is allocated for it. */
+weft_status wf_executor_rehearse(wf_program **out, wf_memory_needs *needs,
+                                 const wf_executor *executor);
 
 weft_status wf_executor_allocate_weights(wf_executor *executor);
 weft_status wf_executor_allocate_training_state(wf_executor *executor);

@@ -190,6 +190,35 @@ weft_status weft_engine_restore(char **metadata, weft_engine *engine, const char
     return status;
 }
 
+typedef struct load_request {
+    const wf_executor *executor;
+    const wf_checkpoint *checkpoint;
+} load_request;
+
+static weft_status load_weights(void *context) {
+    const load_request *request = context;
+    const wf_executor *executor = request->executor;
+    tensor_list tensors = {0};
+    WF_TRY(WF_NEW(tensors.items, executor->weights.count));
+    list_set(&tensors, "model", &executor->weights, executor->model);
+    size_t stored = wf_checkpoint_group_size(request->checkpoint, "model");
+    weft_status status;
+    if (stored != tensors.count)
+        WF_CHECK(
+            wf_fail(WEFT_ERROR_FORMAT,
+                    "it has %zu weights, and the model that the settings name trains %zu; give "
+                    "the model settings that it was trained with",
+                    stored, tensors.count));
+    status = wf_checkpoint_read(request->checkpoint, tensors.items, tensors.count);
+done:
+    wf_free(tensors.items);
+    return status;
+}
+
+weft_status wf_engine_load_weights(weft_engine *engine, const wf_checkpoint *checkpoint) {
+    return wf_engine_call(engine, load_weights, &(load_request){&engine->executor, checkpoint});
+}
+
 typedef struct export_request {
     weft_engine *engine;
     const char *folder;

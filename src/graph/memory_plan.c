@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "graph/op.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -92,6 +93,37 @@ static void place(block **lowest, block *b, bool reuse) {
     *lowest = b;
 }
 
+static bool is_communication(const wf_node *node) {
+    return node->op->collective || node->attributes.bucket.end > 0;
+}
+
+static weft_status measure_communication(int64_t *out, const wf_graph *graph, block *const *blocks,
+                                         size_t count) {
+    /* By node, first as changes and then as running sums. Doubles cannot overflow. */
+    struct {
+        double all, communication;
+    } * in_use;
+    WF_TRY(WF_NEW(in_use, graph->node_count + 1));
+    for (size_t i = 0; i < count; i++) {
+        const block *b = blocks[i];
+        double bytes = (double)b->bytes,
+               own = is_communication(&graph->nodes[b->first]) ? bytes : 0;
+        in_use[b->first].all += bytes;
+        in_use[b->first].communication += own;
+        in_use[b->last + 1].all -= bytes;
+        in_use[b->last + 1].communication -= own;
+    }
+    size_t fullest = 0;
+    for (size_t n = 1; n < graph->node_count; n++) {
+        in_use[n].all += in_use[n - 1].all;
+        in_use[n].communication += in_use[n - 1].communication;
+        fullest = in_use[n].all > in_use[fullest].all ? n : fullest;
+    }
+    *out = (int64_t)fmin(in_use[fullest].communication, 0x1p62);
+    wf_free(in_use);
+    return WEFT_OK;
+}
+
 weft_status wf_plan_memory(wf_memory_plan *out, const wf_graph *graph,
                            const int64_t *workspace_bytes, bool reuse) {
     *out = (wf_memory_plan){0};
@@ -118,6 +150,7 @@ weft_status wf_plan_memory(wf_memory_plan *out, const wf_graph *graph,
         out->value_offsets[id] = root(&blocks[id])->offset;
     for (size_t n = 0; n < graph->node_count; n++)
         out->workspace_offsets[n] = blocks[graph->value_count + n].offset;
+    status = measure_communication(&out->communication_bytes, graph, order, placed);
 done:
     wf_free(blocks);
     wf_free(order);

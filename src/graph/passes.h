@@ -26,6 +26,7 @@ typedef struct wf_memory_plan {
     int64_t *value_offsets;
     int64_t *workspace_offsets;
     int64_t bytes;
+    int64_t communication_bytes; /* of buckets and collectives, where the most is in use */
 } wf_memory_plan;
 
 /* `workspace_bytes` is by node. Without `reuse`, nothing shares memory. */

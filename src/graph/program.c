@@ -251,6 +251,10 @@ int64_t wf_program_arena_bytes(const wf_program *program) {
     return program->plan.bytes;
 }
 
+int64_t wf_program_communication_bytes(const wf_program *program) {
+    return program->plan.communication_bytes;
+}
+
 weft_status wf_program_run(const wf_program *program, unsigned stages, const wf_pass *pass,
                            void *arena) {
     weft_status status = WEFT_OK;

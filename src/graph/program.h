@@ -25,6 +25,9 @@ void wf_program_free(wf_program *program);
 /* The arena holds nothing between passes, so programs can share one. */
 int64_t wf_program_arena_bytes(const wf_program *program);
 
+/* Of those, what gathered weights and collectives take while the arena is at its fullest. */
+int64_t wf_program_communication_bytes(const wf_program *program);
+
 /* Runs the given wf_stage bits. The pass must be within the graph's capacity. Collective; only
  * a lost rank can make it fail. */
 weft_status wf_program_run(const wf_program *program, unsigned stages, const wf_pass *pass,

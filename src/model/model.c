@@ -35,8 +35,9 @@ static weft_status find_folder(char **out, const char *path) {
     if (wf_folder_has(path, "config.yaml"))
         return wf_fail(WEFT_ERROR_NOT_FOUND,
                        "model.path: the run in %s has not finished, so it has no model yet; "
-                       "`weft train` with its config.yaml finishes it",
-                       path);
+                       "`weft train` with its config.yaml finishes it, and `weft export run.dir=%s "
+                       "out=FOLDER` makes a model of its latest checkpoint",
+                       path, path);
     return wf_fail(WEFT_ERROR_NOT_FOUND, "model.path: %s has no config.json", path);
 }
 
@@ -136,7 +137,18 @@ static int64_t usable_positions(const wf_model_config *config) {
     return config->position_limit > 0 ? config->position_limit : config->max_positions;
 }
 
+static weft_status copy_config(char **origin, weft_model *model, const json_t *config) {
+    WF_TRY(wf_text_copy(origin, "the saved config"));
+    model->config_json = json_deep_copy(config);
+    return model->config_json ? WEFT_OK : wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+}
+
 weft_status weft_model_open(weft_model **out, const weft_settings *settings) {
+    return wf_model_open_with(out, settings, NULL);
+}
+
+weft_status wf_model_open_with(weft_model **out, const weft_settings *settings,
+                               const json_t *config) {
     WF_REQUIRE(out);
     *out = NULL;
     WF_REQUIRE(settings);
@@ -146,8 +158,8 @@ weft_status weft_model_open(weft_model **out, const weft_settings *settings) {
     char *origin = NULL;
     weft_status status;
     WF_CHECK(WF_NEW(model, 1));
-    WF_CHECK(load_config(&origin, model, settings));
-    if (tokenizer && !model->folder)
+    WF_CHECK(config ? copy_config(&origin, model, config) : load_config(&origin, model, settings));
+    if (tokenizer && !model->folder && !config)
         WF_CHECK(adopt_tokenizer(model->config_json, tokenizer, !settings->model.config));
     WF_CHECK(wf_text_copy(&model->tokenizer_path, tokenizer ? tokenizer : model->folder));
     status = interpret_config(model);

@@ -26,6 +26,10 @@ struct weft_model {
     wf_stored_tensors stored;
 };
 
+/* As weft_model_open, but a `config` that is not NULL is the model, which starts at random. */
+weft_status wf_model_open_with(weft_model **out, const weft_settings *settings,
+                               const json_t *config);
+
 /* A model opens on a mesh of one. This moves it to another, as rank 0 sees that until it is
  * connected. The sizes are from wf_mesh_resolve. */
 weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes);

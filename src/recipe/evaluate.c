@@ -30,7 +30,9 @@ static weft_status choose_model(weft_settings *settings) {
         return WEFT_OK;
     }
     if (folder)
-        return wf_fail(WEFT_ERROR_NOT_FOUND, "%s holds no model; finish its run, or set model.path",
+        return wf_fail(WEFT_ERROR_NOT_FOUND,
+                       "%s holds no model; finish its run, make one of a checkpoint with `weft "
+                       "export`, or set model.path",
                        folder);
     return wf_fail(WEFT_ERROR_SETTINGS,
                    "model.path is not set; name a run's folder or a Hugging Face folder");

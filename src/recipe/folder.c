@@ -14,7 +14,6 @@
 
 #define METRICS "metrics.jsonl"
 #define TENSORBOARD "tensorboard"
-#define CHECKPOINTS "checkpoints"
 #define DEFAULT_PARENT "runs"
 
 #define FORMAT_NAME "weft-run"
@@ -110,7 +109,7 @@ static weft_status refuse_foreign(const wf_run_folder *folder, const char *name)
 }
 
 static weft_status refuse_any_foreign(const wf_run_folder *folder) {
-    static const char *const names[] = {WF_RUN_CONFIG, METRICS, CHECKPOINTS, TENSORBOARD,
+    static const char *const names[] = {WF_RUN_CONFIG, METRICS, WF_RUN_CHECKPOINTS, TENSORBOARD,
                                         WF_RUN_MODEL};
     for (size_t i = 0; i < WF_COUNT(names); i++)
         WF_TRY(refuse_foreign(folder, names[i]));
@@ -293,10 +292,10 @@ void wf_run_folder_close(wf_run_folder *folder, weft_status outcome) {
 /* Whole or damaged: only drafts and hidden files do not count. */
 static weft_status find_checkpoint(bool *out, const wf_run_folder *folder) {
     *out = false;
-    if (!wf_folder_has(folder->path, CHECKPOINTS))
+    if (!wf_folder_has(folder->path, WF_RUN_CHECKPOINTS))
         return WEFT_OK;
     char *path;
-    WF_TRY(wf_path_join(&path, folder->path, CHECKPOINTS));
+    WF_TRY(wf_path_join(&path, folder->path, WF_RUN_CHECKPOINTS));
     wf_names names;
     weft_status status = wf_folder_list(&names, path);
     for (size_t i = 0; i < names.count; i++)

@@ -3,6 +3,9 @@
 #include "support/small_engine.h"
 
 #include "base/memory.h"
+#include "config/settings.h"
+#include "io/json.h"
+#include "spmd/group.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -165,6 +168,54 @@ static void the_whole_api_matches_one_process(void **state) {
     on_every_mesh(use_the_rest_of_the_api);
 }
 
+/* A step of two passes, in which every row is full and every token has a target. */
+static void compare_traffic(weft_engine *alone, weft_engine *meshed) {
+    (void)alone;
+    weft_settings *settings;
+    char *text;
+    assert_ok(weft_settings_copy(&settings, weft_engine_settings(meshed)));
+    int64_t row_ranks = settings->mesh.data * settings->mesh.fsdp;
+    settings->train.batch_size = 2 * row_ranks;
+    settings->train.micro_batch_size = 1;
+    settings->data.seq_len = 24;
+    settings->plan.format = WF_PLAN_JSON;
+    assert_ok(weft_plan(&text, settings));
+    weft_settings_free(settings);
+
+    int32_t ids[SMALL_CELLS] = {0};
+    weft_batch batch = {sizeof batch, .rows = row_ranks, .row_length = 24, .input_ids = ids,
+                        .targets = ids};
+    wf_traffic before = wf_traffic_read();
+    for (int pass = 0; pass < 2; pass++)
+        assert_ok(weft_engine_fwd_bwd(meshed, &batch));
+    assert_ok(weft_engine_update(meshed, NULL));
+    assert_ok(weft_engine_wait(meshed));
+    wf_traffic after = wf_traffic_read();
+
+    static const char *const kinds[] = {"all_reduce", "all_gather", "reduce_scatter", "all_to_all"};
+    json_t *report = json_loads(text, 0, NULL), *rows = json_object_get(report, "traffic");
+    assert_true(json_array_size(rows) > 0 || weft_world_size(world) == 1);
+    for (int kind = 0; weft_world_rank(world) == 0 && kind < WF_COLLECTIVE_KINDS; kind++) {
+        int64_t calls = 0, bytes = 0;
+        for (size_t i = 0; i < json_array_size(rows); i++) {
+            const json_t *row = json_array_get(rows, i);
+            if (strcmp(json_string_value(json_object_get(row, "collective")), kinds[kind]) != 0)
+                continue;
+            calls += json_integer_value(json_object_get(row, "calls"));
+            bytes += json_integer_value(json_object_get(row, "bytes_sent"));
+        }
+        assert_int_equal(after.collectives[kind] - before.collectives[kind], calls);
+        assert_int_equal(after.bytes_sent[kind] - before.bytes_sent[kind], bytes);
+    }
+    json_decref(report);
+    weft_free(text);
+}
+
+static void the_plan_has_the_traffic_that_a_step_sends(void **state) {
+    (void)state;
+    on_every_mesh(compare_traffic);
+}
+
 static bool is_last_rank(void) {
     return weft_world_rank(world) == weft_world_size(world) - 1;
 }
@@ -240,6 +291,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(training_matches_one_process),
         test_in_scratch(the_whole_api_matches_one_process),
+        test_in_scratch(the_plan_has_the_traffic_that_a_step_sends),
         test_in_scratch(one_ranks_failure_is_everyones),
         test_in_scratch(a_call_that_one_rank_refuses_fails_on_all),
     };

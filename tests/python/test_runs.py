@@ -87,6 +87,15 @@ def test_train_and_evaluate_do_what_the_commands_do(text_run):
     assert measured == pytest.approx(printed, rel=1e-14)
     assert measured["perplexity"] == pytest.approx(math.exp(measured["loss"]))
 
+    weft.export({"run.dir": "run", "out": "exported"})
+    weights = "model.safetensors"
+    assert Path("exported", weights).read_bytes() == Path("run/model", weights).read_bytes()
+
+
+def test_plan_does_what_the_command_does():
+    settings = {"model.preset": "micro", "mesh.fsdp": 4, "plan.memory_gib": 1}
+    assert weft.plan(settings) == json.loads(command("plan", {**settings, "plan.format": "json"}))
+
 
 @pytest.mark.parametrize("how", ["false", "exception", "ctrl_c"])
 def test_a_stopped_run_is_saved_and_resumes_exactly(settings, ctrl_c, how):

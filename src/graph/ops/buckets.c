@@ -40,11 +40,30 @@ static const wf_mesh_axis *fsdp_axis(const wf_graph *graph) {
     return &graph->mesh->axes[WF_AXIS_FSDP];
 }
 
+/* The first rank after `rank` whose part is smaller. Parts never grow with the rank, so a thousand
+ * ranks have only a few sizes between them. */
+static int end_of_equal_parts(const wf_graph *graph, wf_bucket bucket, int rank, int64_t elements) {
+    int equal = rank, smaller = fsdp_axis(graph)->size;
+    for (int probe = smaller - 1; probe > equal; probe = equal + (smaller - equal) / 2)
+        *(part_elements(graph, bucket, probe) == elements ? &equal : &smaller) = probe;
+    return smaller;
+}
+
+/* The sum of every rank's part. `counts`, unless NULL, gets each. */
+static int64_t measure_parts(int64_t *counts, const wf_graph *graph, wf_bucket bucket) {
+    int64_t total = 0;
+    for (int rank = 0, end; rank < fsdp_axis(graph)->size; rank = end) {
+        int64_t elements = part_elements(graph, bucket, rank);
+        end = end_of_equal_parts(graph, bucket, rank, elements);
+        total += elements * (end - rank);
+        for (int i = rank; counts && i < end; i++)
+            counts[i] = elements;
+    }
+    return total;
+}
+
 static int64_t by_rank_elements(const wf_graph *graph, wf_bucket bucket) {
-    int64_t elements = 0;
-    for (int rank = 0; rank < fsdp_axis(graph)->size; rank++)
-        elements += part_elements(graph, bucket, rank);
-    return elements;
+    return measure_parts(NULL, graph, bucket);
 }
 
 /* fsdp cuts rows, so a lone parameter's two forms are the same, and need no copy between them. */
@@ -86,9 +105,7 @@ static void pack_run(const wf_call *call) {
 }
 
 static const int64_t *count_parts(const wf_call *call) {
-    for (int rank = 0; rank < call->exchange->size; rank++)
-        call->exchange->send_counts[rank] =
-            part_elements(call->graph, call->attributes->bucket, rank);
+    measure_parts(call->exchange->send_counts, call->graph, call->attributes->bucket);
     return call->exchange->send_counts;
 }
 

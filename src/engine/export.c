@@ -1,0 +1,48 @@
+/* A checkpoint's weights as a Hugging Face folder. */
+#include "engine/engine.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+
+/* Nothing of the training is needed but what makes the model. */
+static weft_status open_engine(weft_engine **out, const weft_settings *given,
+                               const wf_checkpoint *checkpoint) {
+    weft_settings settings = *given;
+    settings.run.dir = NULL;
+    settings.mesh.data = settings.mesh.fsdp = settings.mesh.sequence = settings.mesh.tensor = 1;
+    settings.data.seq_len = settings.train.micro_batch_size = 1;
+    settings.model.config = settings.model.preset = NULL;
+    const json_t *config = json_object_get(wf_checkpoint_describe(checkpoint)->state, "model");
+    if (!json_is_object(config))
+        return wf_fail(WEFT_ERROR_FORMAT, "its state has no model");
+    weft_model *model;
+    WF_TRY(wf_model_open_with(&model, &settings, settings.model.path ? NULL : config));
+    return wf_engine_open_around(out, &settings, model);
+}
+
+weft_status weft_checkpoint_export(const weft_settings *settings, const char *path,
+                                   const char *folder) {
+    WF_REQUIRE(settings);
+    WF_REQUIRE(path);
+    WF_REQUIRE(folder);
+    wf_checkpoint *checkpoint;
+    WF_TRY(wf_checkpoint_open(&checkpoint, path, NULL));
+    weft_engine *engine = NULL;
+    wf_failure failure = {0};
+    weft_status status;
+    WF_CHECK(open_engine(&engine, settings, checkpoint));
+    WF_CHECK(wf_engine_load_weights(engine, checkpoint));
+    WF_CHECK(weft_engine_export(engine, folder));
+    wf_log_info("exported step %" PRId64 " of %s to %s%s", wf_checkpoint_describe(checkpoint)->step,
+                wf_checkpoint_path(checkpoint), folder,
+                engine->model->tokenizer_path ? "" : ", with no tokenizer (see tokenizer.path)");
+done:
+    if (status != WEFT_OK)
+        wf_error_prefix("exporting %s", wf_checkpoint_path(checkpoint));
+    wf_failure_keep(&failure, status);
+    wf_failure_keep(&failure, weft_engine_close(engine));
+    wf_checkpoint_close(checkpoint);
+    return wf_failure_take(&failure);
+}
