@@ -3,6 +3,12 @@
 #define CASE(kernel, flags, ...)                                                                   \
     { #kernel "(" #__VA_ARGS__ "; " #flags ")", kernel, {__VA_ARGS__ }, flags }
 
+#define WINDOWED(window, flags, ...)                                                               \
+    {                                                                                              \
+        "attention within " #window " (" #__VA_ARGS__ ")", case_attention, {__VA_ARGS__}, flags,   \
+            window                                                                                 \
+    }
+
 const kernel_case kernel_cases[] = {
     CASE(case_matmul, 0, 1, 1, 1),
     CASE(case_matmul, TRANSPOSE_B, 0, 5, 3),
@@ -101,6 +107,12 @@ const kernel_case kernel_cases[] = {
     CASE(case_attention, LARGE, 2, 1, 64, 64, 65),
     CASE(case_attention, LARGE, 6, 2, 4, 1, 129, 63, 2, 30, 1, 1),
     CASE(case_attention, LARGE, 2, 2, 2, 530),
+    WINDOWED(1, 0, 2, 1, 4, 5),
+    WINDOWED(4, 0, 4, 2, 6, 3, 12, 1, 20),
+    WINDOWED(9, 0, 3, 1, 2, 85),
+    WINDOWED(64, LARGE, 1, 1, 4, 200, 64, 65),
+    WINDOWED(66, LARGE, 3, 1, 4, 270),
+    WINDOWED(130, LARGE, 2, 2, 2, 700),
 };
 
 const size_t kernel_case_count = WF_COUNT(kernel_cases);

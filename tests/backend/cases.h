@@ -28,6 +28,7 @@ struct kernel_case {
     void (*run)(trial *t, const kernel_case *c);
     int64_t sizes[12];
     int flags;
+    int64_t window; /* of attention */
 };
 
 extern const kernel_case kernel_cases[];

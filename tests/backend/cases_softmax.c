@@ -143,6 +143,8 @@ static void expect_query(trial *t, const wf_attention_backward_args *args, doubl
                          int64_t start, int64_t query) {
     const wf_attention_shape *shape = &args->shape;
     int64_t size = shape->head_size, stride = shape->kv_heads * size, own = query * size;
+    if (shape->window > 0)
+        start = wf_max(start, query / shape->heads + 1 - shape->window);
     int64_t keys = query / shape->heads - start + 1;
     int64_t origin =
         start * stride + query % shape->heads / (shape->heads / shape->kv_heads) * size;
@@ -167,6 +169,7 @@ static void expect_query(trial *t, const wf_attention_backward_args *args, doubl
 void case_attention(trial *t, const kernel_case *c) {
     const wf_kernels *kernels = t->device->kernels;
     wf_attention_shape shape = attention_shape(t, c->sizes);
+    shape.window = c->window;
     int64_t q_count = shape.tokens * shape.heads * shape.head_size;
     int64_t k_count = shape.tokens * shape.kv_heads * shape.head_size;
     wf_attention_args forward = {.shape = shape};

@@ -99,9 +99,10 @@ enum {
     PAGES_EACH = 3
 };
 
-static wf_attention_args attend_to_batch(trial *t) {
+static wf_attention_args attend_to_batch(trial *t, int64_t window) {
     static const int64_t sizes[] = {6, 2, 10, 5, 140, 64, 0};
     wf_attention_args args = {.shape = attention_shape(t, sizes)};
+    args.shape.window = window;
     const wf_attention_shape *shape = &args.shape;
     args.q = trial_input(t, shape->tokens * shape->heads * shape->head_size, 2);
     args.k = trial_input(t, shape->tokens * shape->kv_heads * shape->head_size, 2);
@@ -152,7 +153,7 @@ static void check_pieces(wf_device *device, const wf_attention_args *batch,
 
 static void attention_ignores_other_documents_and_later_tokens(void **state) {
     trial t = {.device = open_or_skip(*state, 2), .name = "attention"};
-    wf_attention_args batch = attend_to_batch(&t);
+    wf_attention_args batch = attend_to_batch(&t, 0);
     const int32_t *starts = batch.shape.starts;
     check_pieces(t.device, &batch, NULL, (int64_t[]){starts[1]}, (int64_t[]){140}, 1);
     check_pieces(t.device, &batch, NULL, (int64_t[]){starts[2], starts[0], starts[1]},
@@ -183,10 +184,13 @@ static void check_cached(trial *t, const wf_attention_args *batch, int64_t step)
 
 static void the_kv_cache_changes_no_bit(void **state) {
     trial t = {.device = open_or_skip(*state, 2), .name = "cache"};
-    wf_attention_args batch = attend_to_batch(&t);
-    check_cached(&t, &batch, 1);
-    check_cached(&t, &batch, 37);
-    check_cached(&t, &batch, 1000);
+    static const int64_t windows[] = {0, 4, 70};
+    for (size_t i = 0; i < WF_COUNT(windows); i++) {
+        wf_attention_args batch = attend_to_batch(&t, windows[i]);
+        check_cached(&t, &batch, 1);
+        check_cached(&t, &batch, 37);
+        check_cached(&t, &batch, 1000);
+    }
     finish(&t);
 }
 

@@ -139,7 +139,8 @@ static void attend(const wf_cpu *cpu, const void *job, int64_t index, wf_worker 
 
     int64_t reach = wf_query_tile_reach(&tile);
     bool first_visit = (task.piece + 1) * WF_QUERY_COLUMNS >= task.tokens * tile.group;
-    for (int64_t first = 0; first < reach; first += WF_TILE_KEYS) {
+    int64_t start = wf_query_tile_horizon(&tile, 0) / WF_TILE_KEYS * WF_TILE_KEYS;
+    for (int64_t first = start; first < reach; first += WF_TILE_KEYS) {
         wf_key_tile keys, values;
         find_keys(&keys, &values, args, &task, first, wf_min(reach - first, WF_TILE_KEYS));
         if (first_visit)

@@ -102,13 +102,16 @@ static void pair_tile_with_block(const round_job *job, const wf_query_tile *tile
                                  const buffers *own, int64_t first_key) {
     int64_t size = wf_padded_head_size(tile->head_size);
     int64_t end = wf_min(first_key + job->block_tokens, wf_query_tile_reach(tile));
+    int64_t horizon = wf_query_tile_horizon(tile, 0);
+    if (end <= horizon)
+        return;
     load_queries(job, tile, own);
-    while (end > first_key) {
+    while (end > wf_max(first_key, horizon)) {
         int64_t first = (end - 1) / WF_TILE_KEYS * WF_TILE_KEYS;
         pair_tiles(tile, own, (first - first_key) * size, first, end - first);
         end = first;
     }
-    store_d_q(job->args->d_q, tile, own, first_key == 0 ? job->args->shape.scale : 1);
+    store_d_q(job->args->d_q, tile, own, first_key <= horizon ? job->args->shape.scale : 1);
 }
 
 static void expect_queries(const wf_attention_backward_args *args, const wf_query_tile *tile) {
@@ -180,6 +183,8 @@ void wf_cpu_attention_backward(wf_device *device, const wf_attention_backward_ar
     int64_t longest = 0;
     for (int64_t i = 0; i < shape->documents; i++)
         longest = wf_max(longest, shape->starts[i + 1] - shape->starts[i]);
+    if (shape->window > 0) /* from a block's start, no later query sees any of its keys */
+        longest = wf_min(longest, shape->window + job.block_tokens - 1);
     int64_t tasks = wf_attention_count_tasks(shape, 1, job.block_tokens);
     for (; job.distance * job.block_tokens < longest; job.distance++)
         wf_cpu_run(wf_cpu_of(device), pair_blocks, &job, tasks, wf_attention_cost(shape));

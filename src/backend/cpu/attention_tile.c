@@ -32,8 +32,9 @@ wf_attention_task wf_attention_find_task(const wf_attention_shape *shape, int64_
 }
 
 int64_t wf_attention_cost(const wf_attention_shape *shape) {
-    return wf_size_multiply(shape->tokens * shape->heads * shape->head_size,
-                            1 + shape->longest / 2);
+    int64_t keys =
+        shape->window > 0 ? wf_min(shape->window, shape->longest / 2) : shape->longest / 2;
+    return wf_size_multiply(shape->tokens * shape->heads * shape->head_size, 1 + keys);
 }
 
 void wf_query_tile_init(wf_query_tile *tile, const wf_cpu *cpu, wf_worker *worker,
@@ -44,6 +45,7 @@ void wf_query_tile_init(wf_query_tile *tile, const wf_cpu *cpu, wf_worker *worke
     tile->ahead = &worker->ahead;
     tile->head_size = shape->head_size;
     tile->group = group;
+    tile->window = shape->window;
     tile->first = past * group + column;
     tile->columns = wf_min(task->tokens * group - column, WF_QUERY_COLUMNS);
     int64_t token = task->start + column / group, member = column % group;
@@ -80,6 +82,18 @@ static int64_t columns_blind(const wf_query_tile *tile, const wf_key_tile *keys,
     return wf_max((keys->first + key) * tile->group - tile->first, 0);
 }
 
+/* The window's rule, likewise. Later columns have left no fewer keys behind. */
+static int64_t keys_behind(const wf_query_tile *tile, const wf_key_tile *keys, int64_t column) {
+    return wf_min(wf_max(wf_query_tile_horizon(tile, column) - keys->first, 0), keys->count);
+}
+
+static int64_t columns_in_range(const wf_query_tile *tile, const wf_key_tile *keys, int64_t key) {
+    if (tile->window == 0)
+        return tile->columns;
+    int64_t end = (keys->first + key + tile->window) * tile->group - tile->first;
+    return wf_min(wf_max(end, 0), tile->columns);
+}
+
 void wf_tile_score(const wf_query_tile *tile, float *scores, const wf_key_tile *keys,
                    const float *transposed_queries) {
     for (int64_t key = 0, end; key < keys->count; key = end) {
@@ -104,6 +118,10 @@ void wf_tile_score(const wf_query_tile *tile, float *scores, const wf_key_tile *
 void wf_tile_mask(const wf_query_tile *tile, float *scores, const wf_key_tile *keys, float value) {
     for (int64_t key = keys_seen(tile, keys, 0); key < keys->count; key++)
         tile->isa->fill(scores + key * WF_QUERY_COLUMNS, value, columns_blind(tile, keys, key));
+    for (int64_t key = keys_behind(tile, keys, tile->columns - 1); key-- > 0;) {
+        int64_t kept = columns_in_range(tile, keys, key);
+        tile->isa->fill(scores + key * WF_QUERY_COLUMNS + kept, value, tile->columns - kept);
+    }
 }
 
 /* A weight of zero hides a finite value and leaves a sum's bits as they were. Only where there is
@@ -111,26 +129,30 @@ void wf_tile_mask(const wf_query_tile *tile, float *scores, const wf_key_tile *k
 
 void wf_tile_add_to_queries(const wf_query_tile *tile, float *sums, const wf_key_tile *keys,
                             const float *weights) {
-    int64_t common = keys_seen(tile, keys, 0), step = WF_QUERY_COLUMNS;
-    if (common < keys->count)
+    int64_t common = keys_seen(tile, keys, 0), early = keys_behind(tile, keys, tile->columns - 1);
+    int64_t step = WF_QUERY_COLUMNS;
+    if (common < keys->count || early > 0)
         step = tile->isa->all_finite(keys->rows + common * keys->stride, keys->stride,
-                                     keys->count - common, tile->head_size)
+                                     keys->count - common, tile->head_size) &&
+                       tile->isa->all_finite(keys->rows, keys->stride, early, tile->head_size)
                    ? wf_min(tile->isa->panel_columns, WF_QUERY_COLUMNS / 2)
                    : 1;
     for (int64_t column = 0; column < tile->columns; column += step) {
         int64_t columns = wf_min(tile->columns - column, step);
-        tile->isa->multiply(&(wf_product){.out = sums + column,
-                                          .addend = sums + column,
-                                          .a = keys->rows,
-                                          .b = weights + column,
-                                          .rows = tile->head_size,
-                                          .columns = columns,
-                                          .depth = keys_seen(tile, keys, column + columns - 1),
-                                          .out_stride = WF_QUERY_COLUMNS,
-                                          .a_stride = 1,
-                                          .a_step = keys->stride,
-                                          .b_stride = WF_QUERY_COLUMNS,
-                                          .ahead = tile->ahead});
+        int64_t skipped = keys_behind(tile, keys, column);
+        tile->isa->multiply(
+            &(wf_product){.out = sums + column,
+                          .addend = sums + column,
+                          .a = keys->rows + skipped * keys->stride,
+                          .b = weights + skipped * WF_QUERY_COLUMNS + column,
+                          .rows = tile->head_size,
+                          .columns = columns,
+                          .depth = keys_seen(tile, keys, column + columns - 1) - skipped,
+                          .out_stride = WF_QUERY_COLUMNS,
+                          .a_stride = 1,
+                          .a_step = keys->stride,
+                          .b_stride = WF_QUERY_COLUMNS,
+                          .ahead = tile->ahead});
     }
 }
 
@@ -138,17 +160,23 @@ void wf_tile_add_to_keys(const wf_query_tile *tile, float *sums, const wf_key_ti
                          const float *weights, const float *rows) {
     int64_t stride = wf_padded_head_size(tile->head_size), step = keys->count;
     int64_t masked = columns_blind(tile, keys, keys->count - 1);
-    if (masked > 0)
-        step = tile->isa->all_finite(rows, stride, masked, tile->head_size) ? WF_TILE_ROWS : 1;
+    int64_t common = columns_in_range(tile, keys, 0);
+    if (masked > 0 || common < tile->columns)
+        step = tile->isa->all_finite(rows, stride, masked, tile->head_size) &&
+                       tile->isa->all_finite(rows + common * stride, stride, tile->columns - common,
+                                             tile->head_size)
+                   ? WF_TILE_ROWS
+                   : 1;
     for (int64_t key = 0; key < keys->count; key += step) {
-        int64_t skipped = columns_blind(tile, keys, key);
+        int64_t count = wf_min(keys->count - key, step), skipped = columns_blind(tile, keys, key);
+        int64_t end = columns_in_range(tile, keys, key + count - 1);
         tile->isa->multiply(&(wf_product){.out = sums + key * keys->stride,
                                           .addend = sums + key * keys->stride,
                                           .a = weights + key * WF_QUERY_COLUMNS + skipped,
                                           .b = rows + skipped * stride,
-                                          .rows = wf_min(keys->count - key, step),
+                                          .rows = count,
                                           .columns = tile->head_size,
-                                          .depth = tile->columns - skipped,
+                                          .depth = end - skipped,
                                           .out_stride = keys->stride,
                                           .a_stride = WF_QUERY_COLUMNS,
                                           .a_step = 1,

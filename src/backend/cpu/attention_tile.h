@@ -18,6 +18,7 @@ typedef struct wf_query_tile {
     const wf_isa *isa;
     wf_lookahead *ahead;
     int64_t head_size, group;        /* `group` query heads read each KV head */
+    int64_t window;                  /* as in the shape */
     int64_t first, columns;          /* counted from the document's start, cached tokens included */
     int64_t heads[WF_QUERY_COLUMNS]; /* each column's index in [tokens, heads] */
 } wf_query_tile;
@@ -52,6 +53,13 @@ static inline int64_t wf_query_tile_reach(const wf_query_tile *tile) {
     return (tile->first + tile->columns - 1) / tile->group + 1;
 }
 
+/* The first key that the column sees. */
+static inline int64_t wf_query_tile_horizon(const wf_query_tile *tile, int64_t column) {
+    if (tile->window == 0)
+        return 0;
+    return wf_max((tile->first + column) / tile->group + 1 - tile->window, 0);
+}
+
 /* The stride of a tile held as [columns, head_size]. */
 static inline int64_t wf_padded_head_size(int64_t head_size) {
     return wf_round_up(head_size, WF_LINE_FLOATS);
@@ -69,7 +77,7 @@ void wf_query_tile_expect(const wf_query_tile *tile, const float *array);
 void wf_tile_score(const wf_query_tile *tile, float *scores, const wf_key_tile *keys,
                    const float *transposed_queries);
 
-/* Sets the scores of keys that come after their query. */
+/* Sets the scores of keys that come after their query, or before its window. */
 void wf_tile_mask(const wf_query_tile *tile, float *scores, const wf_key_tile *keys, float value);
 
 /* Both take masked weights [keys, columns]. A masked pair adds nothing, even to a NaN. */
