@@ -140,6 +140,9 @@ struct weft_settings {
         double spike_factor; /* 0 is off */
         int64_t spike_window;
     } train;
+    struct {
+        double beta;
+    } dpo;
     wf_optimizer_settings optimizer;
     wf_mesh_settings mesh;
     struct {

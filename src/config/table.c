@@ -141,10 +141,14 @@ const wf_setting wf_setting_table[] = {
     {FIELD(train.spike_window), INTEGER(1, 65536), .initial = "32", .commands = TRAIN,
      .help = "The number of recent steps that train.spike_factor compares with."},
 
+    {FIELD(dpo.beta), NUMBER("a number above 0", 0, 1e6, .least_excluded = true), .initial = "0.1",
+     .commands = TRAIN, .help = "How strongly dpo holds the model to the one that it started as."},
+
     {FIELD(optimizer.name), CHOICE("adamw or sgd", "adamw", "sgd"),
      .absent = LIST("muon", "shampoo", "soap"), .initial = "adamw", .commands = TRAIN | PLAN,
      .help = "The optimizer. sgd has no momentum."},
-    {FIELD(optimizer.lr), NOT_NEGATIVE, .derived = "by width from scratch, 2e-5 for a fine-tune",
+    {FIELD(optimizer.lr), NOT_NEGATIVE,
+     .derived = "by width from scratch, 2e-5 for a fine-tune, 2e-4 for LoRA, 1e-6 for dpo",
      .commands = TRAIN, .help = "The peak learning rate."},
     {FIELD(optimizer.beta1), BELOW_ONE, .initial = "0.9", .commands = TRAIN,
      .help = "AdamW's decay of the mean gradient."},

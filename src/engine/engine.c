@@ -32,6 +32,12 @@ static weft_status compare_ranks(const weft_engine *engine, weft_world *world) {
     return status;
 }
 
+static wf_regime regime_of(const weft_settings *settings, const weft_model *model) {
+    if (settings->train.objective == WF_OBJECTIVE_DPO)
+        return WF_REGIME_PREFERENCES;
+    return model->folder ? WF_REGIME_FINE_TUNE : WF_REGIME_SCRATCH;
+}
+
 static weft_status open_model(weft_engine *engine, const weft_settings *given) {
     WF_TRY(weft_settings_copy(&engine->settings, given));
     weft_settings *settings = engine->settings;
@@ -44,8 +50,9 @@ static weft_status open_model(weft_engine *engine, const weft_settings *given) {
         settings->data.seq_len = model->default_row_length;
     warn_of_long_rows(model, settings->data.seq_len);
     if (settings->optimizer.lr == WF_AUTO)
-        settings->optimizer.lr = wf_optimizer_for(&settings->optimizer)
-                                     ->default_rate(model->config.width, model->folder != NULL);
+        settings->optimizer.lr =
+            wf_optimizer_for(&settings->optimizer)
+                ->default_rate(model->config.width, regime_of(settings, model));
     return wf_schedule_resolve(&settings->optimizer, settings->train.steps);
 }
 

@@ -3,8 +3,12 @@
 #include <math.h>
 
 /* From scratch the best rate falls about as 1 / width: 2e-3 at 256. */
-static double default_rate(int64_t width, bool pretrained) {
-    return pretrained ? 2e-5 : fmin(0.512 / (double)width, 4e-3);
+static double default_rate(int64_t width, wf_regime regime) {
+    const double rates[] = {[WF_REGIME_SCRATCH] = fmin(0.512 / (double)width, 4e-3),
+                            [WF_REGIME_FINE_TUNE] = 2e-5,
+                            [WF_REGIME_ADAPTER] = 2e-4,
+                            [WF_REGIME_PREFERENCES] = 1e-6};
+    return rates[regime];
 }
 
 static void apply(const wf_update *update) {

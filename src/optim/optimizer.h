@@ -20,6 +20,14 @@ typedef struct wf_update {
     double weight_decay; /* already 0 for a parameter that does not decay */
 } wf_update;
 
+/* What a run is, as far as its learning rate goes. */
+typedef enum wf_regime {
+    WF_REGIME_SCRATCH,
+    WF_REGIME_FINE_TUNE,
+    WF_REGIME_ADAPTER,
+    WF_REGIME_PREFERENCES
+} wf_regime;
+
 typedef struct wf_optimizer {
     const char *name;
 
@@ -27,7 +35,7 @@ typedef struct wf_optimizer {
     size_t slot_count;
     const char *slot_names[WF_MAX_SLOTS];
 
-    double (*default_rate)(int64_t width, bool pretrained);
+    double (*default_rate)(int64_t width, wf_regime regime);
     void (*apply)(const wf_update *update);
 } wf_optimizer;
 

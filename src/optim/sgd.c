@@ -1,8 +1,12 @@
 #include "optim/optimizer.h"
 
-static double default_rate(int64_t width, bool pretrained) {
+static double default_rate(int64_t width, wf_regime regime) {
+    static const double rates[] = {[WF_REGIME_SCRATCH] = 0.1,
+                                   [WF_REGIME_FINE_TUNE] = 1e-3,
+                                   [WF_REGIME_ADAPTER] = 1e-2,
+                                   [WF_REGIME_PREFERENCES] = 1e-4};
     (void)width;
-    return pretrained ? 1e-3 : 0.1;
+    return rates[regime];
 }
 
 static void apply(const wf_update *update) {

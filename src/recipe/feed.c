@@ -6,8 +6,6 @@
 
 static const double POLL_SECONDS = 0.1, PROGRESS_SECONDS = 1;
 
-typedef weft_status (*pass_fn)(weft_engine *engine, const weft_batch *batch);
-
 /* Returns when the queue can take another computation, or a stop is asked for. The ranks poll at
  * their own pace, and then vote once, while the work that is still queued goes on. */
 static weft_status await_room(wf_feed *feed) {
@@ -25,7 +23,8 @@ static weft_status await_room(wf_feed *feed) {
     return WEFT_OK;
 }
 
-static weft_status feed_batch(wf_feed *feed, weft_loader *loader, int64_t step, pass_fn pass) {
+static weft_status feed_batch(wf_feed *feed, weft_loader *loader, int64_t step, wf_pass_fn pass,
+                              void *context) {
     weft_engine_info engine = WEFT_INIT(weft_engine_info);
     WF_TRY(weft_engine_get_info(&engine, feed->team->engine));
     int64_t rows = engine.rows;
@@ -34,31 +33,46 @@ static weft_status feed_batch(wf_feed *feed, weft_loader *loader, int64_t step, 
         WF_TRY(weft_loader_read(&batch, loader, step, first_row, rows));
         if (batch.rows == 0)
             return WEFT_OK;
+        if (feed->annotate)
+            WF_TRY(feed->annotate(&batch, loader, feed->user));
         WF_TRY(await_room(feed));
         if (feed->stopped)
             return WEFT_OK;
-        WF_TRY(pass(feed->team->engine, &batch));
+        WF_TRY(pass(feed->team->engine, &batch, context));
     }
 }
 
+static weft_status train_on(weft_engine *engine, const weft_batch *batch, void *context) {
+    (void)context;
+    return weft_engine_fwd_bwd(engine, batch);
+}
+
 weft_status wf_feed_train(wf_feed *feed, weft_loader *loader, int64_t step) {
-    WF_TRY(feed_batch(feed, loader, step, weft_engine_fwd_bwd));
+    WF_TRY(feed_batch(feed, loader, step, train_on, NULL));
     return feed->stopped ? WEFT_OK : weft_engine_update(feed->team->engine, NULL);
+}
+
+weft_status wf_feed_each(wf_feed *feed, weft_loader *loader, int64_t steps, const char *activity,
+                         wf_pass_fn pass, void *context) {
+    double next_report = wf_system_seconds() + PROGRESS_SECONDS;
+    for (int64_t step = 1; step <= steps && !feed->stopped; step++) {
+        WF_TRY(feed_batch(feed, loader, step, pass, context));
+        if (wf_system_seconds() >= next_report) {
+            wf_log_progress("%s: %.0f%%", activity, 100 * (double)step / (double)steps);
+            next_report = wf_system_seconds() + PROGRESS_SECONDS;
+        }
+    }
+    return WEFT_OK;
+}
+
+static weft_status evaluate_on(weft_engine *engine, const weft_batch *batch, void *context) {
+    (void)context;
+    return weft_engine_eval_step(engine, batch);
 }
 
 weft_status wf_feed_evaluate(weft_metrics **out, wf_feed *feed, weft_loader *loader) {
     weft_loader_info info = WEFT_INIT(weft_loader_info);
     WF_TRY(weft_loader_get_info(&info, loader));
-    double next_report = wf_system_seconds() + PROGRESS_SECONDS;
-    for (int64_t step = 1; step <= info.steps_per_epoch; step++) {
-        WF_TRY(feed_batch(feed, loader, step, weft_engine_eval_step));
-        if (feed->stopped)
-            return WEFT_OK;
-        if (wf_system_seconds() >= next_report) {
-            wf_log_progress("evaluating: %.0f%%",
-                            100 * (double)step / (double)info.steps_per_epoch);
-            next_report = wf_system_seconds() + PROGRESS_SECONDS;
-        }
-    }
-    return weft_engine_eval_finish(out, feed->team->engine, NULL);
+    WF_TRY(wf_feed_each(feed, loader, info.steps_per_epoch, "evaluating", evaluate_on, NULL));
+    return feed->stopped ? WEFT_OK : weft_engine_eval_finish(out, feed->team->engine, NULL);
 }

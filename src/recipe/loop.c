@@ -1,8 +1,10 @@
 #include "recipe/loop.h"
 
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/system.h"
-#include "recipe/feed.h"
+#include "io/path.h"
+#include "recipe/dpo.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -31,6 +33,39 @@ static bool should_stop(void *user) {
 
 static bool is_multiple(int64_t step, int64_t period) {
     return period > 0 && step % period == 0;
+}
+
+static weft_status open_references(wf_references **out, wf_feed *feed, weft_loader *loader,
+                                   int64_t steps, const char *name, bool is_new_run) {
+    char *path;
+    WF_TRY(wf_path_join(&path, weft_engine_settings(feed->team->engine)->run.dir, name));
+    weft_status status = wf_references_open(out, feed, loader, steps, path, is_new_run);
+    wf_free(path);
+    return wf_team_vote(NULL, feed->team, status);
+}
+
+weft_status wf_loop_set_objective(wf_loop *loop, bool is_new_run) {
+    const weft_settings *settings = loop->settings;
+    if (settings->train.objective != WF_OBJECTIVE_DPO)
+        return WEFT_OK;
+    weft_loss loss = wf_dpo_loss(&settings->dpo.beta);
+    WF_TRY(weft_engine_set_loss(loop->team.engine, &loss));
+    stopper stop = {.loop = loop};
+    wf_feed feed = {.team = &loop->team, .should_stop = should_stop, .user = &stop};
+    WF_TRY(open_references(&loop->train_references, &feed, loop->train, settings->train.steps,
+                           "reference-scores.train", is_new_run));
+    if (loop->eval)
+        WF_TRY(open_references(&loop->eval_references, &feed, loop->eval, INT64_MAX,
+                               "reference-scores.eval", is_new_run));
+    loop->stopped_early = feed.stopped;
+    return WEFT_OK;
+}
+
+static weft_status annotate(weft_batch *batch, const weft_loader *loader, void *user) {
+    const wf_loop *loop = ((const stopper *)user)->loop;
+    wf_references *references =
+        loader == loop->train ? loop->train_references : loop->eval_references;
+    return references ? wf_references_attach(batch, references) : WEFT_OK;
 }
 
 weft_status wf_loop_restore(wf_loop *loop) {
@@ -139,7 +174,11 @@ static weft_status take_steps(wf_loop *loop, wf_feed *feed, stopper *stop) {
 
 weft_status wf_loop_run(bool *finished, wf_loop *loop) {
     stopper stop = {.loop = loop};
-    wf_feed feed = {.team = &loop->team, .should_stop = should_stop, .user = &stop};
+    wf_feed feed = {.team = &loop->team,
+                    .should_stop = should_stop,
+                    .user = &stop,
+                    .annotate = annotate,
+                    .stopped = loop->stopped_early};
     WF_TRY(take_steps(loop, &feed, &stop));
     if (feed.stopped && loop->diverged_step == 0)
         wf_log_info("stopping: saving a checkpoint");

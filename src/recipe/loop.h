@@ -1,8 +1,8 @@
-/* The language-modelling loop: steps, validation and checkpoints. */
+/* The training loop: steps, validation and checkpoints. */
 #ifndef WF_RECIPE_LOOP_H
 #define WF_RECIPE_LOOP_H
 
-#include "recipe/team.h"
+#include "recipe/references.h"
 
 #include <weft/run.h>
 
@@ -17,7 +17,13 @@ typedef struct wf_loop {
     bool validation_due;   /* `step` has yet to be validated */
     int64_t bad_steps;     /* the latest steps in a row that were not finite */
     int64_t diverged_step; /* at which those became too many, or 0 */
+    wf_references *train_references, *eval_references; /* for dpo */
+    bool stopped_early;                                /* before the first step */
 } wf_loop;
+
+/* Sets the objective's loss, and computes what that needs of the starting model: so call it before
+ * restoring. */
+weft_status wf_loop_set_objective(wf_loop *loop, bool is_new_run);
 
 /* Continues from the run's newest whole checkpoint. */
 weft_status wf_loop_restore(wf_loop *loop);

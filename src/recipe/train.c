@@ -150,6 +150,7 @@ static weft_status start_engine(training *run, bool has_checkpoint) {
         WF_TRY(wf_run_folder_verify(&run->folder));
     WF_TRY(wf_team_vote(NULL, team, WEFT_OK));
     WF_TRY(weft_engine_compile(team->engine, 0, 0));
+    WF_TRY(wf_loop_set_objective(&run->loop, !run->folder.stored));
     if (has_checkpoint)
         WF_TRY(wf_loop_restore(&run->loop));
     WF_TRY(wf_settings_inherit(run->settings, weft_engine_settings(team->engine)));
@@ -208,6 +209,8 @@ weft_status weft_train(weft_train_result *out, const weft_settings *settings,
     wf_failure failure = {0};
     wf_failure_keep(&failure, wf_team_vote(NULL, &run.loop.team, train(&result, &run, settings)));
     wf_failure_keep(&failure, weft_engine_close(run.loop.team.engine));
+    wf_references_close(run.loop.train_references);
+    wf_references_close(run.loop.eval_references);
     weft_loader_close(run.loop.train);
     weft_loader_close(run.loop.eval);
     json_decref(run.fingerprints);
