@@ -18,6 +18,7 @@ PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 
 all: ## build build/bin/weft and build/lib/libweft.so
 	@scripts/packages.sh build
+	@scripts/duckdb.sh
 	$(CONFIGURE) -B $(BUILD)
 	cmake --build $(BUILD) --target weft_command
 
@@ -26,6 +27,7 @@ demo: all ## train for about a minute on this checkout's text, and print a sampl
 
 configure-tests:
 	@scripts/packages.sh build test
+	@scripts/duckdb.sh
 	$(CONFIGURE) -B $(BUILD) -DWEFT_TESTS=ON
 
 configure-neon:

@@ -17,6 +17,8 @@ build   libyaml-dev             library  yaml-0.1
 build   libpcre2-dev            library  libpcre2-8
 build   libutf8proc-dev         library  libutf8proc
 build   libxxhash-dev           library  libxxhash
+build   zlib1g-dev              library  zlib
+build   libzstd-dev             library  libzstd
 build   libopenmpi-dev          program  mpicc
 build   openmpi-bin             program  mpiexec
 test    libcmocka-dev           library  cmocka

@@ -29,7 +29,7 @@ WEFT_API weft_status weft_loader_open(weft_loader **out, const weft_settings *se
                                       const weft_loader_options *options);
 WEFT_API void weft_loader_close(weft_loader *loader);
 
-/* Counts are for one epoch. */
+/* Counts are for one epoch; for a weighted mixture, they are the sums over its sources. */
 typedef struct weft_loader_info {
     size_t struct_size;
     int64_t documents;
@@ -40,7 +40,7 @@ typedef struct weft_loader_info {
     int64_t steps_per_epoch;
     double fill_rate;     /* tokens / (rows * row_length) */
     uint64_t fingerprint; /* changes when the tokens or their targets do */
-    const char *packing;  /* data.packing, worked out; it lasts as long as the library */
+    const char *packing;  /* data.packing, worked out ("auto" if sources differ); static */
 } weft_loader_info;
 
 WEFT_API weft_status weft_loader_get_info(weft_loader_info *out, const weft_loader *loader);

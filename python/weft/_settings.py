@@ -1,6 +1,7 @@
 """Settings from mappings and YAML files."""
 
 import ctypes
+import json
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -34,8 +35,17 @@ def _as_text(key: str, value: object) -> str:
     if isinstance(value, numbers.Real):
         return repr(float(value))
     if isinstance(value, list | tuple):
-        return f"[{', '.join(_as_text(key, element) for element in value)}]"
+        return f"[{', '.join(_as_item(key, element) for element in value)}]"
     raise SettingsError(f"{key} cannot be a {type(value).__name__}")
+
+
+def _as_item(key: str, value: object) -> str:
+    """In YAML's flow form."""
+    if isinstance(value, Mapping):
+        pairs = (f"{_as_item(key, name)}: {_as_item(key, item)}" for name, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    text = _as_text(key, value)
+    return json.dumps(text, ensure_ascii=False) if isinstance(value, str | os.PathLike) else text
 
 
 def to_native(sources: Iterable[Settings]) -> Owned:

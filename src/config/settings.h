@@ -50,6 +50,11 @@ enum wf_overlong {
     WF_OVERLONG_ERROR
 };
 
+enum wf_bad_records {
+    WF_BAD_RECORDS_ERROR,
+    WF_BAD_RECORDS_SKIP
+};
+
 enum wf_objective {
     WF_OBJECTIVE_LM,
     WF_OBJECTIVE_DPO
@@ -120,6 +125,7 @@ struct weft_settings {
         int64_t seq_len; /* or WF_AUTO */
         int packing;     /* enum wf_packing, or WF_AUTO */
         int overlong;    /* enum wf_overlong */
+        int bad_records; /* enum wf_bad_records */
         bool shuffle;
         char *cache_dir;
         wf_columns columns;

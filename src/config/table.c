@@ -21,6 +21,7 @@
 #define CHOICE(words, ...) .type = WF_SETTING_CHOICE, .values = words, .choices = LIST(__VA_ARGS__)
 #define RANKS INTEGER(1, 1048576)
 #define PATH .type = WF_SETTING_PATH, .values = "a path"
+#define PATHS .type = WF_SETTING_PATHS, .values = "a path or a list"
 #define NAME .type = WF_SETTING_NAME, .values = "a name"
 
 #define DECIDES_MODEL .decides = "the model"
@@ -77,9 +78,9 @@ const wf_setting wf_setting_table[] = {
      .derived = "the model's; for a new model, a byte-level BPE learned from the data",
      .commands = ALL | PLAN | EXPORT, .help = "A tokenizer.json, or a folder that holds one."},
 
-    {FIELD(data.path), PATH, .commands = READ,
-     .help = "A text or JSON Lines file, a folder or a glob; synthetic gives seeded dummy "
-             "batches."},
+    {FIELD(data.path), PATHS, .commands = READ,
+     .help = "A file (text, JSON, CSV, TSV or Parquet), a folder or a glob; or a list of those, "
+             "each of which may be {path: P, weight: W}; synthetic gives seeded dummy batches."},
     {FIELD(data.seq_len), INTEGER(1, 16777216), .derived = "by the model", .commands = PACK | PLAN,
      .help = "The most tokens in a row."},
     {FIELD(data.packing), .type = WF_SETTING_CHOICE, .values = "concat, best_fit or none",
@@ -90,6 +91,9 @@ const wf_setting wf_setting_table[] = {
     {FIELD(data.overlong), CHOICE("truncate, drop or error", "truncate", "drop", "error"),
      .initial = "truncate", .commands = PACK,
      .help = "What becomes of a record with labels that is longer than a row."},
+    {FIELD(data.bad_records), CHOICE("error or skip", "error", "skip"), .initial = "error",
+     .commands = READ,
+     .help = "Whether a malformed record stops the run, or is counted and left out."},
     {FIELD(data.shuffle), .type = WF_SETTING_BOOLEAN, .values = "true or false", .initial = "true",
      .commands = TRAIN | DATA, .help = "Whether each epoch permutes the rows."},
     {FIELD(data.cache_dir), PATH, .derived = "weft/ in the user's cache folder", .commands = PACK,
@@ -107,7 +111,7 @@ const wf_setting wf_setting_table[] = {
     {FIELD(data.columns.rejected), NAME, .derived = "rejected", .commands = READ,
      .help = "The field that holds the worse answer."},
 
-    {FIELD(eval.path), DECIDES_VALIDATION, PATH, .commands = TRAIN,
+    {FIELD(eval.path), DECIDES_VALIDATION, PATHS, .commands = TRAIN,
      .help = "Validation data, written as data.path is."},
     {FIELD(eval.fraction), DECIDES_VALIDATION, BELOW_ONE, .initial = "0", .commands = TRAIN | DATA,
      .help = "The share of data.path to hold out for validation."},

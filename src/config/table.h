@@ -12,6 +12,7 @@ typedef enum wf_setting_type {
     WF_SETTING_CHOICE,  /* int: an index into `choices` */
     WF_SETTING_SET,     /* unsigned: a bit for each of `choices` */
     WF_SETTING_PATH,    /* char *, never empty */
+    WF_SETTING_PATHS,   /* char *: a path or a list, as config/paths.h stores it */
     WF_SETTING_NAME,    /* char *, never empty */
     WF_SETTING_TEXT     /* char *, taken exactly as written */
 } wf_setting_type;
@@ -61,6 +62,12 @@ const wf_setting *wf_setting_rival(const wf_setting *setting, const weft_setting
 
 /* NULL restores the default. On failure the field is as it was. */
 weft_status wf_setting_parse(const wf_setting *setting, weft_settings *settings, const char *text);
+
+/* A decimal number within the setting's range, whatever the locale. */
+weft_status wf_setting_parse_number(double *out, const wf_setting *setting, const char *text);
+
+/* Copies a path or NULL. No shell expands the ~ in a YAML file, or after a dotted key. */
+weft_status wf_setting_expand_home(char **out, const char *path);
 
 /* Text that parses to exactly the field's value, for the caller to wf_free; NULL if it has none. */
 weft_status wf_setting_format(char **out, const wf_setting *setting, const weft_settings *settings);

@@ -2,6 +2,7 @@
 #include "config/table.h"
 
 #include "base/memory.h"
+#include "config/paths.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -42,7 +43,7 @@ static bool in_range(const wf_range *range, double value) {
     return (above && below) || (range->or_zero && value == 0);
 }
 
-static weft_status parse_number(double *out, const wf_setting *setting, const char *text) {
+weft_status wf_setting_parse_number(double *out, const wf_setting *setting, const char *text) {
     locale_t previous;
     WF_TRY(enter_c_locale(&previous));
     char *end;
@@ -57,7 +58,7 @@ static weft_status parse_number(double *out, const wf_setting *setting, const ch
 
 static weft_status parse_integer(int64_t *out, const wf_setting *setting, const char *text) {
     double number;
-    WF_TRY(parse_number(&number, setting, text));
+    WF_TRY(wf_setting_parse_number(&number, setting, text));
     char *end;
     errno = 0;
     long long exact = strtoll(text, &end, 10);
@@ -175,15 +176,14 @@ static bool is_utf8(const char *text) {
     return true;
 }
 
-/* No shell expands the ~ in a YAML file, or after a dotted key. */
-static weft_status expand_home(char **out, const wf_setting *setting, const char *path) {
+weft_status wf_setting_expand_home(char **out, const char *path) {
     if (!path || (strcmp(path, "~") != 0 && !wf_text_starts_with(path, "~/")))
         return wf_text_copy(out, path);
     const char *home = getenv("HOME");
     if (!home || !*home || !is_utf8(home))
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "%s starts with ~, but HOME does not name a folder; give the whole path",
-                       setting->key);
+                       path);
     return wf_text_format(out, "%s%s", home, path + 1);
 }
 
@@ -194,8 +194,11 @@ static weft_status parse_text(char **out, const wf_setting *setting, const char 
     if (text && !is_utf8(text))
         return wf_fail(WEFT_ERROR_SETTINGS, "%s is not valid UTF-8", setting->key);
     char *copy;
-    WF_TRY(setting->type == WF_SETTING_PATH ? expand_home(&copy, setting, text)
-                                            : wf_text_copy(&copy, text));
+    weft_status status = setting->type == WF_SETTING_PATHS  ? wf_paths_normalize(&copy, text)
+                         : setting->type == WF_SETTING_PATH ? wf_setting_expand_home(&copy, text)
+                                                            : wf_text_copy(&copy, text);
+    if (status != WEFT_OK)
+        return wf_fail_within(status, "%s", setting->key);
     wf_free(*out);
     *out = copy;
     return WEFT_OK;
@@ -204,8 +207,8 @@ static weft_status parse_text(char **out, const wf_setting *setting, const char 
 /* ---- Any type ---- */
 
 bool wf_setting_holds_text(const wf_setting *setting) {
-    return setting->type == WF_SETTING_PATH || setting->type == WF_SETTING_NAME ||
-           setting->type == WF_SETTING_TEXT;
+    return setting->type == WF_SETTING_PATH || setting->type == WF_SETTING_PATHS ||
+           setting->type == WF_SETTING_NAME || setting->type == WF_SETTING_TEXT;
 }
 
 bool wf_setting_has_value(const wf_setting *setting, const weft_settings *settings) {
@@ -242,7 +245,7 @@ weft_status wf_setting_parse(const wf_setting *setting, weft_settings *settings,
     case WF_SETTING_INTEGER:
         return parse_integer(&FIELD(int64_t, setting, settings), setting, text);
     case WF_SETTING_NUMBER:
-        return parse_number(&FIELD(double, setting, settings), setting, text);
+        return wf_setting_parse_number(&FIELD(double, setting, settings), setting, text);
     case WF_SETTING_CHOICE:
         return parse_choice(&FIELD(int, setting, settings), setting, text);
     case WF_SETTING_SET:

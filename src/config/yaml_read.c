@@ -2,10 +2,11 @@
 #include "config/table.h"
 
 #include "base/memory.h"
+#include "config/paths.h"
+#include "config/yaml_text.h"
 #include "io/file.h"
 
 #include <string.h>
-#include <yaml.h>
 
 enum {
     LARGEST_FILE = 16 << 20,
@@ -27,17 +28,17 @@ static weft_status fail_syntax(const yaml_parser_t *parser, const char *path) {
                    parser->problem_mark.line + 1, parser->problem ? parser->problem : "bad syntax");
 }
 
-static weft_status begin_parser(yaml_parser_t *parser, const wf_buffer *bytes) {
+static weft_status begin_parser(yaml_parser_t *parser, const char *bytes, size_t size) {
     if (!yaml_parser_initialize(parser))
         return wf_fail(WEFT_ERROR_MEMORY, "out of memory");
-    yaml_parser_set_input_string(parser, (const unsigned char *)bytes->data, bytes->length);
+    yaml_parser_set_input_string(parser, (const unsigned char *)bytes, size);
     return WEFT_OK;
 }
 
 /* Checks that the file is YAML, of one document and a sane depth. */
-static weft_status check_outline(const wf_buffer *bytes, const char *path) {
+static weft_status check_outline(const char *bytes, size_t size, const char *path) {
     yaml_parser_t parser;
-    WF_TRY(begin_parser(&parser, bytes));
+    WF_TRY(begin_parser(&parser, bytes, size));
     weft_status status = WEFT_OK;
     int depth = 0, documents = 0;
     for (yaml_event_type_t type = YAML_NO_EVENT; type != YAML_STREAM_END_EVENT;) {
@@ -60,8 +61,16 @@ done:
     return status;
 }
 
-/* NULL for anything but a scalar with no zero byte in it. */
-static const char *scalar_text(const yaml_node_t *node) {
+weft_status wf_yaml_load(yaml_document_t *out, const char *bytes, size_t size, const char *origin) {
+    WF_TRY(check_outline(bytes, size, origin));
+    yaml_parser_t parser;
+    WF_TRY(begin_parser(&parser, bytes, size));
+    weft_status status = yaml_parser_load(&parser, out) ? WEFT_OK : fail_syntax(&parser, origin);
+    yaml_parser_delete(&parser);
+    return status;
+}
+
+const char *wf_yaml_scalar(const yaml_node_t *node) {
     if (node->type != YAML_SCALAR_NODE)
         return NULL;
     const char *text = (const char *)node->data.scalar.value;
@@ -70,7 +79,7 @@ static const char *scalar_text(const yaml_node_t *node) {
 
 static bool is_null(const yaml_node_t *node) {
     static const char *const spellings[] = {"", "~", "null", "Null", "NULL"};
-    const char *text = scalar_text(node);
+    const char *text = wf_yaml_scalar(node);
     for (size_t i = 0; text && i < WF_COUNT(spellings); i++)
         if (node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && strcmp(text, spellings[i]) == 0)
             return true;
@@ -87,7 +96,7 @@ static weft_status read_list(reader *in, const wf_setting *setting, const yaml_n
     WF_CHECK(wf_buffer_format(&list, "["));
     for (const yaml_node_item_t *item = node->data.sequence.items.start;
          item < node->data.sequence.items.top; item++) {
-        const char *text = scalar_text(yaml_document_get_node(&in->document, *item));
+        const char *text = wf_yaml_scalar(yaml_document_get_node(&in->document, *item));
         if (!text || list.length > LARGEST_FILE)
             WF_CHECK(refuse_shape(setting));
         WF_CHECK(wf_buffer_format(&list, "%s%s", list.length > 1 ? ", " : "", text));
@@ -96,6 +105,19 @@ static weft_status read_list(reader *in, const wf_setting *setting, const yaml_n
     status = wf_setting_parse(setting, in->settings, list.data);
 done:
     wf_buffer_release(&list);
+    return status;
+}
+
+static weft_status read_paths(reader *in, const wf_setting *setting, const yaml_node_t *node) {
+    wf_paths paths;
+    char *text = NULL;
+    weft_status status;
+    WF_CHECK(wf_paths_read(&paths, &in->document, node));
+    WF_CHECK(wf_paths_format(&text, &paths));
+    status = wf_setting_parse(setting, in->settings, text);
+done:
+    wf_free(text);
+    wf_paths_release(&paths);
     return status;
 }
 
@@ -111,9 +133,11 @@ static weft_status read_value(reader *in, const char *key, const yaml_node_t *no
     *first = line;
     if (node->type == YAML_SEQUENCE_NODE && setting->type == WF_SETTING_SET)
         return read_list(in, setting, node);
-    if (!scalar_text(node))
+    if (node->type == YAML_SEQUENCE_NODE && setting->type == WF_SETTING_PATHS)
+        return read_paths(in, setting, node);
+    if (!wf_yaml_scalar(node))
         return refuse_shape(setting);
-    return wf_setting_parse(setting, in->settings, is_null(node) ? NULL : scalar_text(node));
+    return wf_setting_parse(setting, in->settings, is_null(node) ? NULL : wf_yaml_scalar(node));
 }
 
 /* Whether to look for keys inside a value. One level of an unknown group is entered too, so that
@@ -133,10 +157,10 @@ static weft_status read_pair(reader *in, const char *section, const yaml_node_pa
     const yaml_node_t *name = yaml_document_get_node(&in->document, pair->key);
     const yaml_node_t *value = yaml_document_get_node(&in->document, pair->value);
     size_t line = name->start_mark.line + 1;
-    if (!scalar_text(name) || !*scalar_text(name))
+    if (!wf_yaml_scalar(name) || !*wf_yaml_scalar(name))
         return wf_fail(WEFT_ERROR_SETTINGS, "%s:%zu: a key must be a name", in->path, line);
     char *key;
-    WF_TRY(wf_text_format(&key, "%s%s%s", section, *section ? "." : "", scalar_text(name)));
+    WF_TRY(wf_text_format(&key, "%s%s%s", section, *section ? "." : "", wf_yaml_scalar(name)));
     weft_status status;
     if (is_group(section, key, value))
         status = read_mapping(in, key, value);
@@ -165,16 +189,9 @@ static weft_status read_root(reader *in) {
 }
 
 static weft_status read_document(reader *in, const wf_buffer *bytes) {
-    yaml_parser_t parser;
-    WF_TRY(begin_parser(&parser, bytes));
-    weft_status status;
-    if (yaml_parser_load(&parser, &in->document)) {
-        status = read_root(in);
-        yaml_document_delete(&in->document);
-    } else {
-        status = fail_syntax(&parser, in->path);
-    }
-    yaml_parser_delete(&parser);
+    WF_TRY(wf_yaml_load(&in->document, bytes->data, bytes->length, in->path));
+    weft_status status = read_root(in);
+    yaml_document_delete(&in->document);
     return status;
 }
 
@@ -185,7 +202,6 @@ weft_status weft_settings_load(weft_settings *settings, const char *path) {
     wf_buffer bytes = {0};
     weft_status status;
     WF_CHECK(wf_file_load(&bytes, path, LARGEST_FILE));
-    WF_CHECK(check_outline(&bytes, path));
     WF_CHECK(WF_NEW(in.lines, wf_setting_table_size));
     WF_CHECK(weft_settings_copy(&in.settings, settings));
     WF_CHECK(read_document(&in, &bytes));

@@ -2,6 +2,8 @@
 #include "config/table.h"
 
 #include "base/memory.h"
+#include "config/paths.h"
+#include "config/yaml_text.h"
 
 #include <string.h>
 #include <utf8proc.h>
@@ -13,7 +15,7 @@ static bool needs_escape(int32_t code_point) {
            code_point == 0xFFFE || code_point == 0xFFFF;
 }
 
-static weft_status write_quoted(wf_buffer *out, const char *text) {
+weft_status wf_yaml_quote(wf_buffer *out, const char *text) {
     WF_TRY(wf_buffer_format(out, "\""));
     while (*text) {
         int32_t code_point;
@@ -45,8 +47,9 @@ static weft_status write_value(wf_buffer *out, const wf_setting *setting,
     char *value;
     WF_TRY(wf_setting_format(&value, setting, settings));
     const char *unset = setting->derived && !wf_setting_holds_text(setting) ? "auto" : "null";
-    weft_status status = value && wf_setting_holds_text(setting)
-                             ? write_quoted(out, value)
+    bool is_list = setting->type == WF_SETTING_PATHS && wf_paths_is_list(value);
+    weft_status status = value && wf_setting_holds_text(setting) && !is_list
+                             ? wf_yaml_quote(out, value)
                              : wf_buffer_format(out, "%s", value ? value : unset);
     wf_free(value);
     WF_TRY(status);

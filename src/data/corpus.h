@@ -10,10 +10,11 @@
 
 #include "data/mapping.h"
 #include "data/record.h"
+#include "data/remarks.h"
 
 /* Part of the cache's key. Raise it when these files change, or the tokens that some data gives. */
 enum {
-    WF_CORPUS_VERSION = 2
+    WF_CORPUS_VERSION = 3
 };
 
 enum wf_index_flags {
@@ -39,6 +40,7 @@ typedef struct wf_corpus_summary {
     wf_extreme largest_id;
     wf_extreme longest_labelled; /* 0 when no record has labels */
     uint64_t fingerprint;        /* of the ids, the labels and where documents end */
+    wf_remarks remarks;
 } wf_corpus_summary;
 
 /* Zeroed, it is closed. */

@@ -8,6 +8,8 @@
 
 #include <jansson.h>
 
+#define WF_BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 enum {
     WF_LARGEST_RECORD = 256 << 20
 };
@@ -25,34 +27,45 @@ typedef struct wf_record {
     size_t length;
     size_t source; /* which of the data set's files it is from */
     int64_t line;
-    bool first; /* this part starts its record */
-    bool last;  /* this part ends it */
+    int64_t item;  /* its place in a JSON array, from 1; else 0 */
+    bool first;    /* this part starts its record */
+    bool last;     /* this part ends it */
+    bool is_fault; /* `bytes` say what is wrong with it */
 } wf_record;
 
 static inline const char *wf_columns_text(const wf_columns *columns) {
     return columns->text ? columns->text : "text";
 }
 
+struct wf_reader;
+
 typedef struct wf_format {
     const char *name;
     const char *extensions[8];
     const char *way_out; /* for a format that Weft knows and cannot read, which has no functions */
+    const char *unit;    /* what a record's `line` counts */
+    bool has_records;    /* a fault in one leaves the others good */
 
-    /* `record` holds the file's previous record, or is zeroed but for `source`. With no cutter,
-     * records are whole. */
-    weft_status (*next)(wf_record *record, wf_stream *stream, const wf_cutter *cutter);
+    /* Replaces the reader's record, which is the file's previous one or is zeroed but for `source`.
+     * It fails only if the file cannot be read on, and then names the place. */
+    weft_status (*next)(struct wf_reader *reader);
+    void (*release)(void *state); /* if `next` gives the reader any */
 
-    /* `*fields` is an object, to json_decref even after a failure, whose message names no place. */
+    /* As wf_record_parse, for valid UTF-8. */
     weft_status (*parse)(json_t **fields, const wf_record *record, const wf_columns *columns);
 
     /* A quick look that spares parsing: false only if no field holds a string. May be NULL. */
     bool (*may_hold_text)(const wf_record *record);
 } wf_format;
 
-extern const wf_format wf_format_text, wf_format_json_lines;
+extern const wf_format wf_format_text, wf_format_json, wf_format_parquet, wf_format_csv,
+    wf_format_tsv;
 
-/* By the name's extension; plain text unless it is that of another format. Refuses a format that
- * Weft cannot read. */
-weft_status wf_format_of(const wf_format **out, const char *path);
+/* By the container, else by the extension before any of compression; plain text unless it is that
+ * of another format. Refuses a format that Weft cannot read. */
+weft_status wf_format_of(const wf_format **out, const char *path, const wf_container *container);
+
+/* Refuses a record of `length` bytes or more that starts the stream's text, if that is too many. */
+weft_status wf_format_check_size(const wf_stream *stream, size_t length, const char *advice);
 
 #endif

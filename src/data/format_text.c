@@ -1,5 +1,5 @@
 /* Plain text: the whole file is one record, whose one field is its text. */
-#include "data/format.h"
+#include "data/reader.h"
 
 #include "base/log.h"
 #include "io/json.h"
@@ -24,20 +24,23 @@ static weft_status measure_part(size_t *length, wf_stream *stream, const wf_cutt
             return wf_fail(WEFT_ERROR_FORMAT,
                            "%s, line %" PRId64 ": the text runs on for more than %s with no place "
                            "where the tokenizer can divide it; split it into several files",
-                           stream->file.path, stream->line, wf_label_bytes(WF_LARGEST_RECORD).text);
+                           stream->input.file.path, stream->line,
+                           wf_label_bytes(WF_LARGEST_RECORD).text);
     }
 }
 
-static weft_status next_part(wf_record *record, wf_stream *stream, const wf_cutter *cutter) {
+static weft_status next_part(wf_reader *reader) {
+    wf_record *record = &reader->record;
+    wf_stream *stream = &reader->stream;
     record->first = !record->bytes;
     record->bytes = NULL;
-    WF_TRY(measure_part(&record->length, stream, cutter));
+    WF_TRY(measure_part(&record->length, stream, reader->cutter));
     if (record->length == 0)
         return WEFT_OK;
     if (record->first && wf_text_starts_with(stream->text, "{\"") && strstr(stream->text, "}\n{\""))
         wf_log_warning("%s is read as plain text, but looks like JSON Lines; if it is, end its "
                        "name with .jsonl",
-                       stream->file.path);
+                       stream->input.file.path);
     record->bytes = stream->text;
     record->line = stream->line;
     record->last = record->length == stream->length;
@@ -51,4 +54,5 @@ static weft_status parse_part(json_t **fields, const wf_record *record, const wf
                        json_stringn_nocheck(record->bytes, record->length));
 }
 
-const wf_format wf_format_text = {.name = "text", .next = next_part, .parse = parse_part};
+const wf_format wf_format_text = {
+    .name = "text", .unit = "line", .next = next_part, .parse = parse_part};

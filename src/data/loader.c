@@ -62,6 +62,18 @@ static weft_status choose_tokens(wf_rows_request *request, const weft_loader_opt
     return WEFT_OK;
 }
 
+static weft_status open_rows(wf_rows **out, const wf_rows_request *request) {
+    if (wf_sources_are_synthetic(request->path))
+        return wf_rows_open_synthetic(out, request);
+    wf_paths paths;
+    weft_status status = wf_paths_parse(&paths, request->path);
+    if (status == WEFT_OK)
+        status = paths.items[0].weight > 0 ? wf_rows_open_mixed(out, request, &paths)
+                                           : wf_rows_open_packed(out, request);
+    wf_paths_release(&paths);
+    return status;
+}
+
 weft_status weft_loader_open(weft_loader **out, const weft_settings *settings,
                              const weft_loader_options *options) {
     WF_REQUIRE(out);
@@ -78,9 +90,7 @@ weft_status weft_loader_open(weft_loader **out, const weft_settings *settings,
     loader->batch_size = settings->train.batch_size;
     loader->shuffle = settings->data.shuffle && own.split == WEFT_SPLIT_TRAIN;
     loader->shuffle_key = wf_random_key((uint64_t)settings->train.seed, "shuffle");
-    weft_status status = wf_sources_are_synthetic(request.path)
-                             ? wf_rows_open_synthetic(&loader->rows, &request)
-                             : wf_rows_open_packed(&loader->rows, &request);
+    weft_status status = open_rows(&loader->rows, &request);
     if (status != WEFT_OK) {
         weft_loader_close(loader);
         return status;
@@ -107,6 +117,11 @@ weft_status weft_loader_get_info(weft_loader_info *out, const weft_loader *loade
     return WF_STRUCT_OUT(out, loader->rows->info);
 }
 
+int64_t wf_rows_permute(const wf_rows *rows, const uint64_t *key, int64_t epoch, int64_t place) {
+    return key ? wf_random_permute(wf_random_bits(*key, (uint64_t)epoch), place, rows->info.rows)
+               : place;
+}
+
 /* Returns the row's number. */
 static int64_t read_row(const wf_row *out, weft_loader *loader, int64_t epoch, int64_t place) {
     wf_rows *rows = loader->rows;
@@ -114,9 +129,8 @@ static int64_t read_row(const wf_row *out, weft_loader *loader, int64_t epoch, i
         out->input_ids[i] = out->segment_ids[i] = 0;
         out->targets[i] = WEFT_NO_TARGET;
     }
-    if (loader->shuffle)
-        place = wf_random_permute(wf_random_bits(loader->shuffle_key, (uint64_t)epoch), place,
-                                  rows->info.rows);
+    const uint64_t *key = loader->shuffle ? &loader->shuffle_key : NULL;
+    place = (rows->choose ? rows->choose : wf_rows_permute)(rows, key, epoch, place);
     rows->fill(out, rows, place);
     return place;
 }

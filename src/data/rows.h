@@ -2,6 +2,7 @@
 #ifndef WF_DATA_ROWS_H
 #define WF_DATA_ROWS_H
 
+#include "config/paths.h"
 #include "config/settings.h"
 #include "data/record.h"
 
@@ -20,7 +21,14 @@ typedef struct wf_rows {
     /* `out` arrives as padding. The result depends on the index alone. */
     void (*fill)(const wf_row *out, struct wf_rows *rows, int64_t index);
     void (*close)(struct wf_rows *rows);
+
+    /* For rows whose order is not wf_rows_permute's; else NULL. */
+    int64_t (*choose)(const struct wf_rows *rows, const uint64_t *key, int64_t epoch,
+                      int64_t place);
 } wf_rows;
+
+/* The index of the row at a place of an epoch. `key` shuffles, and is NULL for the files' order. */
+int64_t wf_rows_permute(const wf_rows *rows, const uint64_t *key, int64_t epoch, int64_t place);
 
 typedef struct wf_rows_request {
     const weft_settings *settings;
@@ -32,8 +40,10 @@ typedef struct wf_rows_request {
     wf_record_rules rules;
 } wf_rows_request;
 
-/* Both leave in `*out` what there is to close, even after a failure. */
+/* These leave in `*out` what there is to close, even after a failure. */
 weft_status wf_rows_open_packed(wf_rows **out, const wf_rows_request *request);
 weft_status wf_rows_open_synthetic(wf_rows **out, const wf_rows_request *request);
+weft_status wf_rows_open_mixed(wf_rows **out, const wf_rows_request *request,
+                               const wf_paths *paths);
 
 #endif

@@ -187,6 +187,10 @@ static weft_status prepare(packed *self, wf_sources *sources, const wf_rows_requ
     if (aloud)
         wf_sources_report(sources);
     WF_TRY(wf_tokenize(&self->corpus, sources, &options));
+    if (summary->documents == 0)
+        WF_TRY(wf_remarks_explain_nothing(&summary->remarks, sources));
+    if (aloud)
+        wf_remarks_report(&summary->remarks, sources);
     WF_TRY(check_overlong(self, sources, request, aloud));
     WF_TRY(pack(self, request));
     WF_TRY(choose_rows(self, request));
@@ -213,7 +217,7 @@ weft_status wf_rows_open_packed(wf_rows **out, const wf_rows_request *request) {
     self->split = request->split;
     *out = &self->rows;
     wf_sources sources;
-    weft_status status = wf_sources_find(&sources, request->path);
+    weft_status status = wf_sources_find(&sources, request->path, request->settings);
     if (status == WEFT_OK)
         status = prepare(self, &sources, request);
     wf_sources_release(&sources);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "config/paths.h"
 #include "io/path.h"
 #include "io/publish.h"
 
@@ -45,7 +46,10 @@ static weft_status add_file(wf_sources *sources, const char *path, const struct 
     if (info->st_size == 0)
         return skip(sources, WF_SKIP_EMPTY, path);
     wf_source source = {0};
-    WF_TRY(wf_format_of(&source.format, path));
+    const wf_container *container;
+    WF_TRY(wf_container_of(&container, path));
+    WF_TRY(wf_format_of(&source.format, path, container));
+    sources->has_containers |= container != NULL;
     WF_TRY(WF_RESERVE(sources->items, sources->capacity, sources->count + 1));
     WF_TRY(wf_text_copy(&source.path, path));
     sources->items[sources->count++] = source;
@@ -133,10 +137,11 @@ static weft_status add_matches(wf_sources *sources, const char *pattern) {
     return status;
 }
 
-static weft_status refuse_nothing_found(const wf_sources *sources, bool is_pattern) {
-    const char *path = sources->path;
+/* `earlier` is what had been passed over before this path of the list. */
+static weft_status refuse_nothing_found(const wf_sources *sources, const wf_skipped *earlier,
+                                        const char *path, bool is_pattern) {
     bool is_file = !is_pattern && !wf_path_is_folder(path);
-    if (is_file && sources->skipped[WF_SKIP_EMPTY].count > 0)
+    if (is_file && sources->skipped[WF_SKIP_EMPTY].count > earlier[WF_SKIP_EMPTY].count)
         return wf_fail(WEFT_ERROR_FORMAT, "%s is empty", path);
     if (is_file)
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
@@ -144,9 +149,10 @@ static weft_status refuse_nothing_found(const wf_sources *sources, bool is_patte
                        "to a file first",
                        path);
     for (size_t reason = WF_SKIP_REASONS; reason-- > 0;)
-        if (sources->skipped[reason].count > 0)
+        if (sources->skipped[reason].count > earlier[reason].count)
             return wf_fail(WEFT_ERROR_FORMAT, "%s holds no data: %s is %s", path,
-                           sources->skipped[reason].first, skip_reasons[reason]);
+                           earlier[reason].count ? "what is there" : sources->skipped[reason].first,
+                           skip_reasons[reason]);
     return is_pattern ? wf_fail(WEFT_ERROR_NOT_FOUND, "no file matches %s", path)
                       : wf_fail(WEFT_ERROR_FORMAT, "the folder %s is empty", path);
 }
@@ -155,14 +161,28 @@ bool wf_sources_are_synthetic(const char *path) {
     return path && strcmp(path, "synthetic") == 0;
 }
 
-weft_status wf_sources_find(wf_sources *out, const char *path) {
-    *out = (wf_sources){.path = path};
+static weft_status add_source(wf_sources *sources, const char *path) {
+    size_t before = sources->count;
+    bool is_pattern = strpbrk(path, WILDCARDS) && !wf_path_exists(path);
+    wf_skipped earlier[WF_SKIP_REASONS];
+    memcpy(earlier, sources->skipped, sizeof earlier);
+    WF_TRY(is_pattern ? add_matches(sources, path) : add_path(sources, path, "", NULL));
+    return sources->count > before ? WEFT_OK
+                                   : refuse_nothing_found(sources, earlier, path, is_pattern);
+}
+
+weft_status wf_sources_find(wf_sources *out, const char *path, const weft_settings *settings) {
+    *out = (wf_sources){.path = path,
+                        .skips_bad_records = settings->data.bad_records == WF_BAD_RECORDS_SKIP};
     if (!path || !*path)
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "there is no data; set data.path to a file, a folder or a pattern");
-    bool is_pattern = strpbrk(path, WILDCARDS) && !wf_path_exists(path);
-    WF_TRY(is_pattern ? add_matches(out, path) : add_path(out, path, "", NULL));
-    return out->count > 0 ? WEFT_OK : refuse_nothing_found(out, is_pattern);
+    wf_paths paths;
+    weft_status status = wf_paths_parse(&paths, path);
+    for (size_t i = 0; status == WEFT_OK && i < paths.count; i++)
+        status = add_source(out, paths.items[i].path);
+    wf_paths_release(&paths);
+    return status;
 }
 
 void wf_sources_release(wf_sources *sources) {
@@ -187,6 +207,7 @@ void wf_sources_report(const wf_sources *sources) {
 }
 
 weft_status wf_sources_digest(wf_sources *sources, wf_hasher *key) {
+    wf_hasher_add_number(key, sources->skips_bad_records);
     for (size_t i = 0; i < sources->count; i++) {
         wf_source *source = &sources->items[i];
         if (i > 0 && i % PROGRESS_EVERY == 0)

@@ -1,4 +1,4 @@
-/* The files of a data set: what a path, a folder or a pattern stands for. */
+/* The files of a data set: what a path, a folder, a pattern or a list of those stands for. */
 #ifndef WF_DATA_SOURCES_H
 #define WF_DATA_SOURCES_H
 
@@ -20,25 +20,29 @@ typedef enum wf_skip_reason {
     WF_SKIP_REASONS
 } wf_skip_reason;
 
+typedef struct wf_skipped {
+    int64_t count;
+    char *first;
+} wf_skipped;
+
 typedef struct wf_sources {
     const char *path; /* as it was given; borrowed */
     wf_source *items;
     size_t count;
     size_t capacity;
     int64_t bytes;
+    bool has_containers; /* so `bytes` says little about the amount of text */
+    bool skips_bad_records;
     bool digested;
-    struct {
-        int64_t count;
-        char *first;
-    } skipped[WF_SKIP_REASONS];
+    wf_skipped skipped[WF_SKIP_REASONS];
 } wf_sources;
 
 /* Whether `path` asks for dummy rows and not for files. */
 bool wf_sources_are_synthetic(const char *path);
 
 /* Finds at least one file, in the same order on every machine. `path` is NULL when data.path has
- * not been set. Release `out` even after a failure. */
-weft_status wf_sources_find(wf_sources *out, const char *path);
+ * not been set, and a list's weights play no part. Release `out` even after a failure. */
+weft_status wf_sources_find(wf_sources *out, const char *path, const weft_settings *settings);
 void wf_sources_release(wf_sources *sources);
 
 /* Says what was passed over. */

@@ -13,7 +13,6 @@ enum {
 
 typedef struct text_walk {
     wf_reader reader;
-    const wf_columns *columns;
     size_t longest; /* bytes visited of one record */
     weft_text_fn visit;
     void *user;
@@ -24,16 +23,20 @@ weft_status wf_texts_find(wf_sources *out, const weft_settings *settings) {
     *out = (wf_sources){0};
     if (wf_sources_are_synthetic(settings->data.path))
         return wf_fail(WEFT_ERROR_SETTINGS,
-                       "synthetic data has no text; set data.path to text or JSON Lines files");
-    return wf_sources_find(out, settings->data.path);
+                       "synthetic data has no text; set data.path to files that have some");
+    return wf_sources_find(out, settings->data.path, settings);
 }
 
 static const wf_format *current_format(const wf_reader *reader) {
     return reader->sources->items[reader->record.source].format;
 }
 
-static weft_status blame_current(weft_status status, const wf_reader *reader) {
-    return wf_record_blame(status, reader->sources, reader->record.source, reader->record.line);
+static weft_status parse_current(json_t **fields, const wf_reader *reader) {
+    return wf_record_parse(fields, &reader->record, reader->sources, reader->columns);
+}
+
+static weft_status settle_current(weft_status status, wf_reader *reader) {
+    return wf_record_settle(status, &reader->remarks, &reader->record, reader->sources);
 }
 
 static bool is_space(char byte) {
@@ -57,13 +60,14 @@ static const wf_cutter word_cutter = {.find = cut_between_words};
 static weft_status visit_current(text_walk *walk) {
     json_t *fields = NULL;
     const json_t *value = NULL;
-    weft_status status =
-        current_format(&walk->reader)->parse(&fields, &walk->reader.record, walk->columns);
+    weft_status status = parse_current(&fields, &walk->reader);
     if (status == WEFT_OK)
-        status = wf_record_text(&value, fields, walk->columns);
-    WF_CHECK(blame_current(status, &walk->reader));
-    walk->others += !value;
-    if (value) {
+        status = wf_record_text(&value, fields, walk->reader.columns);
+    if (status != WEFT_OK) {
+        status = settle_current(status, &walk->reader);
+    } else if (!value) {
+        walk->others++;
+    } else {
         const char *text = json_string_value(value);
         size_t length = json_string_length(value);
         walk->texts++;
@@ -71,7 +75,6 @@ static weft_status visit_current(text_walk *walk) {
             length = cut_between_words(NULL, text, walk->longest);
         status = walk->visit(text, length, walk->user);
     }
-done:
     json_decref(fields);
     return status;
 }
@@ -96,6 +99,8 @@ static weft_status visit_share(text_walk *walk, double share, const char *progre
             wf_log_progress("%s %s: %d%%", progress, sources->path, percent);
         }
     }
+    if (walk->texts + walk->others == 0)
+        WF_CHECK(wf_remarks_explain_nothing(&walk->reader.remarks, sources));
     if (walk->texts == 0)
         status = wf_fail(WEFT_ERROR_FORMAT, "%s %s", sources->path,
                          walk->others > 0 ? "holds token ids and no text" : "is empty");
@@ -104,16 +109,28 @@ done:
     return status;
 }
 
+static weft_status measure_records(int64_t *bytes, const wf_sources *sources,
+                                   const wf_columns *columns) {
+    wf_reader reader = {.sources = sources, .columns = columns, .cutter = &word_cutter};
+    weft_status status;
+    for (*bytes = 0; (status = wf_reader_next(&reader)) == WEFT_OK && reader.record.bytes;)
+        *bytes += (int64_t)reader.record.length;
+    wf_reader_close(&reader);
+    return status;
+}
+
 weft_status wf_texts_sample(const wf_sources *sources, const wf_columns *columns, int64_t budget,
                             weft_text_fn visit, void *user) {
-    bool takes_all = sources->bytes <= budget;
-    text_walk walk = {.reader = {.sources = sources, .cutter = &word_cutter},
-                      .columns = columns,
+    int64_t bytes = sources->bytes;
+    if (sources->has_containers)
+        WF_TRY(measure_records(&bytes, sources, columns));
+    bool takes_all = bytes <= budget;
+    text_walk walk = {.reader = {.sources = sources, .columns = columns, .cutter = &word_cutter},
                       .longest =
                           takes_all ? SIZE_MAX : (size_t)wf_divide_up(budget, SMALLEST_SAMPLE),
                       .visit = visit,
                       .user = user};
-    return visit_share(&walk, takes_all ? 1 : (double)budget / (double)sources->bytes, "Sampling");
+    return visit_share(&walk, takes_all ? 1 : (double)budget / (double)bytes, "Sampling");
 }
 
 weft_status weft_data_each_text(const weft_settings *settings, weft_text_fn visit, void *user) {
@@ -121,8 +138,7 @@ weft_status weft_data_each_text(const weft_settings *settings, weft_text_fn visi
     WF_REQUIRE(visit);
     wf_sources sources;
     wf_columns columns = settings->data.columns;
-    text_walk walk = {.reader = {.sources = &sources},
-                      .columns = &columns,
+    text_walk walk = {.reader = {.sources = &sources, .columns = &columns},
                       .longest = SIZE_MAX,
                       .visit = visit,
                       .user = user};
@@ -130,6 +146,7 @@ weft_status weft_data_each_text(const weft_settings *settings, weft_text_fn visi
     WF_CHECK(wf_texts_find(&sources, settings));
     wf_sources_report(&sources);
     WF_CHECK(visit_share(&walk, 1, NULL));
+    wf_remarks_report(&walk.reader.remarks, &sources);
     if (walk.others > 0)
         wf_log_warning("%s: records passed over for holding token ids and no text: %s",
                        sources.path, wf_label_count(walk.others).text);
@@ -138,13 +155,13 @@ done:
     return status;
 }
 
-static weft_status is_current_text(bool *out, const wf_reader *reader, const wf_columns *columns) {
+static weft_status is_current_text(bool *out, wf_reader *reader) {
     json_t *fields = NULL;
-    weft_status status = current_format(reader)->parse(&fields, &reader->record, columns);
+    weft_status status = parse_current(&fields, reader);
     if (status == WEFT_OK)
-        status = wf_record_is_text(out, fields, columns);
+        status = wf_record_is_text(out, fields, reader->columns);
     json_decref(fields);
-    return blame_current(status, reader);
+    return settle_current(status, reader);
 }
 
 weft_status weft_data_has_text(bool *out, const weft_settings *settings) {
@@ -155,7 +172,7 @@ weft_status weft_data_has_text(bool *out, const weft_settings *settings) {
         return WEFT_OK;
     wf_sources sources;
     wf_columns columns = settings->data.columns;
-    wf_reader reader = {.sources = &sources, .cutter = &word_cutter};
+    wf_reader reader = {.sources = &sources, .columns = &columns, .cutter = &word_cutter};
     int64_t records = 0;
     weft_status status;
     WF_CHECK(wf_texts_find(&sources, settings));
@@ -166,8 +183,10 @@ weft_status weft_data_has_text(bool *out, const weft_settings *settings) {
             break;
         const wf_format *format = current_format(&reader);
         if (records == 0 || !format->may_hold_text || format->may_hold_text(&reader.record))
-            WF_CHECK(is_current_text(out, &reader, &columns));
+            WF_CHECK(is_current_text(out, &reader));
     }
+    if (records == reader.remarks.kinds[WF_REMARK_SKIPPED].count)
+        WF_CHECK(wf_remarks_explain_nothing(&reader.remarks, &sources));
     if (records == 0)
         status = wf_fail(WEFT_ERROR_FORMAT, "%s is empty", sources.path);
 done:

@@ -21,6 +21,7 @@ enum {
 typedef struct item {
     wf_record record;   /* its bytes follow those of the item before, in the chunk's */
     wf_example example; /* likewise its ids and then its labels, in the chunk's numbers */
+    bool is_good;
 } item;
 
 typedef struct chunk {
@@ -28,6 +29,7 @@ typedef struct chunk {
     size_t count, capacity;
     wf_buffer bytes;
     wf_ids numbers;
+    wf_remarks remarks;
     wf_failure failure; /* of the record after the last item */
 } chunk;
 
@@ -100,14 +102,15 @@ static weft_status encode_item(const job *work, worker *self, chunk *in, item *n
     weft_status status;
     if (rules->tokenizer && !self->encoder)
         WF_CHECK(wf_encoder_open(&self->encoder, rules->tokenizer));
-    WF_CHECK(work->sources->items[record->source].format->parse(&fields, record, &rules->columns));
+    WF_CHECK(wf_record_parse(&fields, record, work->sources, &rules->columns));
     WF_CHECK(wf_record_encode(&self->example, fields, record, rules, self->encoder));
     WF_CHECK(append_numbers(&in->numbers, &self->example.ids));
     WF_CHECK(append_numbers(&in->numbers, &self->example.labels));
     next->example = self->example;
+    next->is_good = true;
 done:
     json_decref(fields);
-    return wf_record_blame(status, work->sources, record->source, record->line);
+    return wf_record_settle(status, &in->remarks, record, work->sources);
 }
 
 static void encode_chunk(const job *work, worker *self, chunk *in) {
@@ -126,7 +129,10 @@ static void encode_chunk(const job *work, worker *self, chunk *in) {
 
 static weft_status write_chunk(job *work, chunk *from) {
     int32_t *numbers = from->numbers.items;
+    wf_remarks_merge(&work->writer.summary.remarks, &from->remarks);
     for (size_t i = 0; i < from->count; i++) {
+        if (!from->items[i].is_good)
+            continue;
         wf_example *example = &from->items[i].example;
         example->ids.items = numbers;
         example->labels.items = numbers + example->ids.count;
@@ -203,13 +209,15 @@ static void release_job(job *work) {
 static weft_status build_corpus(const char *folder, void *user) {
     job *work = user;
     wf_cutter cutter = {find_cut, work->options->rules.tokenizer};
-    work->reader = (wf_reader){.sources = work->sources, .cutter = &cutter};
+    work->reader = (wf_reader){
+        .sources = work->sources, .columns = &work->options->rules.columns, .cutter = &cutter};
     work->round_size = work->options->threads * CHUNKS_PER_THREAD;
     weft_status status;
     WF_CHECK(WF_NEW(work->workers, work->options->threads));
     WF_CHECK(WF_NEW(work->chunks, 2 * (size_t)work->round_size));
     WF_CHECK(wf_corpus_writer_open(&work->writer, folder));
     WF_CHECK(run_rounds(work));
+    wf_remarks_merge(&work->writer.summary.remarks, &work->reader.remarks);
     WF_CHECK(wf_corpus_writer_finish(&work->writer));
     wf_log_info("Tokenized %s (%s) into %s tokens, cached for next time", work->sources->path,
                 wf_label_bytes(work->sources->bytes).text,

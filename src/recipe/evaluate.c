@@ -77,7 +77,7 @@ static weft_status add_perplexity(weft_metrics *metrics) {
 static weft_status open_loader(weft_loader **out, wf_team *team, const weft_settings *settings) {
     for (int turn = 0; turn < 2; turn++) {
         if (wf_team_leads(team) == (turn == 0))
-            WF_TRY(weft_run_open_loader(out, settings, WEFT_SPLIT_TRAIN));
+            WF_TRY(weft_run_open_loader(out, settings, WEFT_SPLIT_EVAL));
         WF_TRY(wf_team_await(team, WEFT_OK));
     }
     return wf_team_check_data(team, *out, "the tokens of data.path");
@@ -88,9 +88,9 @@ static weft_status evaluate(weft_metrics **out, wf_feed *feed, const weft_settin
     weft_settings *settings;
     WF_TRY(weft_run_inference_settings(&settings, given, team->world));
     settings->eval.fraction = 0;
-    settings->data.shuffle = false;
     weft_loader *loader = NULL;
     weft_status status;
+    WF_CHECK(weft_settings_set(settings, "eval.path", settings->data.path));
     WF_CHECK(open_loader(&loader, team, settings));
     WF_CHECK(weft_engine_open_on(&team->engine, settings, team->world));
     WF_CHECK(wf_feed_evaluate(out, feed, loader));

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "config/paths.h"
 #include "config/table.h"
 #include "io/file.h"
 #include "io/path.h"
@@ -43,16 +44,35 @@ static weft_status append_anchored(wf_buffer *out, const char *path, bool is_glo
     return wf_fail_system(errno, "cannot find the folder that holds %s", path);
 }
 
+static weft_status append_data_paths(wf_buffer *out, const char *value) {
+    wf_paths paths;
+    weft_status status = wf_paths_parse(&paths, value);
+    for (size_t i = 0; status == WEFT_OK && i < paths.count; i++) {
+        char *path = paths.items[i].path;
+        wf_buffer anchored = {0};
+        status = append_anchored(&anchored, path, strpbrk(path, "*?[") && !wf_path_exists(path));
+        paths.items[i].path = anchored.data;
+        wf_free(path);
+    }
+    char *text = NULL;
+    if (status == WEFT_OK)
+        status = wf_paths_format(&text, &paths);
+    if (status == WEFT_OK)
+        status = wf_buffer_format(out, "%s", text);
+    wf_free(text);
+    wf_paths_release(&paths);
+    return status;
+}
+
 static weft_status anchor_path(weft_settings *settings, const wf_setting *setting) {
     char *path;
     WF_TRY(wf_setting_format(&path, setting, settings));
-    bool is_data = setting->offset == offsetof(weft_settings, data.path) ||
-                   setting->offset == offsetof(weft_settings, eval.path);
+    bool is_data = setting->type == WF_SETTING_PATHS;
     wf_buffer anchored = {0};
     weft_status status = WEFT_OK;
     if (path && !(is_data && wf_is_synthetic(path))) {
-        bool is_glob = is_data && strpbrk(path, "*?[") && !wf_path_exists(path);
-        WF_CHECK(append_anchored(&anchored, path, is_glob));
+        WF_CHECK(is_data ? append_data_paths(&anchored, path)
+                         : append_anchored(&anchored, path, false));
         status = wf_setting_parse(setting, settings, anchored.data);
     }
 done:
@@ -64,7 +84,8 @@ done:
 weft_status wf_settings_anchor(weft_settings **out, const weft_settings *settings) {
     weft_status status = weft_settings_copy(out, settings);
     for (size_t i = 0; status == WEFT_OK && i < wf_setting_table_size; i++)
-        if (wf_setting_table[i].type == WF_SETTING_PATH)
+        if (wf_setting_table[i].type == WF_SETTING_PATH ||
+            wf_setting_table[i].type == WF_SETTING_PATHS)
             status = anchor_path(*out, &wf_setting_table[i]);
     if (status != WEFT_OK) {
         weft_settings_free(*out);

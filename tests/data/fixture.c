@@ -4,6 +4,7 @@
 #include "io/publish.h"
 #include "text/learner.h"
 
+#include <stdio.h>
 #include <string.h>
 
 weft_settings *make_settings(const char *assignments) {
@@ -154,4 +155,34 @@ wf_buffer make_prose(uint64_t seed, size_t size) {
         assert_ok(wf_buffer_append(&text, piece, strlen(piece)));
     }
     return text;
+}
+
+static weft_status collect(const char *text, size_t length, void *all) {
+    WF_TRY(wf_buffer_append(all, text, length));
+    return wf_buffer_append(all, "|", 1);
+}
+
+weft_status read_texts(wf_buffer *all, const char *assignments) {
+    weft_settings *settings = make_settings(assignments);
+    weft_status status = weft_data_each_text(settings, collect, all);
+    weft_settings_free(settings);
+    return status;
+}
+
+void assert_texts(const char *assignments, const char *expected) {
+    wf_buffer all = {0};
+    assert_ok(read_texts(&all, assignments));
+    assert_string_equal(all.data, expected);
+    wf_buffer_release(&all);
+}
+
+void assert_refused(const char *path, weft_status status, const char *words) {
+    char assignments[128];
+    snprintf(assignments, sizeof assignments, "data.path=%s", path);
+    weft_tokenizer *tokenizer = byte_tokenizer();
+    wf_buffer all = {0};
+    assert_fails(try_loader(assignments, tokenizer), status, words);
+    assert_fails(read_texts(&all, assignments), status, words);
+    wf_buffer_release(&all);
+    weft_tokenizer_close(tokenizer);
 }

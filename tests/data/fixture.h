@@ -44,6 +44,13 @@ void write_bytes(const char *path, const void *bytes, size_t size);
 /* Seeded words and lines, some of them outside ASCII; at least `size` bytes, to release. */
 wf_buffer make_prose(uint64_t seed, size_t size);
 
+/* The texts of data.path, each followed by "|". */
+weft_status read_texts(wf_buffer *all, const char *assignments);
+void assert_texts(const char *assignments, const char *expected);
+
+/* The loader and the walk over texts must agree on what is wrong. */
+void assert_refused(const char *path, weft_status status, const char *words);
+
 #define PLAIN ((weft_loader_options){0})
 
 #endif

@@ -207,7 +207,7 @@ static void a_file_that_changes_after_its_digest_is_refused(void **state) {
     wf_sources sources;
     wf_hasher *key;
     test_write("a.txt", "before");
-    assert_ok(wf_sources_find(&sources, "a.txt"));
+    assert_ok(wf_sources_find(&sources, "a.txt", &(weft_settings){0}));
     assert_ok(wf_hasher_open(&key));
     assert_ok(wf_sources_digest(&sources, key));
     test_write("a.txt", "after!");

@@ -10,37 +10,6 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
-static weft_status collect(const char *text, size_t length, void *all) {
-    WF_TRY(wf_buffer_append(all, text, length));
-    return wf_buffer_append(all, "|", 1);
-}
-
-static weft_status read_texts(wf_buffer *all, const char *assignments) {
-    weft_settings *settings = make_settings(assignments);
-    weft_status status = weft_data_each_text(settings, collect, all);
-    weft_settings_free(settings);
-    return status;
-}
-
-static void assert_texts(const char *assignments, const char *expected) {
-    wf_buffer all = {0};
-    assert_ok(read_texts(&all, assignments));
-    assert_string_equal(all.data, expected);
-    wf_buffer_release(&all);
-}
-
-/* The loader and the walk over texts must agree on what is wrong. */
-static void assert_refused(const char *path, weft_status status, const char *words) {
-    char assignments[128];
-    snprintf(assignments, sizeof assignments, "data.path=%s", path);
-    weft_tokenizer *tokenizer = byte_tokenizer();
-    wf_buffer all = {0};
-    assert_fails(try_loader(assignments, tokenizer), status, words);
-    assert_fails(read_texts(&all, assignments), status, words);
-    wf_buffer_release(&all);
-    weft_tokenizer_close(tokenizer);
-}
-
 static void folders_are_read_in_order_and_say_what_they_skip(void **state) {
     (void)state;
     test_write("d/b.md", "b");
@@ -100,12 +69,10 @@ static void missing_and_empty_data_is_refused(void **state) {
 static void other_formats_are_refused_by_name(void **state) {
     (void)state;
     static const char *const cases[][3] = {
-        {"a.CSV", "text\nhello\n", "a CSV file"},
-        {"a.parquet", "x", "a Parquet file"},
-        {"a.jsonl.gz", "x", "gzip"},
-        {"gzip.txt", "\x1f\x8b\x08", "gzip"},
-        {"zstd.jsonl", "\x28\xb5\x2f\xfd", "zstd"},
-        {"a.json", "\n [\n{\"text\": \"a\"}]", "a JSON array"},
+        {"a.XLSX", "x", "a spreadsheet"},
+        {"a.arrow", "x", "an Arrow file"},
+        {"a.tar.gz", "\x1f\x8b\x08", "an archive"},
+        {"xz.jsonl", "\xfd\x37zXZ", "compressed with xz"},
         {"lfs.txt", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"},
     };
     for (size_t i = 0; i < WF_COUNT(cases); i++) {
@@ -192,7 +159,7 @@ static void untidy_json_lines_give_the_clean_tokens(void **state) {
 static void a_broken_record_is_named_by_file_and_line(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {"{\"text\": \"caf\xe9\"}", "not valid UTF-8"},
+        {"{\"text\": \"caf\xe9 caf\xc3\xa9\"}", "not valid UTF-8"},
         {"{\"text\": \"\xed\xa0\x80\"}", "not valid UTF-8"},
         {"{\"text\": \"\xe2\x82", "not valid UTF-8"},
         {"{\"text\": \"cut sh", "the record is not complete"},

@@ -235,7 +235,7 @@ static void a_sample_is_bounded_and_spread(void **state) {
     test_write("d/a.jsonl", records.data);
     test_write("d/b.txt", text.data);
     wf_sources sources;
-    assert_ok(wf_sources_find(&sources, "d"));
+    assert_ok(wf_sources_find(&sources, "d", &(weft_settings){0}));
     int64_t part[5] = {0}, all[5] = {0};
     assert_ok(wf_texts_sample(&sources, &(wf_columns){0}, QUARTER, tally, part));
     assert_ok(wf_texts_sample(&sources, &(wf_columns){0}, sources.bytes, tally, all));

@@ -1,0 +1,18 @@
+/* What reading and writing settings as YAML share with values that are YAML themselves. */
+#ifndef WF_CONFIG_YAML_TEXT_H
+#define WF_CONFIG_YAML_TEXT_H
+
+#include "base/text.h"
+
+#include <yaml.h>
+
+/* One document of a sane depth, to yaml_document_delete. `origin` names it in a message. */
+weft_status wf_yaml_load(yaml_document_t *out, const char *bytes, size_t size, const char *origin);
+
+/* NULL for anything but a scalar with no zero byte in it. */
+const char *wf_yaml_scalar(const yaml_node_t *node);
+
+/* Appends `text` in double quotes. */
+weft_status wf_yaml_quote(wf_buffer *out, const char *text);
+
+#endif
