@@ -1,6 +1,8 @@
 """From text to text: a model trained from nothing, and a published one."""
 
+import bz2
 import json
+import math
 import re
 from pathlib import Path
 
@@ -34,7 +36,7 @@ def assert_same_loss(weft, folder, path, row_length, read_export):
     settings = [f"model.path={folder}", f"data.path={path}", f"data.seq_len={row_length}"]
     own = reference.read_evaluation(weft, *settings)
     reference.assert_same_evaluation(read_export(folder, reference.read_rows(weft, *settings)), own)
-    return own["loss"]
+    return own
 
 
 @pytest.fixture(scope="module")
@@ -95,8 +97,10 @@ def test_the_defaults_learn_verse(weft, shared, transformers4):
     (run,) = Path("runs").iterdir()
     text = corpus.read_text(encoding="utf-8")
     Path("slice.txt").write_text(text[:20_000], encoding="utf-8")
-    loss = assert_same_loss(weft, run / "model", "slice.txt", 256, transformers4)
-    assert loss < reference.read_metrics(run)[0]["loss"] / 2
+    own = assert_same_loss(weft, run / "model", "slice.txt", 256, transformers4)
+    # A loss depends on the vocabulary; bits per byte do not. bzip2 needs about 2.4.
+    bits_per_byte = own["loss"] * own["tokens"] / math.log(2) / 20_000
+    assert bits_per_byte < 0.85 * 8 * len(bz2.compress(text.encode())) / len(text)
 
     verse = generate(weft, run, "ROMEO:\n", max_tokens=250)
     known = set(re.findall(r"[a-z]+", text.lower()))
