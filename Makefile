@@ -49,6 +49,9 @@ test-sanitize: ## the C tests under ASan and UBSan, and the engine's under Threa
 	$(CONFIGURE) -B $(BUILD)/asan -DWEFT_TESTS=ON -DWEFT_SANITIZE=address,undefined
 	cmake --build $(BUILD)/asan
 	$(CTEST) --test-dir $(BUILD)/asan
+	@scripts/packages.sh pytest
+	python=$$(scripts/python.sh pytest numpy) && WEFT_BUILD="$$WEFT_BUILD/asan" \
+	    "$$python" $(PYTEST) tests/spmd/test_ranks.py
 	$(CONFIGURE) -B $(BUILD)/tsan -DWEFT_TESTS=ON -DWEFT_SANITIZE=thread
 	cmake --build $(BUILD)/tsan --target tests_engine
 	OMP_NUM_THREADS=1 $(CTEST) --test-dir $(BUILD)/tsan -R '^engine_'

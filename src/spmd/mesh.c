@@ -29,8 +29,8 @@ int wf_mesh_index(const wf_mesh *mesh, wf_axes axes) {
 wf_mesh wf_mesh_peer(const wf_mesh *mesh, wf_axes axes, int index) {
     wf_mesh peer = *mesh;
     peer.groups = NULL;
-    for (int a = mesh->axis_count - 1; a >= 0; a--) {
-        if (axes & WF_AXIS(a)) {
+    for (int a = WF_MAX_AXES - 1; a >= 0; a--) {
+        if (a < mesh->axis_count && (axes & WF_AXIS(a))) {
             peer.axes[a].coordinate = index % mesh->axes[a].size;
             index /= mesh->axes[a].size;
         }

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -235,8 +236,10 @@ static void a_mesh_groups_the_ranks_along_any_axes(void **state) {
         }
     }
     wf_mesh_disconnect(&mesh);
-    assert_int_equal(wf_world_local_rank(world), rank);
-    assert_int_equal(wf_world_local_size(world), ranks);
+    /* With this, MPICH puts each rank on a host of its own. */
+    bool apart = getenv("MPIR_CVAR_NOLOCAL") && getenv("PMI_SIZE");
+    assert_int_equal(wf_world_local_rank(world), apart ? 0 : rank);
+    assert_int_equal(wf_world_local_size(world), apart ? 1 : ranks);
 }
 
 /* Returns its group if all went well, since only the main thread may assert. */

@@ -145,7 +145,7 @@ static weft_tensor *make(weft_mesh *mesh, const placement *p, float *whole) {
 
 /* Each rank gathers from the copies nearest to it, so all copies get checked. */
 static void check_value(const weft_tensor *tensor, const placement *p, const float *whole) {
-    float gathered[MOST_ELEMENTS], shard[MOST_ELEMENTS];
+    float gathered[MOST_ELEMENTS], shard[MOST_ELEMENTS] = {0};
     assert_ok(weft_tensor_gather(gathered, (size_t)elements, tensor));
     assert_memory_equal(gathered, whole, (size_t)elements * sizeof(float));
     weft_tensor_info info = WEFT_INIT(weft_tensor_info);
@@ -173,7 +173,7 @@ static void trial(weft_mesh *mesh) {
     placement from, to;
     draw_placement(&from);
     draw_placement(&to);
-    float whole[MOST_ELEMENTS];
+    float whole[MOST_ELEMENTS] = {0};
     weft_tensor *tensor = make(mesh, &from, whole), *moved, *direct;
 
     wf_traffic before = wf_traffic_read();

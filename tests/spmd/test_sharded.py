@@ -65,6 +65,28 @@ def test_uneven_shards_are_numpys(on_ranks):
     ]
 
 
+def test_one_rank_out_of_memory_fails_the_call_on_all(on_ranks):
+    result = on_ranks(
+        2,
+        """
+        import resource
+        world = weft.World()
+        tensor = weft.Tensor(weft.Mesh(world, x=2), np.ones(1 << 23, np.float32), ["x"])
+        usual = resource.getrlimit(resource.RLIMIT_AS)
+        mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        calls = [(8, lambda: tensor.gather_to(0)), (8, tensor.reshard), (48, tensor.reshard)]
+        for spare, call in calls:
+            if world.rank == 1:
+                resource.setrlimit(resource.RLIMIT_AS, (mapped + (spare << 20), usual[1]))
+            with pytest.raises(weft.OutOfMemoryError, match="rank 1: out of memory"):
+                call()
+        resource.setrlimit(resource.RLIMIT_AS, usual)
+        say(tensor.reshard().local().sum() == 1 << 23)
+        """,
+    )
+    assert result.stdout.split() == ["True"] * 2
+
+
 def test_the_manuals_example_prints_what_it_shows(on_ranks):
     source, shown = re.findall(r"```(?:python|text)\n(.*?)```", MANUAL.read_text(), re.S)[:2]
     assert on_ranks(4, source).stdout == shown
