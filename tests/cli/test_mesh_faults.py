@@ -157,7 +157,7 @@ def test_a_rank_that_stops_answering_trips_the_time_out(weft, mpirun, rank):
         os.kill(process_of(rank), signal.SIGSTOP)
         stderr = job.communicate(timeout=120)[1]
     assert (job.returncode, len(errors(stderr))) == (1, 1), stderr
-    assert "has not answered for 5.0 seconds" in errors(stderr)[0]
+    assert "has not answered for 5 seconds" in errors(stderr)[0]
 
 
 def fill_disk(rank):

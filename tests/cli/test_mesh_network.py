@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,6 +18,10 @@ LINK = "weft0"
 
 def ip(*args):
     return subprocess.run(["ip", *args], capture_output=True, text=True, check=True).stdout
+
+
+def link_of(host):
+    return json.loads(ip("-n", host, "-json", "-statistics", "link", "show", LINK))[0]
 
 
 @pytest.fixture
@@ -38,6 +43,10 @@ def hosts():
             ip("-n", name, "address", "add", f"{address}/24", "dev", LINK)
             for link in (LINK, "lo"):
                 ip("-n", name, "link", "set", link, "up")
+        deadline = time.monotonic() + 30
+        while any(link_of(name)["operstate"] != "UP" for name in names):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
         yield names
 
 
@@ -45,7 +54,7 @@ def write_script(name, text):
     path = Path(name).absolute()
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
-    return path
+    return str(path)
 
 
 @pytest.mark.slow
@@ -73,5 +82,5 @@ def test_two_hosts_train_over_tcp(weft, mpirun, hosts):
     weft(*args, "run.dir=one")
     assert_matches("many", "one")
 
-    (link,) = json.loads(ip("-n", hosts[1], "-json", "-statistics", "link", "show", LINK))
-    assert link["stats64"]["tx"]["bytes"] > 10 * weights_file("one").stat().st_size / 2
+    # Each step, the far rank sends at least its half of the weights.
+    assert link_of(hosts[1])["stats64"]["tx"]["bytes"] > 10 * weights_file("one").stat().st_size / 2
