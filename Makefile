@@ -13,7 +13,7 @@ CTEST = ctest --output-on-failure --no-tests=error
 PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 
 .PHONY: all demo test test-reference test-sanitize test-neon test-full lint format bench clean help
-.PHONY: test-mpich bench-engine configure-tests configure-neon
+.PHONY: test-mpich bench-engine bench-mesh configure-tests configure-neon
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -56,13 +56,13 @@ test-sanitize: ## the C tests under ASan and UBSan, and the engine's under Threa
 	cmake --build $(BUILD)/tsan --target tests_engine
 	OMP_NUM_THREADS=1 $(CTEST) --test-dir $(BUILD)/tsan -R '^engine_'
 
-test-mpich: ## the tests of worlds and sharded tensors again, built against MPICH
+test-mpich: ## the tests on several ranks again, built against MPICH
 	@scripts/packages.sh build test pytest mpich
 	$(CONFIGURE) -B $(BUILD)/mpich -DWEFT_TESTS=ON -DMPI_C_COMPILER=mpicc.mpich \
 	    -DMPIEXEC_EXECUTABLE="$$(command -v mpiexec.mpich)"
 	cmake --build $(BUILD)/mpich --target weft_command tests_spmd
 	python=$$(scripts/python.sh pytest numpy) && WEFT_BUILD="$$WEFT_BUILD/mpich" \
-	    "$$python" $(PYTEST) tests/spmd
+	    "$$python" $(PYTEST) tests/spmd tests/cli/test_mesh_*.py
 
 test-neon: configure-neon ## cross-compile the kernel tests for aarch64 and run them in qemu
 	cmake --build $(BUILD)/neon
@@ -85,7 +85,11 @@ format: ## rewrite the C and the Python in the project's style
 
 bench: all ## time Weft and PyTorch in turns; BENCH_ARGS=--help lists the options
 	@scripts/packages.sh bench
-	@scripts/bench.sh $(BENCH_ARGS)
+	@scripts/bench.sh compare $(BENCH_ARGS)
+
+bench-mesh: all ## two ranks against one and against PyTorch's DDP and FSDP2; memory under fsdp
+	@scripts/packages.sh bench
+	@scripts/bench.sh mesh $(BENCH_ARGS)
 
 bench-engine: all ## how much waiting the engine's queue hides, and how long a save pauses
 	@scripts/packages.sh pytest

@@ -54,7 +54,7 @@ def measure(workload: str, arguments: argparse.Namespace) -> tuple[Weft, list[Pe
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="weft-bench-")))
         WORKLOADS[workload].write(folder)
-        weft = Weft(workload, folder, arguments.threads, arguments.weft)
+        weft = Weft(WORKLOADS[workload], folder, arguments.threads, arguments.weft)
 
         def start(python: Path, mode: str) -> Peer:
             print(f"{workload}: warming up {python}, {mode}", file=sys.stderr)

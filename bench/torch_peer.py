@@ -1,4 +1,4 @@
-"""The peer: transformers on PyTorch. compare.py starts it and tells it when to take its turn.
+"""The peer: transformers on PyTorch. A benchmark starts it and says when to take its turn.
 
 It prints one JSON line that describes it, then takes a step and prints that step's metrics for
 each line of its input.
@@ -7,6 +7,7 @@ each line of its input.
 import argparse
 import itertools
 import json
+import os
 import re
 import resource
 import sys
@@ -58,27 +59,63 @@ def make_optimizer(weights: list[torch.Tensor]) -> torch.optim.Optimizer:
     )
 
 
+def make_ddp(model: transformers.PreTrainedModel, compiled: bool) -> torch.nn.Module:
+    inner = torch.compile(model, dynamic=False) if compiled else model
+    return torch.nn.parallel.DistributedDataParallel(
+        inner, broadcast_buffers=False, gradient_as_bucket_view=True, static_graph=True
+    )
+
+
+def make_fsdp2(model: transformers.PreTrainedModel, compiled: bool) -> torch.nn.Module:
+    """It keeps gathered weights, which is faster. Its hooks must stay outside what is compiled."""
+    from torch.distributed.fsdp import fully_shard
+
+    if compiled:
+        model.loss_function = torch.compile(model.loss_function, dynamic=False)
+    for layer in model.model.layers:
+        if compiled:
+            layer.forward = torch.compile(layer.forward, dynamic=False)
+        fully_shard(layer, reshard_after_forward=False)
+    return fully_shard(model, reshard_after_forward=False)
+
+
+PARALLEL = {"ddp": make_ddp, "fsdp2": make_fsdp2}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("folder", type=Path, help="holds config.json and data.jsonl")
     parser.add_argument("mode", choices=["eager", "compiled"])
+    parser.add_argument("--parallel", choices=PARALLEL, help="as rank $RANK of $WORLD_SIZE")
+    parser.add_argument("--meet-at", type=Path, help="a new file, the same for every rank")
     arguments = parser.parse_args()
     workload = WORKLOADS[arguments.workload]
+
+    # Gloo greets on standard output, so the reports go to a copy of it.
+    reports = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
 
     torch.manual_seed(0)
     config = transformers.AutoConfig.from_pretrained(arguments.folder)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    compiled, own_rows = arguments.mode == "compiled", slice(None)
+    if arguments.parallel:
+        rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        meeting = arguments.meet_at.as_uri()
+        torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=ranks)
+        model, own_rows = PARALLEL[arguments.parallel](model, compiled), slice(rank, None, ranks)
+    elif compiled:
+        model = torch.compile(model, dynamic=False)
     weights = list(model.train().parameters())
     optimizer = make_optimizer(weights)
-    if arguments.mode == "compiled":
-        model = torch.compile(model, dynamic=False)
     batches = read_batches(arguments.folder, workload)
-    print(json.dumps(describe()), flush=True)
+    print(json.dumps(describe()), file=reports, flush=True)
 
     for _, batch in zip(sys.stdin, itertools.cycle(batches)):
+        own = {name: rows[own_rows].contiguous() for name, rows in batch.items()}
         start = time.perf_counter()
-        loss = model(**batch, use_cache=False).loss
+        loss = model(**own, use_cache=False).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, ADAMW["grad_clip"], foreach=True)
         optimizer.step()
@@ -89,7 +126,7 @@ def main() -> None:
             "tokens": int((batch["labels"][:, 1:] != -100).sum()),
             "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         }
-        print(json.dumps(metrics), flush=True)
+        print(json.dumps(metrics), file=reports, flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from workloads import ADAMW, WORKLOADS
+from workloads import ADAMW, WORKLOADS, Workload
 
 Step = dict[str, Any]  # a line of metrics.jsonl, or the peer's imitation of one
 
@@ -22,8 +22,8 @@ class Trainer(ABC):
     name: str
     versions: str
 
-    def __init__(self, workload: str, folder: Path, threads: int) -> None:
-        self.workload = WORKLOADS[workload]
+    def __init__(self, workload: Workload, folder: Path, threads: int) -> None:
+        self.workload = workload
         self.folder = folder
         self.threads = threads
         self.steps: list[Step] = []
@@ -54,14 +54,13 @@ class Weft(Trainer):
 
     name = "Weft"
 
-    def __init__(self, workload: str, folder: Path, threads: int, binary: Path) -> None:
+    def __init__(self, workload: Workload, folder: Path, threads: int, binary: Path) -> None:
         super().__init__(workload, folder, threads)
         self.binary = binary
         self.versions = subprocess.check_output([binary, "--version"], text=True).splitlines()[0]
 
-    def command(self, run: Path) -> list[str]:
-        settings = {
-            "run.dir": run,
+    def settings(self) -> dict[str, object]:
+        return {
             "run.device": "cpu",
             "run.threads": self.threads,
             "model.config": self.folder / "config.json",
@@ -77,7 +76,15 @@ class Weft(Trainer):
             "optimizer.warmup_steps": 0,
             **{f"optimizer.{key}": value for key, value in ADAMW.items()},
         }
-        return [str(self.binary), "train", *(f"{key}={value}" for key, value in settings.items())]
+
+    def arguments(self) -> list[str]:
+        return [f"{key}={value}" for key, value in self.settings().items()]
+
+    def command(self, run: Path) -> list[str]:
+        return [str(self.binary), "train", f"run.dir={run}", *self.arguments()]
+
+    def end(self, process: subprocess.Popen[bytes]) -> None:
+        process.kill()
 
     def run(self, count: int) -> list[Step]:
         run = Path(tempfile.mkdtemp(dir=self.folder))
@@ -93,16 +100,27 @@ class Weft(Trainer):
                 time.sleep(0.1)
                 lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
         finally:
-            process.kill()
+            self.end(process)
             process.wait()
         return [json.loads(line) for line in lines[WARM_UP_STEPS : WARM_UP_STEPS + count]]
 
 
 class Peer(Trainer):
-    """One torch_peer.py, which lives through all its turns so that it compiles only once."""
+    """A torch_peer.py for each rank, which lives through all its turns so as to compile only once.
 
-    def __init__(self, workload: str, folder: Path, threads: int, python: Path, mode: str) -> None:
-        super().__init__(workload, folder, threads)
+    `parallel` is "ddp" or "fsdp2", on two ranks, or None for a single process.
+    """
+
+    def __init__(
+        self,
+        workload: str,
+        folder: Path,
+        threads: int,
+        python: Path,
+        mode: str,
+        parallel: str | None = None,
+    ) -> None:
+        super().__init__(WORKLOADS[workload], folder, threads)
         self.python = python
         # OPENBLAS_CORETYPE and its kin would hold the peer to an older processor's kernels.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
@@ -113,28 +131,42 @@ class Peer(Trainer):
             "MALLOC_MMAP_MAX_": "0",
             "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
         }
-        self.process = subprocess.Popen(
-            [python, Path(__file__).with_name("torch_peer.py"), workload, folder, mode],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=environment,
-        )
+        command = [python, Path(__file__).with_name("torch_peer.py"), workload, folder, mode]
+        ranks = 2 if parallel else 1
+        if parallel:
+            meeting = Path(tempfile.mkdtemp(dir=folder), "ranks")
+            command += ["--parallel", parallel, "--meet-at", meeting]
+            environment |= {"WORLD_SIZE": str(ranks), "GLOO_SOCKET_IFNAME": "lo"}
+        self.processes = [
+            subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL if rank else subprocess.PIPE,
+                text=True,
+                env=environment | ({"RANK": str(rank)} if parallel else {}),
+            )
+            for rank in range(ranks)
+        ]
         description = self.receive()
-        self.name = f"PyTorch, {description['blas']}, {mode}"
+        title = f"PyTorch {parallel.upper()}" if parallel else "PyTorch"
+        self.name = f"{title}, {description['blas']}, {mode}"
         self.versions = description["versions"]
         self.warm_seconds = float(self.run(WARM_UP_STEPS)[-1]["step_seconds"])
 
     def receive(self) -> Step:
-        assert self.process.stdout
-        line = self.process.stdout.readline()
+        first = self.processes[0]
+        assert first.stdout
+        line = first.stdout.readline()
         if not line:
-            raise RuntimeError(f"the peer in {self.python} exited {self.process.wait()}")
+            raise RuntimeError(f"the peer in {self.python} exited {first.wait()}")
         return dict(json.loads(line))
 
     def run(self, count: int) -> list[Step]:
-        print("\n" * count, end="", file=self.process.stdin, flush=True)
+        for process in self.processes:
+            print("\n" * count, end="", file=process.stdin, flush=True)
         return [self.receive() for _ in range(count)]
 
     def close(self) -> None:
-        self.process.communicate()
+        for process in self.processes:
+            process.kill()
+            process.communicate()

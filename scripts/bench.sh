@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# bench.sh [OPTION...]: runs bench/compare.py against every build of PyTorch that can be had.
+# bench.sh NAME [OPTION...]: runs bench/NAME.py against every build of PyTorch that can be had.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -15,4 +15,4 @@ else
     say "without micromamba, PyTorch on OpenBLAS is left out: on an AMD processor that flatters Weft"
 fi
 
-exec "$python" bench/compare.py --weft "${WEFT_BUILD:-build}/bin/weft" "${peers[@]}" "$@"
+exec "$python" "bench/$1.py" --weft "${WEFT_BUILD:-build}/bin/weft" "${peers[@]}" "${@:2}"
