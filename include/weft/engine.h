@@ -192,7 +192,8 @@ typedef struct weft_parameter_info {
     const int64_t *shape;
 } weft_parameter_info;
 
-/* A tied head is listed once, as the embedding, and answers to both names. */
+/* Names and shapes are those of transformers, for fused and transposed tensors too. A tied head is
+ * listed once, as the embedding, and answers to both names. */
 WEFT_API size_t weft_engine_parameter_count(const weft_engine *engine);
 WEFT_API weft_status weft_engine_parameter_at(weft_parameter_info *out, const weft_engine *engine,
                                               size_t index);

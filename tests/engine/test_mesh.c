@@ -15,17 +15,52 @@ static weft_world *world;
 
 typedef struct variant {
     const char *config, *settings;
+    const char *shared_settings; /* for the lone reference too */
 } variant;
 
-/* Between them: as many KV heads as ranks and fewer, tied and not, and every pass on and off. */
+#define FAMILY(type, ...) "\"model_type\": \"" type "\", \"num_attention_heads\": 8, " #__VA_ARGS__
+
+/* Each half has: as many KV heads as ranks and fewer, tied and not, biases, QK norms under a tight
+ * clip, and every pass on and off. */
+/* clang-format off */
 static const variant variants[] = {
-    {"\"num_attention_heads\": 8", ""},
-    {"\"num_attention_heads\": 8, \"num_key_value_heads\": 4, \"tie_word_embeddings\": false, "
-     "\"pad_token_id\": 30",
+    {FAMILY("llama", "num_key_value_heads": 2), ""},
+    {FAMILY("qwen2", "num_key_value_heads": 4, "tie_word_embeddings": false, "pad_token_id": 30),
      "model.recompute=0.5 train.micro_batch_size=4"},
-    {"\"num_attention_heads\": 8, \"num_key_value_heads\": 1",
+    {FAMILY("qwen3", "num_key_value_heads": 1), "model.compile=false mesh.keep_gathered=true",
+     "optimizer.grad_clip=0.01"},
+    {FAMILY("phi3", "pad_token_id": 3, "partial_rotary_factor": 0.7, "sliding_window": 20), ""},
+
+    {FAMILY("llama", "num_key_value_heads": 1, "attention_bias": true, "mlp_bias": true), ""},
+    {FAMILY("mistral", "num_key_value_heads": 4, "tie_word_embeddings": false, "sliding_window": 7),
      "model.compile=false mesh.keep_gathered=true"},
+    {FAMILY("gemma3_text", "query_pre_attn_scalar": 5, "sliding_window": 9,
+            "sliding_window_pattern": 2),
+     "model.recompute=0.5 train.micro_batch_size=4", "optimizer.grad_clip=0.01"},
+    {FAMILY("gpt2", "n_embd": 24, "n_inner": 27, "n_layer": 3, "n_head": 8, "n_positions": 101,
+            "hidden_size": null, "num_key_value_heads": null, "head_dim": null, "attn_pdrop": 0,
+            "embd_pdrop": 0, "resid_pdrop": 0), "model.recompute=0.5"},
 };
+/* clang-format on */
+
+/* Gives every vector values of its own, since a bias of zero could be added twice unnoticed, and
+ * the last matrix too. */
+static void write_waves(weft_engine *engine) {
+    bool wrote_matrix = false;
+    for (size_t p = weft_engine_parameter_count(engine); p-- > 0;) {
+        weft_parameter_info info = WEFT_INIT(weft_parameter_info);
+        assert_ok(weft_engine_parameter_at(&info, engine, p));
+        if (info.rank > 1 && wrote_matrix)
+            continue;
+        wrote_matrix = wrote_matrix || info.rank > 1;
+        float values[SMALL_VOCAB * 20],
+            middle = info.rank > 1 || strstr(info.name, "bias") ? 0.0F : 0.7F;
+        assert_true((size_t)info.elements <= WF_COUNT(values));
+        for (size_t i = 0; i < (size_t)info.elements; i++)
+            values[i] = middle + sinf((float)(i * i + p)) / 4;
+        assert_ok(weft_engine_write_parameter(engine, info.name, values, (size_t)info.elements));
+    }
+}
 
 static weft_status open_on_world(weft_engine **out, const char *assignments) {
     weft_settings *settings = small_settings(assignments);
@@ -34,7 +69,10 @@ static weft_status open_on_world(weft_engine **out, const char *assignments) {
     return status;
 }
 
-static void on_every_mesh(void (*check)(weft_engine *alone, weft_engine *meshed)) {
+/* Two tests that start with different halves of the variants take every one to each axis of two
+ * ranks. */
+static void on_every_mesh(void (*check)(weft_engine *alone, weft_engine *meshed), int first_half) {
+    const int half = (int)WF_COUNT(variants) / 2;
     int ranks = weft_world_size(world), count = 0;
     for (int code = 0; code < ranks * ranks * ranks; code++) {
         int data = code % ranks + 1, fsdp = code / ranks % ranks + 1;
@@ -42,17 +80,21 @@ static void on_every_mesh(void (*check)(weft_engine *alone, weft_engine *meshed)
         if (data * fsdp * sequence * tensor != ranks || 8 % (sequence * tensor) != 0)
             continue;
         /* Many ranks have many meshes, which take the variants in turn. */
-        for (int i = 0; i < (ranks > 4 ? 1 : (int)WF_COUNT(variants)); i++) {
-            const variant *v = &variants[count++ % (int)WF_COUNT(variants)];
+        int turns = ranks > 2 ? half - 1 : half;
+        for (int i = 0; i < (ranks > 4 ? 1 : turns); i++) {
+            const variant *v = &variants[(first_half * half + count++) % (2 * half)];
+            const char *shared = v->shared_settings ? v->shared_settings : "";
             char settings[256];
             snprintf(settings, sizeof settings,
-                     "%s mesh.data=%d mesh.fsdp=%d mesh.sequence=%d mesh.tensor=%d", v->settings,
-                     data, fsdp, sequence, tensor);
+                     "%s %s mesh.data=%d mesh.fsdp=%d mesh.sequence=%d mesh.tensor=%d", shared,
+                     v->settings, data, fsdp, sequence, tensor);
             if (weft_world_rank(world) == 0)
-                print_message("%s\n", settings);
+                print_message("%s with %s\n", settings, v->config);
             small_config(v->config);
-            weft_engine *alone = small_engine(""), *meshed;
+            weft_engine *alone = small_engine(shared), *meshed;
             assert_ok(open_on_world(&meshed, settings));
+            write_waves(alone);
+            write_waves(meshed);
             check(alone, meshed);
             assert_ok(weft_engine_close(alone));
             assert_ok(weft_engine_close(meshed));
@@ -102,7 +144,7 @@ static void train_ten_steps(weft_engine *alone, weft_engine *meshed) {
 
 static void training_matches_one_process(void **state) {
     (void)state;
-    on_every_mesh(train_ten_steps);
+    on_every_mesh(train_ten_steps, 0);
 }
 
 /* It couples the rows, and uses all three scores. */
@@ -127,15 +169,11 @@ static void use_the_rest_of_the_api(weft_engine *alone, weft_engine *meshed) {
     weft_engine *both[] = {alone, meshed};
     weft_loss loss = {sizeof loss, WEFT_LOSS_CALLBACK, .temperature = 1.5, .callback = coupled_loss,
                       .entropy = true};
-    float values[20 * 27], logprobs[2][SMALL_CELLS];
-    for (size_t i = 0; i < WF_COUNT(values); i++)
-        values[i] = sinf((float)i) / 4;
+    float logprobs[2][SMALL_CELLS];
     weft_sample samples[2] = {WEFT_INIT(weft_sample), WEFT_INIT(weft_sample)};
     weft_completion *completions[2];
     for (int e = 0; e < 2; e++) {
         small_batch b;
-        assert_ok(weft_engine_write_parameter(both[e], "model.layers.1.mlp.down_proj.weight",
-                                              values, WF_COUNT(values)));
         assert_ok(weft_engine_eval_step(both[e], small_batch_fill(&b, "50", 1)));
         assert_ok(weft_engine_eval_finish(NULL, both[e], NULL));
         assert_ok(weft_engine_score(&(weft_scores){sizeof(weft_scores), logprobs[e]}, both[e],
@@ -165,7 +203,7 @@ static void use_the_rest_of_the_api(weft_engine *alone, weft_engine *meshed) {
 
 static void the_whole_api_matches_one_process(void **state) {
     (void)state;
-    on_every_mesh(use_the_rest_of_the_api);
+    on_every_mesh(use_the_rest_of_the_api, 1);
 }
 
 /* A step of two passes, in which every row is full and every token has a target. */
@@ -213,7 +251,27 @@ static void compare_traffic(weft_engine *alone, weft_engine *meshed) {
 
 static void the_plan_has_the_traffic_that_a_step_sends(void **state) {
     (void)state;
-    on_every_mesh(compare_traffic);
+    on_every_mesh(compare_traffic, 0);
+}
+
+static void each_rank_loads_its_part_of_fused_tensors(void **state) {
+    (void)state;
+    int ranks = weft_world_size(world), tensor = ranks % 2 == 0 ? 2 : 1;
+    char settings[64];
+    snprintf(settings, sizeof settings, "model.path=own mesh.tensor=%d mesh.fsdp=%d", tensor,
+             ranks / tensor);
+    for (size_t i = 0; i < WF_COUNT(variants); i++) {
+        if (!strstr(variants[i].config, "phi3") && !strstr(variants[i].config, "gpt2"))
+            continue;
+        small_config(variants[i].config);
+        weft_engine *alone = small_engine(""), *meshed;
+        write_waves(alone);
+        assert_ok(weft_engine_export(alone, "own"));
+        assert_ok(open_on_world(&meshed, settings));
+        assert_near(small_distance(small_weights(alone), small_weights(meshed)), 0, 0);
+        assert_ok(weft_engine_close(alone));
+        assert_ok(weft_engine_close(meshed));
+    }
 }
 
 static bool is_last_rank(void) {
@@ -292,6 +350,7 @@ int main(void) {
         test_in_scratch(training_matches_one_process),
         test_in_scratch(the_whole_api_matches_one_process),
         test_in_scratch(the_plan_has_the_traffic_that_a_step_sends),
+        test_in_scratch(each_rank_loads_its_part_of_fused_tensors),
         test_in_scratch(one_ranks_failure_is_everyones),
         test_in_scratch(a_call_that_one_rank_refuses_fails_on_all),
     };

@@ -1,4 +1,4 @@
-"""From text to text: a model trained from nothing, and a published one."""
+"""From text to text: a model trained from nothing, and published ones."""
 
 import bz2
 import json
@@ -66,28 +66,28 @@ def test_a_new_model_has_the_same_completion(weft, from_scratch):
     assert_same_completion(weft, from_scratch, "WEFT_API weft_status", max_tokens=40)
 
 
-@pytest.fixture(scope="module")
-def smol():
-    patterns = ["*.json", "*.safetensors"]
-    return huggingface_hub.snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns
-    )
+@pytest.fixture(
+    scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+)
+def published(request):
+    patterns = ["config.json", "generation_config.json", "*token*.json", "model.safetensors"]
+    return huggingface_hub.snapshot_download(request.param, allow_patterns=patterns)
 
 
-def test_smollm2_has_the_same_loss(weft, smol, shared):
+def test_a_published_model_has_the_same_loss(weft, published, shared):
     text = (shared / "data/text/wikitext2_valid.txt").read_text(encoding="utf-8")[:3000]
     Path("slice.txt").write_text(text, encoding="utf-8")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(smol)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(published)
     ids = [*tokenizer(text)["input_ids"], tokenizer.eos_token_id]
     row = {"input_ids": ids, "targets": [*ids[1:], -100], "segment_ids": [1] * len(ids)}
-    expected = reference.evaluate(reference.load_llama(smol), [row])
+    expected = reference.evaluate(reference.load_llama(published), [row])
 
-    settings = [f"model.path={smol}", "data.path=slice.txt", f"data.seq_len={len(ids)}"]
+    settings = [f"model.path={published}", "data.path=slice.txt", f"data.seq_len={len(ids)}"]
     reference.assert_same_evaluation(reference.read_evaluation(weft, *settings), expected)
 
 
-def test_smollm2_has_the_same_completion(weft, smol):
-    assert_same_completion(weft, smol, "The three largest cities of France are", max_tokens=16)
+def test_a_published_model_has_the_same_completion(weft, published):
+    assert_same_completion(weft, published, "The three largest cities of France are", max_tokens=16)
 
 
 @pytest.mark.slow
