@@ -190,6 +190,7 @@ typedef struct weft_parameter_info {
     int64_t elements;
     size_t rank;
     const int64_t *shape;
+    bool frozen; /* under LoRA: it can be read, but has no gradient and cannot be written */
 } weft_parameter_info;
 
 /* Names and shapes are those of transformers, for fused and transposed tensors too. A tied head is
@@ -234,6 +235,9 @@ WEFT_API weft_status weft_engine_restore(char **metadata, weft_engine *engine, c
 /* Writes a Hugging Face folder, in model.export_dtype, with the tokenizer if there is one. It
  * replaces an earlier export, and refuses a folder that holds anything else. */
 WEFT_API weft_status weft_engine_export(weft_engine *engine, const char *folder);
+
+/* Under LoRA that model has the adapter merged in. This writes the adapter alone, as PEFT does. */
+WEFT_API weft_status weft_engine_export_adapter(weft_engine *engine, const char *folder);
 
 /* ---- Without an engine ---- */
 

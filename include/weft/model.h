@@ -24,6 +24,9 @@ typedef struct weft_model_info {
     int64_t default_row_length; /* what data.seq_len is when it is not set */
     size_t end_id_count;        /* the ids that end generation */
     const int32_t *end_ids;
+    int64_t trained_parameters; /* those that are not frozen */
+    int64_t lora_rank;          /* 0 without an adapter */
+    const char *tokenizer; /* tokenizer.path, or else where the model's own would be; or NULL */
 } weft_model_info;
 
 WEFT_API weft_status weft_model_get_info(weft_model_info *out, const weft_model *model);

@@ -137,6 +137,9 @@ class weft_model_info(Sized):
         ("default_row_length", c_int64),
         ("end_id_count", c_size_t),
         ("end_ids", ids_p),
+        ("trained_parameters", c_int64),
+        ("lora_rank", c_int64),
+        ("tokenizer", c_char_p),
     ]
 
 
@@ -194,6 +197,7 @@ class weft_parameter_info(Sized):
         ("elements", c_int64),
         ("rank", c_size_t),
         ("shape", POINTER(c_int64)),
+        ("frozen", c_bool),
     ]
 
 
@@ -364,6 +368,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_engine_save": (Status, engine_p, POINTER(weft_save_options)),
     "weft_engine_restore": (Status, POINTER(text_p), engine_p, c_char_p),
     "weft_engine_export": (Status, engine_p, c_char_p),
+    "weft_engine_export_adapter": (Status, engine_p, c_char_p),
     "weft_tokenizer_open": (Status, POINTER(tokenizer_p), c_char_p),
     "weft_tokenizer_learn": (Status, POINTER(tokenizer_p), settings_p, c_int64),
     "weft_tokenizer_close": (None, tokenizer_p),

@@ -21,6 +21,8 @@ class ModelInfo:
     layers: int
     max_positions: int
     end_ids: tuple[int, ...]  # the ids that end generation
+    trained_parameters: int  # those that are not frozen
+    lora_rank: int  # 0 without an adapter
 
 
 @dataclass(frozen=True)

@@ -364,3 +364,8 @@ class Engine:
         """Writes a Hugging Face folder, with the tokenizer if there is one."""
         destination = _convert.path(folder, "folder")
         self._call(lambda engine: lib.weft_engine_export(engine, destination))
+
+    def export_adapter(self, folder: PathLike) -> None:
+        """Writes the LoRA adapter alone, as PEFT does. `export` merges it into the model."""
+        destination = _convert.path(folder, "folder")
+        self._call(lambda engine: lib.weft_engine_export_adapter(engine, destination))

@@ -101,6 +101,13 @@ typedef struct wf_columns {
     char *text, *prompt, *completion, *messages, *chosen, *rejected;
 } wf_columns;
 
+typedef struct wf_lora_settings {
+    int64_t rank; /* 0 is off */
+    double alpha; /* or WF_AUTO */
+    char *targets;
+    bool train_embeddings;
+} wf_lora_settings;
+
 /* Texts are owned: change one with weft_settings_set. */
 struct weft_settings {
     struct {
@@ -116,6 +123,7 @@ struct weft_settings {
         unsigned compile; /* enum wf_compile_pass bits */
         double recompute;
         int export_dtype; /* enum wf_export_dtype */
+        wf_lora_settings lora;
     } model;
     struct {
         char *path;

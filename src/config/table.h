@@ -31,6 +31,7 @@ typedef struct wf_setting {
     size_t offset; /* of its field in weft_settings */
     wf_setting_type type;
     const char *values; /* the type and bounds in words */
+    bool takes_list;    /* a name that YAML may give as a list */
     wf_range range;
     const char *const *choices; /* NULL ends this list and the next */
     const char *const *absent;  /* values that people will expect, and this version lacks */

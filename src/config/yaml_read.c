@@ -131,7 +131,8 @@ static weft_status read_value(reader *in, const char *key, const yaml_node_t *no
         return wf_fail(WEFT_ERROR_SETTINGS, "%s is already set on line %zu; keep one of the two",
                        key, *first);
     *first = line;
-    if (node->type == YAML_SEQUENCE_NODE && setting->type == WF_SETTING_SET)
+    if (node->type == YAML_SEQUENCE_NODE &&
+        (setting->type == WF_SETTING_SET || setting->takes_list))
         return read_list(in, setting, node);
     if (node->type == YAML_SEQUENCE_NODE && setting->type == WF_SETTING_PATHS)
         return read_paths(in, setting, node);

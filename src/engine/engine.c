@@ -35,6 +35,8 @@ static weft_status compare_ranks(const weft_engine *engine, weft_world *world) {
 static wf_regime regime_of(const weft_settings *settings, const weft_model *model) {
     if (settings->train.objective == WF_OBJECTIVE_DPO)
         return WF_REGIME_PREFERENCES;
+    if (model->lora.rank > 0)
+        return WF_REGIME_ADAPTER;
     return model->folder ? WF_REGIME_FINE_TUNE : WF_REGIME_SCRATCH;
 }
 
@@ -49,6 +51,8 @@ static weft_status open_model(weft_engine *engine, const weft_settings *given) {
     if (settings->data.seq_len == WF_AUTO)
         settings->data.seq_len = model->default_row_length;
     warn_of_long_rows(model, settings->data.seq_len);
+    if (settings->model.lora.rank > 0)
+        settings->model.lora.alpha = model->lora.alpha;
     if (settings->optimizer.lr == WF_AUTO)
         settings->optimizer.lr =
             wf_optimizer_for(&settings->optimizer)
@@ -108,8 +112,17 @@ static weft_status fill_weights(void *context) {
     WF_TRY(wf_executor_agree(executor, WEFT_OK));
     if (settings->run.dir && wf_group_rank(executor->all_ranks) == 0)
         WF_TRY(wf_folder_lock(&engine->run_lock, settings->run.dir, false));
-    return wf_weights_fill(executor->weights.tensors, engine->model,
-                           (uint64_t)settings->train.seed);
+    uint64_t own, *all;
+    WF_TRY(wf_weights_fill(&own, executor->weights.tensors, engine->model,
+                           (uint64_t)settings->train.seed));
+    int ranks = wf_group_size(executor->all_ranks);
+    weft_status status = wf_executor_agree(executor, WF_NEW(all, ranks));
+    if (status == WEFT_OK)
+        status = wf_group_gather_bytes(all, executor->all_ranks, &own, sizeof own, NULL);
+    for (int rank = 0; status == WEFT_OK && rank < ranks; rank++)
+        engine->frozen_checksum += all[rank];
+    wf_free(all);
+    return status;
 }
 
 static void release(weft_engine *engine) {

@@ -46,6 +46,7 @@ struct weft_engine {
     wf_executor executor;
     wf_loss loss;
     wf_totals step_totals, eval_totals;
+    uint64_t frozen_checksum; /* of the weights that checkpoints leave out */
     wf_spike_guard spikes;
     weft_metrics *row;
     int64_t finished_steps, applied_updates;

@@ -22,7 +22,8 @@ weft_status weft_engine_parameter_at(weft_parameter_info *out, const weft_engine
     weft_parameter_info info = {.name = stored->items[index].name,
                                 .elements = wf_shape_elements(shape),
                                 .rank = (size_t)shape->rank,
-                                .shape = shape->dims};
+                                .shape = shape->dims,
+                                .frozen = stored->items[index].is_frozen};
     return WF_STRUCT_OUT(out, info);
 }
 
@@ -66,7 +67,7 @@ static weft_status gather(const request *a, const wf_tensor_set *set) {
 }
 
 static weft_status check_trained(const request *a) {
-    if (!a->engine->model->outline.parameters[requested(a)->parts[0]].is_frozen)
+    if (!requested(a)->is_frozen)
         return WEFT_OK;
     return wf_fail(WEFT_ERROR_STATE,
                    "%s is frozen under model.lora: it has no gradient, and a checkpoint would not "

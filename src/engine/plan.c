@@ -189,7 +189,8 @@ static json_t *describe_memory(const wf_plan *plan, int64_t memory) {
 static weft_status write_report(json_t *report, weft_model *model, const weft_settings *settings,
                                 const wf_plan *plan, int64_t memory) {
     const wf_mesh_settings *mesh = &settings->mesh;
-    WF_TRY(wf_json_set(report, "parameters", json_integer(wf_model_parameter_elements(model))));
+    WF_TRY(wf_json_set(report, "parameters",
+                       json_integer(wf_model_count_elements(model, model->layouts))));
     WF_TRY(wf_json_set(report, "ranks", json_integer(wf_plan_ranks(settings))));
     WF_TRY(wf_json_set(report, "mesh",
                        json_pack("{si si si si}", "data", (int)mesh->data, "fsdp", (int)mesh->fsdp,

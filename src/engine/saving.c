@@ -216,11 +216,13 @@ done:
 }
 
 weft_status wf_engine_load_weights(weft_engine *engine, const wf_checkpoint *checkpoint) {
+    WF_TRY(wf_snapshot_check_frozen(wf_checkpoint_describe(checkpoint)->state, engine));
     return wf_engine_call(engine, load_weights, &(load_request){&engine->executor, checkpoint});
 }
 
 typedef struct export_request {
     weft_engine *engine;
+    wf_export_kind kind;
     const char *folder;
 } export_request;
 
@@ -231,13 +233,21 @@ static weft_status export_model(void *context) {
     const export_request *request = context;
     const weft_engine *engine = request->engine;
     WF_TRY(wf_engine_check_whole(engine));
-    return wf_model_export(engine->model, engine->executor.weights.tensors,
+    return wf_model_export(engine->model, engine->executor.weights.tensors, request->kind,
                            dtypes[engine->settings->model.export_dtype], request->folder);
 }
 
-weft_status weft_engine_export(weft_engine *engine, const char *folder) {
+static weft_status export_as(weft_engine *engine, wf_export_kind kind, const char *folder) {
     WF_REQUIRE(folder);
     if (!folder[0])
         return wf_fail(WEFT_ERROR_ARGUMENT, "an export needs a folder's name");
-    return wf_engine_call(engine, export_model, &(export_request){engine, folder});
+    return wf_engine_call(engine, export_model, &(export_request){engine, kind, folder});
+}
+
+weft_status weft_engine_export(weft_engine *engine, const char *folder) {
+    return export_as(engine, WF_EXPORT_MODEL, folder);
+}
+
+weft_status weft_engine_export_adapter(weft_engine *engine, const char *folder) {
+    return export_as(engine, WF_EXPORT_ADAPTER, folder);
 }

@@ -42,11 +42,31 @@ static weft_status write_spikes(json_t *state, const wf_spike_guard *guard) {
     return WEFT_OK;
 }
 
+/* What a LoRA checkpoint's tensors only make sense beside. */
+static json_t *describe_frozen(const weft_engine *engine) {
+    if (engine->model->lora.rank == 0)
+        return json_null();
+    return json_pack("{sf so}", "alpha", engine->model->lora.alpha, "frozen_checksum",
+                     wf_json_bits(engine->frozen_checksum));
+}
+
+weft_status wf_snapshot_check_frozen(const json_t *state, const weft_engine *engine) {
+    json_t *own = describe_frozen(engine);
+    bool is_same = json_equal(own, json_object_get(state, "lora"));
+    json_decref(own);
+    if (is_same)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_FORMAT,
+                   "it was trained on other frozen weights, or with other model.lora settings; a "
+                   "LoRA checkpoint needs the very model that it adapts");
+}
+
 static weft_status write_fields(json_t *state, const weft_engine *engine) {
     const wf_totals *totals = &engine->step_totals;
     json_t *config;
     WF_TRY(wf_config_write(&config, &engine->model->config, engine->model->config_json));
     WF_TRY(wf_json_set(state, "model", config));
+    WF_TRY(wf_json_set(state, "lora", describe_frozen(engine)));
     WF_TRY(wf_json_set(state, "optimizer", json_string(engine->executor.optimizer->name)));
     WF_TRY(wf_json_set(state, "applied_updates", json_integer(engine->applied_updates)));
     WF_TRY(wf_json_set(state, "has_gradient", json_boolean(totals->has_gradient)));
@@ -142,6 +162,7 @@ weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_e
         return wf_fail(WEFT_ERROR_SETTINGS, "it was trained with optimizer.name=%s, not %s",
                        optimizer, engine->executor.optimizer->name);
     WF_TRY(check_same_model(model, &engine->model->config));
+    WF_TRY(wf_snapshot_check_frozen(state, engine));
     out->applied_updates = updates;
     out->totals.has_gradient = has_gradient;
     WF_TRY(read_sums(&out->totals.sums, sums));

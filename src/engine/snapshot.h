@@ -6,6 +6,9 @@
 
 weft_status wf_snapshot_write(json_t **out, const weft_engine *engine);
 
+/* Refuses the state of an adapter for other frozen weights. */
+weft_status wf_snapshot_check_frozen(const json_t *state, const weft_engine *engine);
+
 /* A stored state, read whole before any of it is used. */
 typedef struct wf_snapshot {
     int64_t applied_updates;

@@ -55,6 +55,7 @@ typedef struct wf_value {
 typedef enum wf_initializer {
     WF_INITIALIZE_NORMAL,
     WF_INITIALIZE_NORMAL_BY_DEPTH, /* narrower by sqrt(2 * layers) */
+    WF_INITIALIZE_BY_INPUTS,       /* with the variance of torch.nn.Linear's: 1 / (3 * columns) */
     WF_INITIALIZE_ZEROS,
     WF_INITIALIZE_ONES
 } wf_initializer;

@@ -23,6 +23,9 @@ wf_value_id wf_bias(wf_graph *graph, wf_value_id x, wf_value_id bias);
 /* `weight` is [outputs, inputs]. */
 wf_value_id wf_linear(wf_graph *graph, wf_value_id x, wf_value_id weight);
 
+/* The matrix b a, of two parameters. */
+wf_value_id wf_product_of(wf_graph *graph, wf_value_id b, wf_value_id a);
+
 /* `table` is [positions, features to turn]: each position's cosines, then its sines. The rest of a
  * head passes as it is. */
 wf_value_id wf_rotary(wf_graph *graph, wf_value_id x, wf_value_id table, int64_t head_size);

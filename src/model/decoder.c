@@ -1,15 +1,26 @@
 #include "model/family.h"
 
+#include "base/memory.h"
 #include "graph/ops.h"
+#include "model/lora.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
+
+/* Modules that are stored as one tensor share the first half of their LoRA pair, as in PEFT. */
+typedef struct shared_half {
+    char *weight;     /* the stored name of the latest adapted weight */
+    wf_value_id down; /* x A^T, scaled */
+} shared_half;
 
 typedef struct decoder {
     wf_graph *graph;
     const wf_model_config *config;
     const wf_family *family;
     wf_dim width;
+    const wf_lora *lora;
+    shared_half *latest;
     wf_value_id rotary_table, local_rotary_table; /* each may be WF_NO_VALUE */
 } decoder;
 
@@ -45,13 +56,47 @@ static wf_value_id norm(const decoder *d, const char *module, wf_value_id x, wf_
     return bias(d, module, x, width, WF_BIAS_NORMS);
 }
 
+static wf_dim lora_rank(const decoder *d) {
+    return (wf_dim){WF_DIM_WIDTH, d->lora->rank};
+}
+
+static float lora_scale(const decoder *d) {
+    return (float)(d->lora->alpha / (double)d->lora->rank);
+}
+
+/* Adds the module's LoRA pair to its output `y`, if it is a target. */
+static wf_value_id adapt(const decoder *d, const char *module, wf_value_id x, wf_value_id y,
+                         wf_dim inputs, wf_dim outputs) {
+    wf_graph *graph = d->graph;
+    char *stored = NULL;
+    if (d->lora->rank > 0 && graph->failure.status == WEFT_OK) {
+        const char *weight = graph->parameters[graph->parameter_count - 1].name;
+        wf_failure_keep(&graph->failure, wf_stored_name(&stored, d->family, weight, graph->layer));
+    }
+    if (stored && wf_lora_adapts(d->lora, stored)) {
+        graph->freezes = false;
+        if (!d->latest->weight || strcmp(d->latest->weight, stored) != 0) {
+            wf_value_id a =
+                parameter(d, module, WF_LORA_A, lora_rank(d), inputs, WF_INITIALIZE_BY_INPUTS);
+            d->latest->down = wf_scale(graph, wf_linear(graph, x, a), lora_scale(d));
+            WF_SWAP(d->latest->weight, stored);
+        }
+        wf_value_id b = parameter(d, module, WF_LORA_B, outputs, lora_rank(d), WF_INITIALIZE_ZEROS);
+        y = wf_add(graph, y, wf_linear(graph, d->latest->down, b));
+        graph->freezes = true;
+    }
+    wf_free(stored);
+    return y;
+}
+
 static wf_value_id linear(const decoder *d, const char *module, wf_value_id x, wf_dim inputs,
                           wf_dim outputs, wf_biases bias_kind) {
     bool is_narrow = d->family->narrows_residuals && outputs.name == WF_DIM_WIDTH;
     wf_value_id weight =
         parameter(d, module, "weight", outputs, inputs,
                   is_narrow ? WF_INITIALIZE_NORMAL_BY_DEPTH : WF_INITIALIZE_NORMAL);
-    return bias(d, module, wf_linear(d->graph, x, weight), outputs, bias_kind);
+    wf_value_id y = adapt(d, module, x, wf_linear(d->graph, x, weight), inputs, outputs);
+    return bias(d, module, y, outputs, bias_kind);
 }
 
 static bool layer_slides(const decoder *d) {
@@ -131,13 +176,35 @@ static wf_value_id rotary_table(wf_graph *graph, const wf_rope *rope) {
     return table;
 }
 
-void wf_build_decoder(wf_graph *graph, const wf_model_config *config) {
-    decoder d = {graph, config, config->family, {WF_DIM_WIDTH, config->width}};
+static wf_value_id vocabulary_table(const decoder *d, const char *name) {
+    wf_dim vocabulary = {WF_DIM_VOCABULARY, d->config->vocab_size};
+    d->graph->freezes = d->lora->rank > 0 && !d->lora->trains_embeddings;
+    wf_value_id table =
+        wf_graph_parameter(d->graph, name, vocabulary, d->width, WF_INITIALIZE_NORMAL);
+    d->graph->freezes = d->lora->rank > 0;
+    return table;
+}
+
+/* The head is one op with its loss, so its pair is added to the weight and not to the output. */
+static wf_value_id adapt_head(const decoder *d, wf_value_id table) {
+    wf_graph *graph = d->graph;
+    if (!wf_lora_adapts(d->lora, WF_HEAD_NAME))
+        return table;
+    graph->freezes = false;
+    wf_dim vocabulary = {WF_DIM_VOCABULARY, d->config->vocab_size};
+    wf_value_id a = wf_graph_parameter(graph, "lm_head." WF_LORA_A, lora_rank(d), d->width,
+                                       WF_INITIALIZE_BY_INPUTS);
+    wf_value_id b = wf_graph_parameter(graph, "lm_head." WF_LORA_B, vocabulary, lora_rank(d),
+                                       WF_INITIALIZE_ZEROS);
+    return wf_add(graph, wf_scale(graph, wf_product_of(graph, b, a), lora_scale(d)), table);
+}
+
+void wf_build_decoder(wf_graph *graph, const wf_model_config *config, const wf_lora *lora) {
+    shared_half latest = {0};
+    decoder d = {graph, config, config->family, {WF_DIM_WIDTH, config->width}, lora, &latest};
     d.rotary_table = rotary_table(graph, &config->rope);
     d.local_rotary_table = rotary_table(graph, &config->local_rope);
-    wf_dim vocabulary = {WF_DIM_VOCABULARY, config->vocab_size};
-    wf_value_id table =
-        wf_graph_parameter(graph, WF_EMBEDDING_NAME, vocabulary, d.width, WF_INITIALIZE_NORMAL);
+    wf_value_id table = vocabulary_table(&d, WF_EMBEDDING_NAME);
     wf_value_id x = embed(&d, table);
     for (int64_t i = 0; i < config->layers; i++) {
         wf_graph_begin_layer(graph);
@@ -146,6 +213,7 @@ void wf_build_decoder(wf_graph *graph, const wf_model_config *config) {
     }
     x = norm(&d, "norm", x, d.width);
     if (!config->tied_head)
-        table = wf_graph_parameter(graph, WF_HEAD_NAME, vocabulary, d.width, WF_INITIALIZE_NORMAL);
-    wf_head(graph, x, table);
+        table = vocabulary_table(&d, WF_HEAD_NAME);
+    wf_head(graph, x, adapt_head(&d, table));
+    wf_free(latest.weight);
 }

@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 #include "io/publish.h"
+#include "model/adapter.h"
+#include "model/exporter.h"
 #include "model/fields.h"
 #include "text/files.h"
 
@@ -9,33 +11,43 @@
 
 #include <string.h>
 
-/* The key in config.json that tells an export from a model that somebody else saved. */
+/* The key in config.json that tells an export from a model that somebody else saved. An adapter has
+ * none, since PEFT warns of a key that it does not know: there the sign is the lack of
+ * inference_mode, which PEFT always writes. */
 static const char marker[] = "weft_version";
 
-static bool is_own_export(const char *folder) {
+static const struct {
+    const char *config, *weights;
+} file_names[] = {[WF_EXPORT_MODEL] = {"config.json", "model.safetensors"},
+                  [WF_EXPORT_ADAPTER] = {WF_ADAPTER_CONFIG, WF_ADAPTER_WEIGHTS}};
+
+static bool is_own_export(const char *folder, wf_export_kind kind) {
     char *path;
     json_t *config = NULL;
-    bool own = wf_path_join(&path, folder, "config.json") == WEFT_OK &&
-               wf_json_load(&config, path) == WEFT_OK && wf_field(config, marker);
+    bool own = wf_path_join(&path, folder, file_names[kind].config) == WEFT_OK &&
+               wf_json_load(&config, path) == WEFT_OK &&
+               (kind == WF_EXPORT_MODEL ? wf_field(config, marker) != NULL
+                                        : !wf_field(config, "inference_mode"));
     json_decref(config);
     wf_free(path);
     return own;
 }
 
-static bool is_export_file(const char *name) {
-    return strcmp(name, "config.json") == 0 || strcmp(name, "generation_config.json") == 0 ||
-           strcmp(name, "model.safetensors") == 0 || wf_tokenizer_is_file_name(name);
+static bool is_export_file(const char *name, wf_export_kind kind) {
+    return strcmp(name, file_names[kind].config) == 0 ||
+           strcmp(name, file_names[kind].weights) == 0 ||
+           strcmp(name, "generation_config.json") == 0 || wf_tokenizer_is_file_name(name);
 }
 
-static weft_status check_replaceable(const char *folder) {
+static weft_status check_replaceable(const char *folder, wf_export_kind kind) {
     if (!wf_path_exists(folder))
         return WEFT_OK;
     wf_names names;
     WF_TRY(wf_folder_list(&names, folder));
-    bool own = is_own_export(folder);
+    bool own = is_own_export(folder, kind);
     weft_status status = WEFT_OK;
     for (size_t i = 0; status == WEFT_OK && i < names.count; i++)
-        if (!own || !is_export_file(names.items[i]))
+        if (!own || !is_export_file(names.items[i], kind))
             status = wf_fail(WEFT_ERROR_STATE,
                              "cannot export to %s: it holds %s, which Weft did not put there; move "
                              "that away or choose another folder",
@@ -60,6 +72,8 @@ static weft_status write_config(const char *folder, const weft_model *model, wf_
     WF_CHECK(wf_config_write(&config, &model->config, model->config_json));
     WF_CHECK(wf_json_set(config, "dtype", json_string(dtype_names[dtype])));
     WF_CHECK(wf_json_set(config, "torch_dtype", json_string(dtype_names[dtype])));
+    if (wf_exporter_unties_head(model))
+        WF_CHECK(wf_json_set(config, "tie_word_embeddings", json_false()));
     WF_CHECK(wf_json_set(config, marker, json_string(weft_version())));
     status = store_json(folder, "config.json", config);
 done:
@@ -120,84 +134,56 @@ static weft_status write_generation_config(const char *folder, const weft_model 
     return status;
 }
 
-/* Rank 0 writes. A tensor that it does not hold as it is stored comes to it whole, one at a time,
- * so no rank ever holds more of the model than that and its own shards. */
-typedef struct exporter {
-    const wf_stored_tensors *stored;
-    const wf_tensor *weights;
-    size_t fetched;
-    float *whole;
-    size_t capacity;
-} exporter;
-
-static bool needs_gathering(const exporter *e, const wf_stored_tensor *stored) {
-    return stored->transposed || stored->part_count > 1 ||
-           wf_layout_axes(&e->weights[stored->parts[0]].layout, WF_SPLIT) != 0;
-}
-
-static weft_status fetch_next(exporter *e, float *out) {
-    const wf_stored_tensor *stored = &e->stored->items[e->fetched++];
-    return needs_gathering(e, stored) ? wf_stored_gather(out, stored, e->weights) : WEFT_OK;
-}
-
-static weft_status read_weights(float *out, size_t index, int64_t first, int64_t count,
-                                void *user) {
-    exporter *e = user;
-    const wf_stored_tensor *stored = &e->stored->items[index];
-    if (index == e->fetched) {
-        if (needs_gathering(e, stored))
-            WF_TRY(WF_RESERVE(e->whole, e->capacity, wf_shape_elements(&stored->shape)));
-        WF_TRY(fetch_next(e, e->whole));
-    }
-    if (needs_gathering(e, stored))
-        memcpy(out, e->whole + first, (size_t)count * sizeof(float));
-    else
-        wf_tensor_read_local(out, &e->weights[stored->parts[0]], first, count);
-    return WEFT_OK;
-}
-
-static weft_status write_weights(const char *folder, exporter *e, wf_dtype dtype) {
-    size_t count = e->stored->count;
-    wf_tensor_entry *entries;
-    char *path = NULL;
-    weft_status status;
-    WF_CHECK(WF_NEW(entries, count));
-    for (size_t i = 0; i < count; i++)
-        entries[i] = (wf_tensor_entry){e->stored->items[i].name, dtype, e->stored->items[i].shape};
-    WF_CHECK(wf_path_join(&path, folder, "model.safetensors"));
-    status = wf_safetensors_write(NULL, path, entries, count, read_weights, e);
-done:
-    wf_free(entries);
-    wf_free(path);
+static weft_status write_adapter_config(const char *folder, const weft_model *model) {
+    json_t *config;
+    WF_TRY(wf_adapter_write_config(&config, model));
+    weft_status status = store_json(folder, WF_ADAPTER_CONFIG, config);
+    json_decref(config);
     return status;
 }
 
-static weft_status publish(const weft_model *model, exporter *e, wf_dtype dtype,
+static weft_status write_configs(const char *folder, const weft_model *model, wf_export_kind kind,
+                                 wf_dtype dtype) {
+    if (model->tokenizer_path)
+        WF_TRY(wf_tokenizer_copy_files(model->tokenizer_path, folder));
+    if (kind == WF_EXPORT_ADAPTER)
+        return write_adapter_config(folder, model);
+    WF_TRY(write_config(folder, model, dtype));
+    return write_generation_config(folder, model);
+}
+
+static weft_status publish(wf_exporter *exporter, wf_export_kind kind, wf_dtype dtype,
                            const char *folder) {
-    WF_TRY(check_replaceable(folder));
+    WF_TRY(check_replaceable(folder, kind));
     wf_draft draft;
+    char *path = NULL;
     weft_status status;
     WF_CHECK(wf_draft_begin(&draft, folder, true));
-    WF_CHECK(write_weights(draft.path, e, dtype));
-    if (model->tokenizer_path)
-        WF_CHECK(wf_tokenizer_copy_files(model->tokenizer_path, draft.path));
-    WF_CHECK(write_config(draft.path, model, dtype));
-    WF_CHECK(write_generation_config(draft.path, model));
+    WF_CHECK(wf_path_join(&path, draft.path, file_names[kind].weights));
+    WF_CHECK(wf_exporter_write(exporter, path, dtype));
+    WF_CHECK(write_configs(draft.path, exporter->model, kind, dtype));
     status = wf_draft_publish(&draft);
 done:
+    wf_free(path);
     wf_draft_end(&draft);
     return status;
 }
 
-weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, wf_dtype dtype,
-                            const char *folder) {
-    exporter e = {&model->stored, weights};
+weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, wf_export_kind kind,
+                            wf_dtype dtype, const char *folder) {
+    if (kind == WF_EXPORT_ADAPTER && model->lora.rank == 0)
+        return wf_fail(WEFT_ERROR_STATE, "there is no adapter to export: model.lora.rank is 0");
+    wf_group *ranks;
+    WF_TRY(wf_mesh_group(&ranks, &model->mesh, WF_ALL_AXES));
+    wf_exporter exporter = {model, weights};
     wf_failure failure = {0};
-    if (wf_mesh_index(&model->mesh, WF_ALL_AXES) == 0)
-        wf_failure_keep(&failure, publish(model, &e, dtype, folder));
-    /* The other ranks send every tensor, so rank 0 takes them even once it has failed. */
-    while (e.fetched < model->stored.count)
-        wf_failure_keep(&failure, fetch_next(&e, NULL));
-    wf_free(e.whole);
+    wf_failure_keep(&failure, wf_group_agree(ranks, kind == WF_EXPORT_MODEL
+                                                        ? wf_exporter_list_merged(&exporter)
+                                                        : wf_exporter_list_adapter(&exporter)));
+    if (failure.status != WEFT_OK)
+        exporter.fetched = exporter.count;
+    else if (wf_group_rank(ranks) == 0)
+        wf_failure_keep(&failure, publish(&exporter, kind, dtype, folder));
+    wf_failure_keep(&failure, wf_exporter_finish(&exporter));
     return wf_failure_take(&failure);
 }

@@ -53,9 +53,14 @@ weft_status wf_family_find(const wf_family **out, const char *model_type);
 const char *wf_family_key(const wf_family *family, const char *key);
 
 /* The pre-norm decoder that every family is. Its parameters have Llama's names. */
-void wf_build_decoder(wf_graph *graph, const wf_model_config *config);
+struct wf_lora;
+void wf_build_decoder(wf_graph *graph, const wf_model_config *config, const struct wf_lora *lora);
 
 #define WF_EMBEDDING_NAME "model.embed_tokens.weight"
 #define WF_HEAD_NAME "lm_head.weight"
+
+/* What follows a module's name for the two halves of its LoRA pair. */
+#define WF_LORA_A "lora_A.weight"
+#define WF_LORA_B "lora_B.weight"
 
 #endif

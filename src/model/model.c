@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "config/settings.h"
-#include "model/family.h"
+#include "model/adapter.h"
 #include "model/fields.h"
 #include "model/mesh.h"
 
@@ -28,7 +28,7 @@ static weft_status find_folder(char **out, const char *path) {
                        "model.path: %s is a file; give the folder that holds config.json and the "
                        "weights, or use model.config to start from random weights",
                        path);
-    if (wf_folder_has(path, "config.json"))
+    if (wf_folder_has(path, "config.json") || wf_folder_has(path, WF_ADAPTER_CONFIG))
         return wf_text_copy(out, path);
     if (wf_folder_has(path, "model/config.json"))
         return wf_path_join(out, path, "model");
@@ -39,6 +39,24 @@ static weft_status find_folder(char **out, const char *path) {
                        "out=FOLDER` makes a model of its latest checkpoint",
                        path, path);
     return wf_fail(WEFT_ERROR_NOT_FOUND, "model.path: %s has no config.json", path);
+}
+
+/* An adapter's folder leads on to the model under it. */
+static weft_status find_weights(weft_model *model, const char *path) {
+    WF_TRY(find_folder(&model->folder, path));
+    if (!wf_folder_has(model->folder, WF_ADAPTER_CONFIG))
+        return wf_path_exists(path) ? wf_path_absolute(&model->base_name, model->folder)
+                                    : wf_text_copy(&model->base_name, path);
+    if (model->adapter_folder)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s is an adapter too; merge it first", path);
+    WF_SWAP(model->adapter_folder, model->folder);
+    char *base = NULL;
+    weft_status status =
+        wf_adapter_read(&model->lora, &base, &model->notices, model->adapter_folder);
+    if (status == WEFT_OK && (status = find_weights(model, base)) != WEFT_OK)
+        wf_error_prefix("the base model of the adapter %s", model->adapter_folder);
+    wf_free(base);
+    return status;
 }
 
 static weft_status load_generation_config(weft_model *model) {
@@ -54,7 +72,7 @@ static weft_status load_generation_config(weft_model *model) {
 static weft_status load_config(char **origin, weft_model *model, const weft_settings *settings) {
     const char *config = settings->model.config;
     if (settings->model.path) {
-        WF_TRY(find_folder(&model->folder, settings->model.path));
+        WF_TRY(find_weights(model, settings->model.path));
         WF_TRY(load_generation_config(model));
         WF_TRY(wf_path_join(origin, model->folder, "config.json"));
     } else if (config) {
@@ -130,7 +148,8 @@ weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes) {
         if (model->outline.parameters[i].is_frozen)
             model->gradient_layouts[i].shape.dims[0] = 0;
     }
-    return wf_stored_list(&model->stored, model->config.family, &model->outline);
+    WF_TRY(wf_stored_list(&model->stored, model->config.family, &model->outline));
+    return wf_lora_check_targets(&model->lora, &model->stored);
 }
 
 static int64_t usable_positions(const wf_model_config *config) {
@@ -161,7 +180,13 @@ weft_status wf_model_open_with(weft_model **out, const weft_settings *settings,
     WF_CHECK(config ? copy_config(&origin, model, config) : load_config(&origin, model, settings));
     if (tokenizer && !model->folder && !config)
         WF_CHECK(adopt_tokenizer(model->config_json, tokenizer, !settings->model.config));
-    WF_CHECK(wf_text_copy(&model->tokenizer_path, tokenizer ? tokenizer : model->folder));
+    WF_CHECK(wf_lora_apply_settings(&model->lora, &settings->model.lora));
+    if (!tokenizer && model->adapter_folder &&
+        wf_folder_has(model->adapter_folder, "tokenizer.json"))
+        tokenizer = model->adapter_folder;
+    /* An export reads it later, perhaps from another working folder. */
+    if (tokenizer || model->folder)
+        WF_CHECK(wf_path_absolute(&model->tokenizer_path, tokenizer ? tokenizer : model->folder));
     status = interpret_config(model);
     if (status != WEFT_OK)
         WF_CHECK(wf_fail_within(status, "%s", origin));
@@ -181,6 +206,9 @@ void weft_model_close(weft_model *model) {
     json_decref(model->config_json);
     json_decref(model->generation_json);
     wf_free(model->folder);
+    wf_free(model->base_name);
+    wf_free(model->adapter_folder);
+    wf_names_release(&model->lora.targets);
     wf_free(model->tokenizer_path);
     wf_names_release(&model->notices);
     wf_free(model->end_ids);
@@ -191,11 +219,22 @@ void weft_model_close(weft_model *model) {
     wf_free(model);
 }
 
+int64_t wf_model_count_elements(const weft_model *model, const wf_layout *layouts) {
+    int64_t elements = 0;
+    for (size_t i = 0; i < model->outline.parameter_count; i++)
+        elements = wf_size_add(elements, wf_shape_elements(&layouts[i].shape));
+    return elements;
+}
+
 weft_status weft_model_get_info(weft_model_info *out, const weft_model *model) {
     WF_REQUIRE(model);
     weft_model_info info = {.family = model->config.family->model_type,
                             .folder = model->folder,
-                            .parameters = wf_model_parameter_elements(model),
+                            .parameters = wf_model_count_elements(model, model->layouts),
+                            .trained_parameters =
+                                wf_model_count_elements(model, model->gradient_layouts),
+                            .lora_rank = model->lora.rank,
+                            .tokenizer = model->tokenizer_path,
                             .vocab_size = model->config.vocab_size,
                             .width = model->config.width,
                             .layers = model->config.layers,
@@ -210,7 +249,7 @@ void wf_model_build(wf_graph *out, const weft_model *model, wf_purpose purpose,
                     wf_capacity capacity) {
     wf_graph_begin(out, &model->mesh, purpose, capacity);
     wf_failure_keep(&out->failure, wf_config_check_positions(&model->config, capacity.positions));
-    wf_build_decoder(out, &model->config);
+    wf_build_decoder(out, &model->config, &model->lora);
 }
 
 weft_status wf_model_find_tensor(size_t *out, const weft_model *model, const char *name) {
@@ -221,11 +260,4 @@ weft_status wf_model_find_tensor(size_t *out, const weft_model *model, const cha
         if (strcmp(model->stored.items[*out].name, name) == 0)
             return WEFT_OK;
     return wf_fail(WEFT_ERROR_NOT_FOUND, "the model has no parameter named %s", name);
-}
-
-int64_t wf_model_parameter_elements(const weft_model *model) {
-    int64_t elements = 0;
-    for (size_t i = 0; i < model->outline.parameter_count; i++)
-        elements = wf_size_add(elements, wf_shape_elements(&model->layouts[i].shape));
-    return elements;
 }

@@ -4,7 +4,7 @@
 
 #include "config/settings.h"
 #include "graph/graph.h"
-#include "model/stored.h"
+#include "model/lora.h"
 
 #include <weft/model.h>
 
@@ -13,8 +13,11 @@ struct weft_model {
     json_t *config_json;     /* as given, with the tokenizer's ids where the model is new */
     json_t *generation_json; /* the folder's generation_config.json, or NULL */
     char *folder;            /* NULL for a model that starts at random */
-    char *tokenizer_path;    /* whose files an export takes; may be NULL */
-    wf_names notices;        /* about the config, for whoever runs the model to announce */
+    char *base_name;         /* what an adapter calls that: a hub id or an absolute path */
+    char *adapter_folder;    /* of an adapter to start from, or NULL */
+    wf_lora lora;
+    char *tokenizer_path; /* whose files an export takes; may be NULL */
+    wf_names notices;     /* about the config, for whoever runs the model to announce */
     int32_t *end_ids;
     size_t end_id_count, end_id_capacity;
     int64_t default_row_length;
@@ -41,6 +44,7 @@ void wf_model_build(wf_graph *out, const weft_model *model, wf_purpose purpose,
 /* Among `stored`. A tied tensor answers to both its names. */
 weft_status wf_model_find_tensor(size_t *out, const weft_model *model, const char *name);
 
-int64_t wf_model_parameter_elements(const weft_model *model);
+/* `layouts` is the model's own, or its gradients'. */
+int64_t wf_model_count_elements(const weft_model *model, const wf_layout *layouts);
 
 #endif

@@ -10,31 +10,45 @@ enum {
     TRANSPOSED_BLOCK = 16
 };
 
-/* `path` is what follows the layer in a parameter's name: a module, a dot and one more word. */
-static const wf_stored_module *find_module(const wf_family *family, const char *path) {
-    size_t length = (size_t)(strrchr(path, '.') - path);
+/* What follows the module in a parameter's name, from its dot. */
+static const char *role_of(const char *name) {
+    const char *adapter = strstr(name, ".lora_");
+    return adapter ? adapter : strrchr(name, '.');
+}
+
+static const char layers[] = "model.layers.";
+
+/* The name's module, without the layer before it, if the family stores that somewhere else. */
+static const wf_stored_module *find_module(const wf_family *family, const char *name) {
+    if (wf_text_starts_with(name, layers))
+        name = strchr(name + strlen(layers), '.') + 1;
+    size_t length = (size_t)(role_of(name) - name);
     for (const wf_stored_module *m = family->modules; m && m->module; m++)
-        if (strlen(m->module) == length && strncmp(m->module, path, length) == 0)
+        if (strlen(m->module) == length && strncmp(m->module, name, length) == 0)
             return m;
     return NULL;
+}
+
+weft_status wf_stored_name(char **out, const wf_family *family, const char *name, int layer) {
+    const wf_stored_module *module = find_module(family, name);
+    if (!module)
+        return wf_text_copy(out, name);
+    char prefix[64] = "";
+    if (wf_text_starts_with(name, layers))
+        snprintf(prefix, sizeof prefix, "%s%d.",
+                 family->layer_prefix ? family->layer_prefix : layers, layer);
+    return wf_text_format(out, "%s%s%s", prefix, module->place, role_of(name));
 }
 
 /* Gives `out` its name and its orientation. */
 static weft_status locate(wf_stored_tensor *out, const wf_family *family,
                           const wf_parameter *parameter) {
-    static const char layers[] = "model.layers.";
-    const char *path = parameter->name;
-    char prefix[64] = "";
-    if (wf_text_starts_with(path, layers)) {
-        path = strchr(path + strlen(layers), '.') + 1;
-        snprintf(prefix, sizeof prefix, "%s%d.",
-                 family->layer_prefix ? family->layer_prefix : layers, parameter->layer);
-    }
-    const wf_stored_module *module = find_module(family, path);
-    if (!module)
-        return wf_text_copy(&out->name, parameter->name);
-    out->transposed = module->transposed && parameter->layout.shape.rank == 2;
-    return wf_text_format(&out->name, "%s%s%s", prefix, module->place, strrchr(path, '.'));
+    const wf_stored_module *module = find_module(family, parameter->name);
+    out->is_frozen = parameter->is_frozen;
+    out->is_adapter = wf_text_starts_with(role_of(parameter->name), ".lora_");
+    out->transposed =
+        module && module->transposed && parameter->layout.shape.rank == 2 && !out->is_adapter;
+    return wf_stored_name(&out->name, family, parameter->name, parameter->layer);
 }
 
 /* An earlier tensor of the last one's layer and name, or else the last one itself. */

@@ -13,6 +13,7 @@ typedef struct wf_stored_tensor {
     char *name;
     wf_shape shape;
     bool transposed;
+    bool is_frozen, is_adapter;
     int part_count;
     size_t parts[WF_MAX_STORED_PARTS];       /* parameters, whose rows follow one another */
     int64_t first_rows[WF_MAX_STORED_PARTS]; /* where each begins */
@@ -23,6 +24,9 @@ typedef struct wf_stored_tensors {
     wf_stored_tensor *items;
     size_t count;
 } wf_stored_tensors;
+
+/* The name under which the graph's parameter `name` is stored, for the caller to free. */
+weft_status wf_stored_name(char **out, const wf_family *family, const char *name, int layer);
 
 /* They come in the order of their first parameters. Release the list even after a failure. */
 weft_status wf_stored_list(wf_stored_tensors *out, const wf_family *family, const wf_graph *graph);

@@ -6,11 +6,18 @@
 #include "model/model.h"
 
 /* Loads the model's folder or, when it has none, draws each element from the seed, the parameter's
- * name and the element's place in the whole tensor. */
-weft_status wf_weights_fill(const wf_tensor *weights, const weft_model *model, uint64_t seed);
+ * name and the element's place in the whole tensor. The ranks' checksums add up to one of all the
+ * frozen weights. */
+weft_status wf_weights_fill(uint64_t *frozen_checksum, const wf_tensor *weights,
+                            const weft_model *model, uint64_t seed);
 
-/* Publishes a Hugging Face folder. Collective, but only rank 0 hears how the writing went. */
-weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, wf_dtype dtype,
-                            const char *folder);
+typedef enum wf_export_kind {
+    WF_EXPORT_MODEL,  /* a Hugging Face folder, with any adapter merged in */
+    WF_EXPORT_ADAPTER /* a PEFT folder */
+} wf_export_kind;
+
+/* Collective, but only rank 0 hears how the writing went. */
+weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, wf_export_kind kind,
+                            wf_dtype dtype, const char *folder);
 
 #endif

@@ -109,8 +109,8 @@ static weft_status refuse_foreign(const wf_run_folder *folder, const char *name)
 }
 
 static weft_status refuse_any_foreign(const wf_run_folder *folder) {
-    static const char *const names[] = {WF_RUN_CONFIG, METRICS, WF_RUN_CHECKPOINTS, TENSORBOARD,
-                                        WF_RUN_MODEL};
+    static const char *const names[] = {WF_RUN_CONFIG, METRICS,      WF_RUN_CHECKPOINTS,
+                                        TENSORBOARD,   WF_RUN_MODEL, WF_RUN_ADAPTER};
     for (size_t i = 0; i < WF_COUNT(names); i++)
         WF_TRY(refuse_foreign(folder, names[i]));
     return WEFT_OK;

@@ -15,6 +15,7 @@
 #define WF_RUN_CONFIG "config.yaml"
 #define WF_RUN_TOKENIZER "tokenizer"
 #define WF_RUN_MODEL "model"
+#define WF_RUN_ADAPTER "adapter"
 #define WF_RUN_CHECKPOINTS "checkpoints"
 
 /* Zeroed, it holds nothing. */

@@ -30,7 +30,7 @@ weft_status wf_inputs_open(wf_inputs *out, const weft_settings *settings) {
     WF_TRY(wf_settings_check(settings));
     WF_TRY(weft_model_open(&out->model, settings));
     WF_TRY(weft_model_get_info(&out->model_info, out->model));
-    const char *folder = out->model_info.folder;
+    const char *folder = out->model_info.tokenizer;
     if (!settings->tokenizer.path && folder && wf_folder_has(folder, "tokenizer.json"))
         return wf_text_copy(&out->tokenizer_path, folder);
     return wf_text_copy(&out->tokenizer_path, settings->tokenizer.path);

@@ -61,6 +61,9 @@ static weft_status announce_model(const wf_loop *loop) {
     wf_log_info("model:   %s, %s parameters, vocabulary %s, from %s", model.family,
                 wf_label_count(model.parameters).text, wf_label_count(model.vocab_size).text,
                 model.folder ? model.folder : "random weights");
+    if (model.lora_rank > 0)
+        wf_log_info("adapter: LoRA of rank %" PRId64 ", training %s parameters", model.lora_rank,
+                    wf_label_count(model.trained_parameters).text);
     int ranks = weft_world_size(loop->team.world);
     wf_log_info("device:  %s, %s of memory%s", engine.device,
                 wf_label_bytes(engine.memory_bytes).text, ranks > 1 ? " on rank 0" : "");

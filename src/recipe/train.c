@@ -9,6 +9,7 @@
 #include "recipe/folder.h"
 #include "recipe/plan.h"
 #include "recipe/same_run.h"
+#include "recipe/untrained.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -130,9 +131,6 @@ static weft_status prepare(briefing *found, training *run, const weft_settings *
     WF_TRY(wf_team_await(team, leads ? WEFT_OK : follow(run, found)));
     WF_TRY(wf_team_check_data(team, run->loop.train, "the tokens of data.path"));
     WF_TRY(wf_team_check_data(team, run->loop.eval, "the tokens of the validation data"));
-    /* The loaders have done with it, and the engine opens its own. */
-    weft_tokenizer_close(run->inputs.tokenizer);
-    run->inputs.tokenizer = NULL;
     if (leads)
         WF_TRY(wf_run_folder_hand_over(&found->has_checkpoint, &run->folder));
     WF_TRY(wf_team_vote(NULL, team, WEFT_OK));
@@ -149,6 +147,12 @@ static weft_status start_engine(training *run, bool has_checkpoint) {
     if (wf_team_leads(team))
         WF_TRY(wf_run_folder_verify(&run->folder));
     WF_TRY(wf_team_vote(NULL, team, WEFT_OK));
+    WF_TRY(wf_team_vote(
+        NULL, team,
+        wf_warn_of_untrained_tokens(team->engine, run->loop.train, run->inputs.tokenizer)));
+    /* Nothing more needs it, and training is about to take its memory. */
+    weft_tokenizer_close(run->inputs.tokenizer);
+    run->inputs.tokenizer = NULL;
     WF_TRY(weft_engine_compile(team->engine, 0, 0));
     WF_TRY(wf_loop_set_objective(&run->loop, !run->folder.stored));
     if (has_checkpoint)
@@ -160,15 +164,23 @@ static weft_status start_engine(training *run, bool has_checkpoint) {
     return wf_team_vote(NULL, team, WEFT_OK);
 }
 
-static weft_status export_model(training *run) {
+static weft_status export_to(training *run, const char *name,
+                             weft_status (*export)(weft_engine *, const char *)) {
     wf_team *team = &run->loop.team;
     char *path;
-    WF_TRY(wf_path_join(&path, run->folder.absolute_path, WF_RUN_MODEL));
+    WF_TRY(wf_path_join(&path, run->folder.absolute_path, name));
     weft_status status = wf_team_vote(NULL, team, WEFT_OK);
     if (status == WEFT_OK)
-        status = weft_engine_export(team->engine, path);
+        status = export(team->engine, path);
     wf_free(path);
-    WF_TRY(status);
+    return status;
+}
+
+static weft_status export_model(training *run) {
+    wf_team *team = &run->loop.team;
+    if (run->inputs.model_info.lora_rank > 0)
+        WF_TRY(export_to(run, WF_RUN_ADAPTER, weft_engine_export_adapter));
+    WF_TRY(export_to(run, WF_RUN_MODEL, weft_engine_export));
     return wf_team_leads(team) ? wf_run_folder_mark_exported(&run->folder, run->loop.step)
                                : WEFT_OK;
 }

@@ -30,7 +30,8 @@ const wf_op wf_op_add = {.name = "add",
                          .output_count = 1,
                          .may_overwrite = {WF_INPUT(0) | WF_INPUT(1)},
                          .shape = same_shape,
-                         .cuts = {{{WF_CUT_COLUMNS, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
+                         .cuts = {{{WF_CUT_ROWS, WF_CUT_ROWS}, {WF_CUT_ROWS}},
+                                  {{WF_CUT_COLUMNS, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
                                   {{WF_CUT_SUMMANDS, WF_CUT_SUMMANDS}, {WF_CUT_SUMMANDS}}},
                          .backward = add_backward,
                          .run = add_run};
@@ -57,15 +58,16 @@ static void scale_run(const wf_call *call) {
     call->device->kernels->scale(call->device, &args);
 }
 
-static const wf_op scale = {
-    .name = "scale",
-    .input_count = 1,
-    .output_count = 1,
-    .may_overwrite = {WF_INPUT(0)},
-    .shape = unary_shape,
-    .cuts = {{{WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}}, {{WF_CUT_SUMMANDS}, {WF_CUT_SUMMANDS}}},
-    .backward = apply_again,
-    .run = scale_run};
+static const wf_op scale = {.name = "scale",
+                            .input_count = 1,
+                            .output_count = 1,
+                            .may_overwrite = {WF_INPUT(0)},
+                            .shape = unary_shape,
+                            .cuts = {{{WF_CUT_ROWS}, {WF_CUT_ROWS}},
+                                     {{WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
+                                     {{WF_CUT_SUMMANDS}, {WF_CUT_SUMMANDS}}},
+                            .backward = apply_again,
+                            .run = scale_run};
 
 wf_value_id wf_scale(wf_graph *graph, wf_value_id x, float factor) {
     return wf_graph_add(graph, (wf_node){&scale, {x}, .attributes.scale = factor}).outputs[0];

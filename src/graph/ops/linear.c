@@ -51,7 +51,8 @@ static const wf_op weight_gradient = {.name = "linear_weight_gradient",
                                       .input_count = 2,
                                       .output_count = 1,
                                       .shape = weight_gradient_shape,
-                                      .cuts = {{{WF_CUT_COLUMNS, WF_CUT_NONE}, {WF_CUT_ROWS}},
+                                      .cuts = {{{WF_CUT_ROWS, WF_CUT_ROWS}, {WF_CUT_SUMMANDS}},
+                                               {{WF_CUT_COLUMNS, WF_CUT_NONE}, {WF_CUT_ROWS}},
                                                {{WF_CUT_NONE, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
                                                {{WF_CUT_SUMMANDS, WF_CUT_NONE}, {WF_CUT_SUMMANDS}}},
                                       .run = weight_gradient_run};
@@ -91,4 +92,48 @@ static const wf_op linear = {.name = "linear",
 
 wf_value_id wf_linear(wf_graph *graph, wf_value_id x, wf_value_id weight) {
     return wf_graph_add(graph, (wf_node){&linear, {x, weight}}).outputs[0];
+}
+
+static bool fixed_shape(const wf_signature *s, int64_t rows, int64_t columns) {
+    s->out[0] = (wf_type){.layout = {s->graph->mesh, {2, {rows, columns}}}};
+    return s->in[0].extent == WF_EXTENT_FIXED && s->in[1].extent == WF_EXTENT_FIXED;
+}
+
+/* (d_out, a) -> d_b */
+static bool left_gradient_shape(const wf_signature *s) {
+    return fixed_shape(s, wf_type_rows(&s->in[0]), wf_type_rows(&s->in[1]));
+}
+
+static void left_gradient_run(const wf_call *call) {
+    multiply(call, false, true, call->accumulate ? call->out[0].data : NULL);
+}
+
+static const wf_op left_gradient = {.name = "product_left_gradient",
+                                    .input_count = 2,
+                                    .output_count = 1,
+                                    .shape = left_gradient_shape,
+                                    .cuts = {{{WF_CUT_ROWS, WF_CUT_NONE}, {WF_CUT_ROWS}}},
+                                    .run = left_gradient_run};
+
+/* (b, a) -> b a */
+static bool product_shape(const wf_signature *s) {
+    return fixed_shape(s, wf_type_rows(&s->in[0]), wf_type_width(&s->in[1]));
+}
+
+static void product_backward(wf_derivation *d) {
+    const wf_value_id *in = d->forward.inputs;
+    wf_graph_add(d->graph, (wf_node){&left_gradient, {d->d_out, in[1]}, {d->d_in[0]}});
+    wf_graph_add(d->graph, (wf_node){&weight_gradient, {in[0], d->d_out}, {d->d_in[1]}});
+}
+
+static const wf_op product = {.name = "product",
+                              .input_count = 2,
+                              .output_count = 1,
+                              .shape = product_shape,
+                              .cuts = {{{WF_CUT_ROWS, WF_CUT_NONE}, {WF_CUT_ROWS}}},
+                              .backward = product_backward,
+                              .run = input_gradient_run};
+
+wf_value_id wf_product_of(wf_graph *graph, wf_value_id b, wf_value_id a) {
+    return wf_graph_add(graph, (wf_node){&product, {b, a}}).outputs[0];
 }

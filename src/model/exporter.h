@@ -1,0 +1,34 @@
+/* Writing weights that lie on many ranks into one file. Rank 0 writes. A tensor that it does not
+ * hold as it is stored comes to it whole, one at a time, so no rank ever holds more of the model
+ * than that and its own shards. */
+#ifndef WF_MODEL_EXPORTER_H
+#define WF_MODEL_EXPORTER_H
+
+#include "io/safetensors.h"
+#include "model/model.h"
+
+/* Zeroed but for the first two, it is empty. */
+typedef struct wf_exporter {
+    const weft_model *model;
+    const wf_tensor *weights;
+    struct wf_export_item *items;
+    size_t count, capacity, fetched;
+    float *whole;
+    size_t whole_capacity;
+} wf_exporter;
+
+/* Lists the model's tensors with any adapter merged in, or the trained ones under PEFT's names. */
+weft_status wf_exporter_list_merged(wf_exporter *exporter);
+weft_status wf_exporter_list_adapter(wf_exporter *exporter);
+
+/* An adapted head is no longer the embedding. */
+bool wf_exporter_unties_head(const weft_model *model);
+
+/* For rank 0. */
+weft_status wf_exporter_write(wf_exporter *exporter, const char *path, wf_dtype dtype);
+
+/* Collective. Takes part in the gathers that are left, since the other ranks send every tensor even
+ * once rank 0 has failed, and releases the exporter. */
+weft_status wf_exporter_finish(wf_exporter *exporter);
+
+#endif
