@@ -208,6 +208,10 @@ static weft_status parse_record(json_t **fields, const wf_record *record,
         wf_buffer_release(&copy);
         WF_TRY(status);
     }
+    if (!*fields && strchr("`/#", record->bytes[0]))
+        return wf_fail(
+            WEFT_ERROR_FORMAT,
+            "not valid JSON, which has no comments and no Markdown fences; remove the line");
     if (!*fields)
         return refuse(&error);
     if (!json_is_object(*fields))

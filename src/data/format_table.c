@@ -1,10 +1,9 @@
-/* CSV and TSV. A record is each named column's name and then its cell, each ending in a NUL. */
+/* CSV and TSV. */
 #include "data/reader.h"
 
 #include "base/memory.h"
 #include "data/field_kind.h"
 #include "data/table.h"
-#include "io/json.h"
 
 #include <string.h>
 #include <strings.h>
@@ -14,18 +13,26 @@
 enum {
     SAMPLE_SIZE = 256 << 10,
     SAMPLE_ROWS = 20, /* that are not blank, among which the header must be */
+    MOST_COLUMNS = 16384,
     LONGEST_NAME = 255
 };
 
 typedef struct table_file {
     wf_dialect dialect;
     wf_table_row header, row;
+    struct column *columns; /* [header.width] */
+    bool reads_any;
     wf_buffer record;
 } table_file;
 
 typedef struct column_name {
     char text[LONGEST_NAME + 1];
 } column_name;
+
+struct column {
+    column_name name;
+    bool is_read;
+};
 
 /* Without the spaces around it, which a spreadsheet does not show. */
 static column_name name_of(const char *cell) {
@@ -143,6 +150,21 @@ static weft_status peek_row(wf_table_row *out, wf_stream *stream, const wf_diale
     return wf_stream_blame(WEFT_ERROR_FORMAT, stream, 0);
 }
 
+static weft_status name_columns(table_file *self, const wf_columns *names) {
+    if (self->header.width > MOST_COLUMNS)
+        return wf_fail(WEFT_ERROR_FORMAT, "the header has more than the limit of %d columns",
+                       MOST_COLUMNS);
+    WF_TRY(WF_NEW(self->columns, self->header.width));
+    const char *cell = self->header.cells.data;
+    for (size_t i = 0; i < self->header.width; i++, cell = wf_table_next_cell(cell)) {
+        struct column *column = &self->columns[i];
+        column->name = name_of(cell);
+        column->is_read = wf_field_kind_of(column->name.text, names) != WF_FIELD_UNREAD;
+        self->reads_any |= column->is_read;
+    }
+    return WEFT_OK;
+}
+
 static weft_status begin_file(wf_reader *reader, bool is_tsv) {
     wf_stream *stream = &reader->stream;
     table_file *self;
@@ -165,8 +187,11 @@ static weft_status begin_file(wf_reader *reader, bool is_tsv) {
         self->dialect.is_spaced = true;
         WF_TRY(peek_row(&self->header, stream, &self->dialect));
     }
+    weft_status status = name_columns(self, reader->columns);
+    if (status != WEFT_OK)
+        return wf_stream_blame(status, stream, 0);
     /* A lone column does not show its delimiter, and is quoted only where that one appears. */
-    if (self->header.count == 1 && header.known > 0)
+    if (self->header.count == 1 && self->reads_any)
         self->dialect = (wf_dialect){.delimiter = '\n', .may_be_unquoted = is_tsv};
     wf_stream_take(stream, self->header.length);
     return WEFT_OK;
@@ -179,25 +204,40 @@ static bool repeats_header(const table_file *self) {
            memcmp(row->data, header->data, row->length) == 0;
 }
 
+static bool is_malformed(const table_file *self) {
+    const wf_table_row *header = &self->header, *row = &self->row;
+    return row->fault || row->count < header->width || row->width > header->width;
+}
+
+/* Such as a row of units or of totals. */
+static bool is_unfilled(const table_file *self) {
+    const char *cell = self->row.cells.data;
+    for (size_t i = 0; i < self->header.width; i++, cell = wf_table_next_cell(cell))
+        if (self->columns[i].is_read && *cell)
+            return false;
+    return self->reads_any;
+}
+
 static weft_status write_record(wf_record *record, table_file *self) {
     const wf_table_row *header = &self->header, *row = &self->row;
     wf_buffer *out = &self->record;
     out->length = 0;
-    record->is_fault = row->fault || row->count < header->width || row->width > header->width;
+    record->is_fault = is_malformed(self);
     if (row->fault)
         return wf_buffer_format(out, "%s", row->fault);
+    if (record->is_fault && strcmp(row->cells.data, "```") == 0)
+        return wf_buffer_format(out, "this is a Markdown fence; remove it");
     if (record->is_fault)
         return wf_buffer_format(
             out,
             "the row has %zu cell%s and the header has %zu; quote each cell that "
             "holds the delimiter or a line break",
             row->count, row->count == 1 ? "" : "s", header->width);
-    const char *title = header->cells.data, *cell = row->cells.data;
+    const char *cell = row->cells.data;
     for (size_t i = 0; i < header->width; i++) {
-        column_name name = name_of(title);
-        WF_TRY(wf_buffer_append(out, name.text, strlen(name.text) + 1));
+        const char *name = self->columns[i].name.text;
+        WF_TRY(wf_buffer_append(out, name, strlen(name) + 1));
         WF_TRY(wf_buffer_append(out, cell, strlen(cell) + 1));
-        title = wf_table_next_cell(title);
         cell = wf_table_next_cell(cell);
     }
     return WEFT_OK;
@@ -214,9 +254,13 @@ static weft_status next_row(wf_reader *reader) {
         record->line = stream->line;
         WF_TRY(peek_row(&self->row, stream, &self->dialect));
         wf_stream_take(stream, self->row.length);
+        if (self->row.filled == 0)
+            continue;
         if (repeats_header(self)) {
             wf_remarks_add(&reader->remarks, WF_REMARK_HEADER, record->source, record->line);
-        } else if (self->row.filled > 0) {
+        } else if (!is_malformed(self) && is_unfilled(self)) {
+            wf_remarks_add(&reader->remarks, WF_REMARK_UNFILLED, record->source, record->line);
+        } else {
             WF_TRY(write_record(record, self));
             record->bytes = self->record.data;
             record->length = self->record.length;
@@ -230,68 +274,14 @@ static void release_file(void *state) {
     wf_buffer_release(&self->header.cells);
     wf_buffer_release(&self->row.cells);
     wf_buffer_release(&self->record);
+    wf_free(self->columns);
     wf_free(self);
-}
-
-/* ---- Cells ---- */
-
-/* As opposed to an answer that happens to be JSON. */
-static bool is_message_list(const json_t *value) {
-    const json_t *first = json_array_get(value, 0);
-    return (json_object_get(first, "role") &&
-            (json_object_get(first, "content") || json_object_get(first, "tool_calls"))) ||
-           (json_object_get(first, "from") && json_object_get(first, "value"));
-}
-
-/* In JSON, or as Python prints a list. */
-static bool starts_as_messages(const char *cell) {
-    const char *key = cell + strspn(cell, "[{ \n");
-    return (*key == '"' || *key == '\'') && memchr(cell, '{', (size_t)(key - cell)) &&
-           (wf_text_starts_with(key + 1, "role") || wf_text_starts_with(key + 1, "content"));
-}
-
-/* A cell holds JSON only where its field can be a list. `*out` is NULL when out of memory. */
-static weft_status read_cell(json_t **out, const char *name, const char *cell, wf_field_kind kind) {
-    const char *start = cell + strspn(cell, " \t\n");
-    bool takes_list = kind != WF_FIELD_UNREAD && kind != WF_FIELD_STRING;
-    *out = takes_list && kind != WF_FIELD_EITHER && !*start ? json_null() : NULL;
-    if (takes_list && *start == '[') {
-        json_error_t error;
-        *out = json_loads(cell, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
-        if (!*out &&
-            (kind == WF_FIELD_LIST || (kind == WF_FIELD_EITHER && starts_as_messages(start))))
-            return wf_fail(WEFT_ERROR_FORMAT,
-                           "the cell under \"%s\" is not valid JSON (%s); write a list as JSON, "
-                           "with json.dumps in Python",
-                           name, error.text);
-        if (kind == WF_FIELD_EITHER && !is_message_list(*out)) {
-            json_decref(*out);
-            *out = NULL;
-        }
-    }
-    *out = *out ? *out : json_string_nocheck(cell);
-    return WEFT_OK;
-}
-
-static weft_status parse_row(json_t **fields, const wf_record *record, const wf_columns *columns) {
-    *fields = json_object();
-    for (const char *name = record->bytes, *cell; name < record->bytes + record->length;
-         name = wf_table_next_cell(cell)) {
-        cell = wf_table_next_cell(name);
-        wf_field_kind kind = wf_field_kind_of(name, columns);
-        if (kind != WF_FIELD_UNREAD && json_object_get(*fields, name))
-            return wf_fail(WEFT_ERROR_FORMAT, "two columns are named \"%s\"; rename one", name);
-        json_t *value;
-        WF_TRY(read_cell(&value, name, cell, kind));
-        WF_TRY(wf_json_set(*fields, name, value));
-    }
-    return WEFT_OK;
 }
 
 #define TABLE_FORMAT(...)                                                                          \
     {                                                                                              \
         __VA_ARGS__, .unit = "line", .has_records = true, .next = next_row,                        \
-                     .release = release_file, .parse = parse_row                                   \
+                     .release = release_file, .parse = wf_table_parse                              \
     }
 
 const wf_format wf_format_csv = TABLE_FORMAT(.name = "CSV", .extensions = {".csv"});

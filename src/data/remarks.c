@@ -12,6 +12,7 @@ static const char *const descriptions[WF_REMARK_KINDS] = {
     [WF_REMARK_LEGACY] = "files read as Windows-1252, since they are not UTF-8",
     [WF_REMARK_TITLE] = "rows passed over for lying above the header",
     [WF_REMARK_HEADER] = "rows passed over for repeating the header",
+    [WF_REMARK_UNFILLED] = "rows passed over for having nothing in the columns that are read",
     [WF_REMARK_SKIPPED] = "bad records skipped",
 };
 

@@ -9,6 +9,7 @@ typedef enum wf_remark_kind {
     WF_REMARK_LEGACY,
     WF_REMARK_TITLE,
     WF_REMARK_HEADER,
+    WF_REMARK_UNFILLED,
     WF_REMARK_SKIPPED,
     WF_REMARK_KINDS
 } wf_remark_kind;

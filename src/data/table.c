@@ -1,7 +1,5 @@
 #include "data/table.h"
 
-#include "data/format.h"
-
 #include <string.h>
 
 static bool ends_cell(char byte, const wf_dialect *dialect) {

@@ -2,7 +2,7 @@
 #ifndef WF_DATA_TABLE_H
 #define WF_DATA_TABLE_H
 
-#include "data/stream.h"
+#include "data/format.h"
 
 typedef struct wf_dialect {
     char delimiter; /* '\n' in a table of one column */
@@ -28,5 +28,8 @@ weft_status wf_table_row_read(wf_table_row *out, const char *text, const wf_dial
 
 /* The cell after this one. */
 const char *wf_table_next_cell(const char *cell);
+
+/* A wf_format's `parse`. The record is each column's name and then its cell, as cells. */
+weft_status wf_table_parse(json_t **fields, const wf_record *record, const wf_columns *columns);
 
 #endif

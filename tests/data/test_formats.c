@@ -44,6 +44,7 @@ static void a_broken_array_is_named_by_line(void **state) {
         {"{\"text\": \"b}\n]", "line 2: not valid JSON: a string is still open"},
         {"{\n\"text\" \"b\"}]", "line 2: item 2 of the array: not valid JSON in line 2 of"},
         {"\"b\"]", "line 2: item 2 of the array: a record must be an object"},
+        {"// b\n]", "line 2: item 2 of the array: not valid JSON, which has no comments"},
         {"null]", "line 2: item 2 of the array: a record must be an object"},
         {"]\nmore", "line 3: there is more after the array's closing bracket"},
     };
@@ -71,6 +72,7 @@ static void tables_are_read_as_people_save_them(void **state) {
         ",text,,\n0,\"a, \"\"b\"\"\nc\",,\n1,d;e\n",
         "id, \"text\"\n1, \"a, \"\"b\"\"\nc\"\n2, d;e\n",
         "id,text \n1,\"a, \"\"b\"\"\nc\"\n\xef\xbb\xbfid,text \n2,d;e\n",
+        "id,text\n(number),\n1,\"a, \"\"b\"\"\nc\"\n2,d;e\nTotal: 3,\n",
         "A title\ntext\n\"a, \"\"b\"\"\nc\"\nd;e\n",
     };
     test_capture_log();
@@ -80,6 +82,7 @@ static void tables_are_read_as_people_save_them(void **state) {
     }
     assert_true(test_logged("above the header: 2 (first at a.csv, line 1)"));
     assert_true(test_logged("repeating the header: 1 (first at a.csv, line 4)"));
+    assert_true(test_logged("nothing in the columns that are read: 2 (first at a.csv, line 2)"));
     assert_reads("a.csv", "text\n a, b \ntext\n[1]\n", " a, b |text|[1]|");
     assert_reads("a.tsv", "text\tid\n\"No,\" I said\t1\n5\" nails\t2\n",
                  "\"No,\" I said|5\" nails|");
@@ -97,6 +100,7 @@ static void a_broken_row_is_named_by_line(void **state) {
     (void)state;
     static const char *const cases[][2] = {
         {"2,b,c\n", "line 4: the row has 3 cells and the header has 2"},
+        {"```\n", "line 4: this is a Markdown fence"},
         {"2\n", "line 4: the row has 1 cell and the header has 2"},
         {"2,\"b \"c\" d\"\n", "line 4: a quoted cell goes on after its closing quote"},
         {"2,\"b\n3,c\n", "line 4: a quote is never closed"},
@@ -110,6 +114,10 @@ static void a_broken_row_is_named_by_line(void **state) {
     assert_malformed("a.csv", "A title\nid;body\n1;a\n", "\"id\", \"body\"");
     assert_malformed("a.csv", "id,text\n", "a.csv is empty");
     assert_malformed("a.csv", "\n", "a.csv is empty");
+    char wide[40000] = {0};
+    for (size_t i = 0; i + 1 < sizeof wide; i++)
+        wide[i] = "a,"[i % 2];
+    assert_malformed("a.csv", wide, "line 1: the header has more than the limit of 16384 columns");
 }
 
 /* Records of every length, so that quotes and escapes fall across the blocks that are read. */
