@@ -13,7 +13,7 @@ CTEST = ctest --output-on-failure --no-tests=error
 PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 
 .PHONY: all demo test test-reference test-sanitize test-neon test-full lint format bench clean help
-.PHONY: test-mpich bench-engine bench-mesh configure-tests configure-neon
+.PHONY: test-mpich bench-engine bench-tokenize bench-mesh configure-tests configure-neon
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -95,6 +95,10 @@ bench-engine: all ## how much waiting the engine's queue hides, and how long a s
 	@scripts/packages.sh pytest
 	python=$$(scripts/python.sh numpy) && WEFT_LIBRARY="$$WEFT_BUILD/lib/libweft.so" \
 	    PYTHONPATH=python "$$python" bench/engine.py $(BENCH_ARGS)
+
+bench-tokenize: all ## time Weft's tokenizing and the tokenizers library's in turns
+	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" bench/tokenizing.py \
+	    --weft "$$WEFT_BUILD/bin/weft" $(BENCH_ARGS)
 
 clean: ## remove the build folder
 	rm -rf $(BUILD)
