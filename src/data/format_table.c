@@ -156,7 +156,7 @@ static weft_status name_columns(table_file *self, const wf_columns *names) {
                        MOST_COLUMNS);
     WF_TRY(WF_NEW(self->columns, self->header.width));
     const char *cell = self->header.cells.data;
-    for (size_t i = 0; i < self->header.width; i++, cell = wf_table_next_cell(cell)) {
+    for (size_t i = 0; cell && i < self->header.width; i++, cell = wf_table_next_cell(cell)) {
         struct column *column = &self->columns[i];
         column->name = name_of(cell);
         column->is_read = wf_field_kind_of(column->name.text, names) != WF_FIELD_UNREAD;

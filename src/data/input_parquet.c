@@ -17,6 +17,9 @@
     "THEN to_json(try(decode(try_cast(COLUMNS(*) AS BLOB)))) ELSE to_json(COLUMNS(*)) END "        \
     "AS \"\\0\" " FROM_FILE ") weft_row"
 
+/* The buffer is measured without its strings, so the default can hold gigabytes. */
+#define READ_AHEAD_QUERY "SET streaming_buffer_size = '1KB'"
+
 /* It starts no threads, fetches nothing, writes nothing and keeps no more than it is reading. */
 static const char *const options[][2] = {
     {"threads", "1"},
@@ -108,6 +111,7 @@ static weft_status open_parquet(wf_input *input) {
     self->api = api;
     WF_TRY(wf_file_size(&self->file_size, &input->file));
     WF_TRY(connect_database(self));
+    WF_TRY(begin_query(self, input, READ_AHEAD_QUERY));
     char query[sizeof ROWS_QUERY + 16];
     snprintf(query, sizeof query, COUNT_QUERY, input->file.descriptor);
     WF_TRY(begin_query(self, input, query));

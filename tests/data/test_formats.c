@@ -25,8 +25,7 @@ static void json_has_any_layout_under_any_name(void **state) {
     static const char *const layouts[] = {
         "{\"text\": \"a]\\\"\"}\n{\"text\": \"{b\\\\\"}",
         "[{\"text\":\"a]\\\"\"},{\"x\":[[],{}],\"text\":\"{b\\\\\"}]",
-        "\n [\r\n {\r\n \"text\": \"a]\\\"\", \"x\": NaN\r\n },\r\n{\"text\": "
-        "\"{b\\\\\"},\r\n]\r\n",
+        "\n [\r\n {\r\n \"text\": \"a]\\\"\", \"x\": NaN\r\n },{\"text\": \"{b\\\\\"},\r\n]",
         "[{\"text\": \"a]\\\"\"}]\n[]\n\xef\xbb\xbf[{\"text\": \"{b\\\\\"}]",
         "{\n  \"text\": \"a]\\\"\"\n}\n{\n  \"text\": \"{b\\\\\"\n}\n",
     };
