@@ -19,6 +19,8 @@ build   libutf8proc-dev         library  libutf8proc
 build   libxxhash-dev           library  libxxhash
 build   zlib1g-dev              library  zlib
 build   libzstd-dev             library  libzstd
+build   libcurl4-openssl-dev    library  libcurl
+build   libssl-dev              library  libcrypto
 build   libopenmpi-dev          program  mpicc
 build   openmpi-bin             program  mpiexec
 test    libcmocka-dev           library  cmocka

@@ -145,3 +145,10 @@ def in_scratch(tmp_path, tmp_path_factory, monkeypatch):
     """Each test starts in its own empty folder, with an empty token cache outside it."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def off_the_hub(request, monkeypatch):
+    """A wrong path can read as a model's id, and only the reference tests may use the network."""
+    if request.path.parent.name != "reference":
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -7,8 +7,8 @@
 /* Never changes once open, so any number of threads may share one. */
 typedef struct weft_tokenizer weft_tokenizer;
 
-/* `path` is a tokenizer.json or a folder that holds one. A tokenizer_config.json beside it names
- * the start and end-of-text tokens. */
+/* `path` is a tokenizer.json, a folder that holds one, or org/name[@revision] on the hub. A
+ * tokenizer_config.json beside it names the start and end-of-text tokens. */
 WEFT_API weft_status weft_tokenizer_open(weft_tokenizer **out, const char *path);
 WEFT_API void weft_tokenizer_close(weft_tokenizer *tokenizer);
 

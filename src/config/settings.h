@@ -119,6 +119,7 @@ struct weft_settings {
         char *path;
         char *config;
         char *preset;
+        char *revision;
         int precision;    /* enum wf_precision */
         unsigned compile; /* enum wf_compile_pass bits */
         double recompute;

@@ -57,12 +57,15 @@ const wf_setting wf_setting_table[] = {
      .commands = ALL | PLAN | EXPORT, FREE, .help = "Threads for computing and tokenizing."},
 
     {FIELD(model.path), DECIDES_MODEL, PATH, .commands = ALL | PLAN | EXPORT,
-     .help = "A Hugging Face folder with weights, or a run's folder."},
+     .help = "A Hugging Face folder with weights, org/name on the hub, or a run's folder."},
     {FIELD(model.config), DECIDES_MODEL, PATH, .commands = ALL | PLAN,
-     .help = "A config.json, to start from random weights."},
+     .help = "A config.json, or org/name on the hub, to start from random weights."},
     {FIELD(model.preset), DECIDES_MODEL, NAME,
      .derived = WF_DEFAULT_PRESET ", when no other model is named", .commands = ALL | PLAN,
      .help = "A built-in size, to start from random weights: micro, tiny, small or smol."},
+    {FIELD(model.revision), NAME, .derived = "main", .commands = ALL | PLAN | EXPORT,
+     .help = "The branch, tag or commit of a model on the hub. A run keeps to the commit that it "
+             "began on."},
     {FIELD(model.precision), CHOICE("fp32", "fp32"), .absent = LIST("bf16", "int8"),
      .initial = "fp32", .commands = COMPUTE | PLAN, .help = "The type that computes."},
     {FIELD(model.compile), .type = WF_SETTING_SET, .values = "true, false or a list of fuse, reuse",
@@ -88,7 +91,8 @@ const wf_setting wf_setting_table[] = {
 
     {FIELD(tokenizer.path), PATH,
      .derived = "the model's; for a new model, a byte-level BPE learned from the data",
-     .commands = ALL | PLAN | EXPORT, .help = "A tokenizer.json, or a folder that holds one."},
+     .commands = ALL | PLAN | EXPORT,
+     .help = "A tokenizer.json, a folder that holds one, or org/name[@revision] on the hub."},
 
     {FIELD(data.path), PATHS, .commands = READ,
      .help = "A file (text, JSON, CSV, TSV or Parquet), a folder or a glob; or a list of those, "

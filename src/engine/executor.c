@@ -58,13 +58,15 @@ static weft_status batch_capacity(wf_capacity *out, const wf_executor *executor,
     *out = (wf_capacity){
         .tokens = own, .outputs = own, .positions = row_length, .sequence_tokens = tokens};
     /* Building a program fills a table for each position, so a hopeless size is refused first: the
-     * table, on the host and on the device, and two activations. */
+     * table, on the host and on the device, and two activations. A plan makes only the table. */
     const wf_model_config *config = &executor->model->config;
-    int64_t least_floats = wf_size_add(wf_size_multiply(row_length, config->head_size),
-                                       wf_size_multiply(own, config->width));
+    int64_t least_floats =
+        wf_size_add(wf_size_multiply(row_length, config->head_size),
+                    executor->planned_memory ? 0 : wf_size_multiply(own, config->width));
+    int64_t really_available = executor->device->methods->available_memory(executor->device);
     if (wf_size_multiply(tokens, wf_mesh_size(mesh, WF_ROW_AXES)) > MOST_TOKENS_PER_PASS ||
         wf_size_multiply(least_floats, 2 * sizeof(float)) >
-            wf_size_add(available_bytes(executor), executor->arena.bytes))
+            wf_size_add(really_available, executor->arena.bytes))
         return wf_fail(WEFT_ERROR_MEMORY,
                        "a pass over %" PRId64 " rows of %" PRId64
                        " tokens cannot fit in memory; lower train.micro_batch_size or data.seq_len",

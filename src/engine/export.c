@@ -1,5 +1,5 @@
 /* A checkpoint's weights as a Hugging Face folder. */
-#include "engine/engine.h"
+#include "engine/snapshot.h"
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -19,7 +19,11 @@ static weft_status open_engine(weft_engine **out, const weft_settings *given,
         return wf_fail(WEFT_ERROR_FORMAT, "its state has no model");
     weft_model *model;
     WF_TRY(wf_model_open_with(&model, &settings, settings.model.path ? NULL : config));
-    return wf_engine_open_around(out, &settings, model);
+    weft_status status = wf_snapshot_check_model(config, &model->config);
+    if (status == WEFT_OK)
+        return wf_engine_open_around(out, &settings, model);
+    weft_model_close(model);
+    return status;
 }
 
 weft_status weft_checkpoint_export(const weft_settings *settings, const char *path,

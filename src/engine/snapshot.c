@@ -121,7 +121,7 @@ static weft_status spell_out(json_t **out, const wf_model_config *config) {
 }
 
 /* Tensors of the same shapes can belong to another function: other heads, or another RoPE. */
-static weft_status check_same_model(const json_t *saved, const wf_model_config *own) {
+weft_status wf_snapshot_check_model(const json_t *saved, const wf_model_config *own) {
     wf_model_config config;
     wf_names notices = {0};
     json_t *theirs = NULL, *ours = NULL;
@@ -161,7 +161,7 @@ weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_e
     if (strcmp(optimizer, engine->executor.optimizer->name) != 0)
         return wf_fail(WEFT_ERROR_SETTINGS, "it was trained with optimizer.name=%s, not %s",
                        optimizer, engine->executor.optimizer->name);
-    WF_TRY(check_same_model(model, &engine->model->config));
+    WF_TRY(wf_snapshot_check_model(model, &engine->model->config));
     WF_TRY(wf_snapshot_check_frozen(state, engine));
     out->applied_updates = updates;
     out->totals.has_gradient = has_gradient;

@@ -27,6 +27,13 @@ weft_status wf_safetensors_open(wf_safetensors **out, const char *path);
 weft_status wf_safetensors_open_folder(wf_safetensors **out, const char *folder);
 void wf_safetensors_close(wf_safetensors *tensors);
 
+#define WF_WEIGHTS_FILE "model.safetensors"
+#define WF_WEIGHTS_INDEX "model.safetensors.index.json"
+
+/* For a model, given by its folder or id, that has its weights only in such a file. */
+bool wf_is_pickled_weights(const char *name);
+weft_status wf_refuse_pickled_weights(const char *model, const char *name);
+
 /* Entries are the set's own. `find` gives NULL when there is none. */
 size_t wf_safetensors_count(const wf_safetensors *tensors);
 const wf_tensor_entry *wf_safetensors_at(const wf_safetensors *tensors, size_t index);

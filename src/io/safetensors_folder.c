@@ -6,9 +6,6 @@
 
 #include <string.h>
 
-#define SINGLE_NAME "model.safetensors"
-#define INDEX_NAME "model.safetensors.index.json"
-
 enum {
     LARGEST_INDEX = 100 << 20
 };
@@ -68,7 +65,7 @@ static weft_status add_shards(wf_safetensors *tensors, const char *folder, json_
 
 static weft_status add_indexed(wf_safetensors *tensors, const char *folder) {
     char *path;
-    WF_TRY(wf_path_join(&path, folder, INDEX_NAME));
+    WF_TRY(wf_path_join(&path, folder, WF_WEIGHTS_INDEX));
     wf_buffer text = {0};
     json_t *index = NULL;
     weft_status status;
@@ -82,11 +79,19 @@ done:
     return status;
 }
 
-static bool is_pickled_weights(const char *name) {
+bool wf_is_pickled_weights(const char *name) {
     /* A Trainer leaves training_args.bin beside the weights. */
     return (wf_text_ends_with(name, ".bin") && strstr(name, "model")) ||
            wf_text_ends_with(name, ".pt") || wf_text_ends_with(name, ".pth") ||
            wf_text_ends_with(name, ".ckpt");
+}
+
+weft_status wf_refuse_pickled_weights(const char *model, const char *name) {
+    return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                   "%s has only pickled weights (%s), which can run code when read; convert "
+                   "them to safetensors with transformers: "
+                   "AutoModelForCausalLM.from_pretrained(\"%s\").save_pretrained(\"NEW\")",
+                   model, name, model);
 }
 
 static weft_status explain_absence(const char *folder) {
@@ -96,19 +101,16 @@ static weft_status explain_absence(const char *folder) {
     bool has_shards = false;
     for (size_t i = 0; i < names.count; i++) {
         has_shards |= wf_text_ends_with(names.items[i], ".safetensors");
-        if (!pickle && is_pickled_weights(names.items[i]))
+        if (!pickle && wf_is_pickled_weights(names.items[i]))
             pickle = names.items[i];
     }
     weft_status status;
     if (pickle && !has_shards)
-        status = wf_fail(WEFT_ERROR_UNSUPPORTED,
-                         "%s has only pickled weights (%s), which can run code when read; convert "
-                         "them to safetensors with transformers: "
-                         "AutoModelForCausalLM.from_pretrained(\"%s\").save_pretrained(\"NEW\")",
-                         folder, pickle, folder);
+        status = wf_refuse_pickled_weights(folder, pickle);
     else
         status = wf_fail(WEFT_ERROR_NOT_FOUND,
-                         "%s has no weights: it needs " SINGLE_NAME ", or shards with " INDEX_NAME,
+                         "%s has no weights: it needs " WF_WEIGHTS_FILE
+                         ", or shards with " WF_WEIGHTS_INDEX,
                          folder);
     wf_names_release(&names);
     return status;
@@ -118,9 +120,9 @@ weft_status wf_safetensors_open_folder(wf_safetensors **out, const char *folder)
     WF_TRY(wf_safetensors_new(out));
     weft_status status;
     /* Where a folder has both, transformers takes the single file too. */
-    if (wf_folder_has(folder, SINGLE_NAME))
-        status = add_named(*out, folder, SINGLE_NAME);
-    else if (wf_folder_has(folder, INDEX_NAME))
+    if (wf_folder_has(folder, WF_WEIGHTS_FILE))
+        status = add_named(*out, folder, WF_WEIGHTS_FILE);
+    else if (wf_folder_has(folder, WF_WEIGHTS_INDEX))
         status = add_indexed(*out, folder);
     else
         status = explain_absence(folder);

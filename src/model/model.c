@@ -4,9 +4,11 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "config/settings.h"
+#include "io/hub.h"
 #include "model/adapter.h"
 #include "model/fields.h"
 #include "model/mesh.h"
+#include "text/files.h"
 
 #include <weft/tokenizer.h>
 
@@ -20,8 +22,8 @@ enum {
 static weft_status find_folder(char **out, const char *path) {
     if (!wf_path_exists(path))
         return wf_fail(WEFT_ERROR_NOT_FOUND,
-                       "model.path: there is no folder %s; give a local Hugging Face folder or a "
-                       "run's folder",
+                       "model.path: there is no folder %s; give a Hugging Face folder, a run's "
+                       "folder, or org/name for a model on the hub",
                        path);
     if (!wf_path_is_folder(path))
         return wf_fail(WEFT_ERROR_FORMAT,
@@ -41,19 +43,43 @@ static weft_status find_folder(char **out, const char *path) {
     return wf_fail(WEFT_ERROR_NOT_FOUND, "model.path: %s has no config.json", path);
 }
 
+/* A model's weights wait until wf_weights_fill needs them. */
+static weft_status find_on_hub(weft_model *model, const char *id, const char *revision) {
+    static const char *const extras[] = {"generation_config.json", WF_ADAPTER_WEIGHTS};
+    WF_TRY(wf_hub_locate_model(&model->folder, id, revision));
+    WF_TRY(wf_text_format(&model->hub_id, "%.*s@%s", (int)strcspn(id, "@"), id,
+                          strrchr(model->folder, '/') + 1));
+    WF_TRY(wf_hub_fetch(model->hub_id, NULL, extras, WF_COUNT(extras)));
+    return wf_tokenizer_fetch_files(model->hub_id, NULL);
+}
+
+/* model.config is a file, a folder that holds one, or a model on the hub. */
+static weft_status find_config(char **out, const char *path, const char *revision) {
+    char *local;
+    WF_TRY(wf_hub_locate(&local, path, revision, "config.json"));
+    weft_status status = wf_path_is_folder(local) ? wf_path_join(out, local, "config.json")
+                                                  : wf_text_copy(out, local);
+    wf_free(local);
+    return status;
+}
+
 /* An adapter's folder leads on to the model under it. */
-static weft_status find_weights(weft_model *model, const char *path) {
-    WF_TRY(find_folder(&model->folder, path));
+static weft_status find_weights(weft_model *model, const char *path, const char *revision) {
+    WF_TRY(wf_hub_is_id(path) ? find_on_hub(model, path, revision)
+                              : find_folder(&model->folder, path));
     if (!wf_folder_has(model->folder, WF_ADAPTER_CONFIG))
-        return wf_path_exists(path) ? wf_path_absolute(&model->base_name, model->folder)
-                                    : wf_text_copy(&model->base_name, path);
+        return wf_path_exists(path)
+                   ? wf_path_absolute(&model->base_name, model->folder)
+                   : wf_text_format(&model->base_name, "%.*s", (int)strcspn(path, "@"), path);
     if (model->adapter_folder)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s is an adapter too; merge it first", path);
     WF_SWAP(model->adapter_folder, model->folder);
+    wf_free(model->hub_id);
+    model->hub_id = NULL;
     char *base = NULL;
     weft_status status =
         wf_adapter_read(&model->lora, &base, &model->notices, model->adapter_folder);
-    if (status == WEFT_OK && (status = find_weights(model, base)) != WEFT_OK)
+    if (status == WEFT_OK && (status = find_weights(model, base, NULL)) != WEFT_OK)
         wf_error_prefix("the base model of the adapter %s", model->adapter_folder);
     wf_free(base);
     return status;
@@ -70,14 +96,17 @@ static weft_status load_generation_config(weft_model *model) {
 
 /* `*origin` names the config in messages, and is the caller's to free. */
 static weft_status load_config(char **origin, weft_model *model, const weft_settings *settings) {
-    const char *config = settings->model.config;
-    if (settings->model.path) {
-        WF_TRY(find_weights(model, settings->model.path));
+    const char *path = settings->model.path, *config = settings->model.config;
+    const char *revision = settings->model.revision;
+    if (revision && !wf_hub_is_id(path ? path : config))
+        WF_TRY(wf_names_add(&model->notices,
+                            "model.revision has no effect: the model is not from the hub"));
+    if (path) {
+        WF_TRY(find_weights(model, path, revision));
         WF_TRY(load_generation_config(model));
         WF_TRY(wf_path_join(origin, model->folder, "config.json"));
     } else if (config) {
-        WF_TRY(wf_path_is_folder(config) ? wf_path_join(origin, config, "config.json")
-                                         : wf_text_copy(origin, config));
+        WF_TRY(find_config(origin, config, revision));
     } else {
         WF_TRY(wf_text_copy(origin, "model.preset"));
         const char *name = settings->model.preset ? settings->model.preset : WF_DEFAULT_PRESET;
@@ -185,7 +214,9 @@ weft_status wf_model_open_with(weft_model **out, const weft_settings *settings,
         wf_folder_has(model->adapter_folder, "tokenizer.json"))
         tokenizer = model->adapter_folder;
     /* An export reads it later, perhaps from another working folder. */
-    if (tokenizer || model->folder)
+    if (wf_hub_is_id(tokenizer))
+        WF_CHECK(wf_text_copy(&model->tokenizer_path, tokenizer));
+    else if (tokenizer || model->folder)
         WF_CHECK(wf_path_absolute(&model->tokenizer_path, tokenizer ? tokenizer : model->folder));
     status = interpret_config(model);
     if (status != WEFT_OK)
@@ -206,6 +237,7 @@ void weft_model_close(weft_model *model) {
     json_decref(model->config_json);
     json_decref(model->generation_json);
     wf_free(model->folder);
+    wf_free(model->hub_id);
     wf_free(model->base_name);
     wf_free(model->adapter_folder);
     wf_names_release(&model->lora.targets);

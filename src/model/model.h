@@ -13,7 +13,8 @@ struct weft_model {
     json_t *config_json;     /* as given, with the tokenizer's ids where the model is new */
     json_t *generation_json; /* the folder's generation_config.json, or NULL */
     char *folder;            /* NULL for a model that starts at random */
-    char *base_name;         /* what an adapter calls that: a hub id or an absolute path */
+    char *hub_id;            /* org/name@commit, if that is in the hub's cache; else NULL */
+    char *base_name;         /* what an adapter calls it: a hub id or an absolute path */
     char *adapter_folder;    /* of an adapter to start from, or NULL */
     wf_lora lora;
     char *tokenizer_path; /* whose files an export takes; may be NULL */

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "io/hub.h"
 #include "model/adapter.h"
 
 #include <fnmatch.h>
@@ -164,6 +165,7 @@ static weft_status open_sources(filler *f) {
     const weft_model *model = f->model;
     WF_TRY(WF_NEW(f->sources, model->stored.count));
     if (model->folder) {
+        WF_TRY(wf_hub_fetch_weights(model->hub_id, NULL));
         WF_TRY(wf_safetensors_open_folder(&f->file, model->folder));
         WF_TRY(find_sources(f, f->file));
     }

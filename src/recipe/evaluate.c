@@ -23,6 +23,7 @@ static weft_status choose_model(weft_settings *settings) {
         wf_log_info("using the model in %s", folder);
         WF_TRY(weft_settings_set(settings, "model.config", NULL));
         WF_TRY(weft_settings_set(settings, "model.preset", NULL));
+        WF_TRY(weft_settings_set(settings, "model.revision", NULL));
         return weft_settings_set(settings, "model.path", folder);
     }
     if (wf_names_a_model(settings)) {

@@ -1,5 +1,6 @@
 /* weft_export: from a checkpoint to the run that it belongs to, and that run's model. */
 #include "base/memory.h"
+#include "io/hub.h"
 #include "io/path.h"
 #include "recipe/folder.h"
 
@@ -58,6 +59,8 @@ static weft_status export_from(const source *from, const weft_settings *given,
     /* A base model or a tokenizer may have moved since the run began. */
     if (model_path || !from->run.stored)
         view.model.path = (char *)model_path;
+    if (given->model.revision || !wf_hub_is_id(view.model.path))
+        view.model.revision = given->model.revision;
     char *learned = NULL;
     if (wf_run_folder_keeps_tokenizer(&from->run))
         WF_TRY(wf_path_join(&learned, from->run.path, WF_RUN_TOKENIZER));

@@ -5,6 +5,7 @@
 #include "config/paths.h"
 #include "config/table.h"
 #include "io/file.h"
+#include "io/hub.h"
 #include "io/path.h"
 
 #include <errno.h>
@@ -64,13 +65,20 @@ static weft_status append_data_paths(wf_buffer *out, const char *value) {
     return status;
 }
 
+static bool may_be_on_hub(const wf_setting *setting) {
+    return setting->offset == offsetof(weft_settings, model.path) ||
+           setting->offset == offsetof(weft_settings, model.config) ||
+           setting->offset == offsetof(weft_settings, tokenizer.path);
+}
+
 static weft_status anchor_path(weft_settings *settings, const wf_setting *setting) {
     char *path;
     WF_TRY(wf_setting_format(&path, setting, settings));
     bool is_data = setting->type == WF_SETTING_PATHS;
     wf_buffer anchored = {0};
     weft_status status = WEFT_OK;
-    if (path && !(is_data && wf_is_synthetic(path))) {
+    if (path && !(is_data && wf_is_synthetic(path)) &&
+        !(may_be_on_hub(setting) && wf_hub_is_id(path))) {
         WF_CHECK(is_data ? append_data_paths(&anchored, path)
                          : append_anchored(&anchored, path, false));
         status = wf_setting_parse(setting, settings, anchored.data);
@@ -226,7 +234,8 @@ static weft_status add_checksum(json_t *object, const char *key, uint64_t checks
 }
 
 /* `path` is the file, or a folder that holds it under `name`. */
-static weft_status add_file(json_t *object, const char *key, const char *path, const char *name) {
+static weft_status add_local_file(json_t *object, const char *key, const char *path,
+                                  const char *name) {
     char *file;
     WF_TRY(wf_path_is_folder(path) ? wf_path_join(&file, path, name) : wf_text_copy(&file, path));
     wf_buffer bytes = {0};
@@ -235,6 +244,15 @@ static weft_status add_file(json_t *object, const char *key, const char *path, c
         status = add_checksum(object, key, XXH3_64bits(bytes.data, bytes.length));
     wf_buffer_release(&bytes);
     wf_free(file);
+    return status;
+}
+
+static weft_status add_file(json_t *object, const char *key, const char *path, const char *revision,
+                            const char *name) {
+    char *local;
+    WF_TRY(wf_hub_locate(&local, path, revision, name));
+    weft_status status = add_local_file(object, key, local, name);
+    wf_free(local);
     return status;
 }
 
@@ -253,11 +271,12 @@ weft_status wf_fingerprints_take(json_t **out, const weft_settings *settings,
         return wf_fail(WEFT_ERROR_MEMORY, "out of memory");
     weft_status status;
     if (settings->model.path)
-        WF_CHECK(add_file(*out, "model.path", inputs->model_info.folder, "config.json"));
+        WF_CHECK(add_local_file(*out, "model.path", inputs->model_info.folder, "config.json"));
     if (settings->model.config)
-        WF_CHECK(add_file(*out, "model.config", settings->model.config, "config.json"));
+        WF_CHECK(add_file(*out, "model.config", settings->model.config, settings->model.revision,
+                          "config.json"));
     if (settings->tokenizer.path || (settings->model.path && inputs->tokenizer_path))
-        WF_CHECK(add_file(*out, "tokenizer.path", inputs->tokenizer_path, "tokenizer.json"));
+        WF_CHECK(add_file(*out, "tokenizer.path", inputs->tokenizer_path, NULL, "tokenizer.json"));
     WF_CHECK(add_loader(*out, "data.path", train));
     if (settings->eval.path)
         WF_CHECK(add_loader(*out, "eval.path", eval));

@@ -5,8 +5,10 @@
 #include "base/abi.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "io/hub.h"
 #include "io/path.h"
 #include "recipe/folder.h"
+#include "recipe/pin.h"
 #include "recipe/plan.h"
 #include "recipe/same_run.h"
 #include "recipe/untrained.h"
@@ -27,11 +29,13 @@ typedef struct briefing {
     bool is_finished;
     bool has_checkpoint;
     int64_t steps;
-    char default_folder[128]; /* the one that it named, if run.dir is not set */
+    char default_folder[128];          /* the one that it named, if run.dir is not set */
+    char commit[WF_COMMIT_LENGTH + 1]; /* of a model on the hub, so that only one rank asks */
 } briefing;
 
 static weft_status adopt_stored_settings(training *run) {
     weft_settings *settings = run->settings;
+    WF_TRY(wf_settings_pin(settings, run->folder.stored));
     if (!run->folder.stored)
         return WEFT_OK;
     wf_settings_forget_mesh(settings, run->folder.stored, weft_world_size(run->loop.team.world));
@@ -97,6 +101,8 @@ static weft_status lead(briefing *out, training *run, const weft_settings *given
     WF_TRY(wf_run_folder_open(&run->folder, given->run.dir));
     WF_TRY(adopt_stored_settings(run));
     WF_TRY(read_inputs(run));
+    if (wf_hub_is_commit(run->settings->model.revision))
+        snprintf(out->commit, sizeof out->commit, "%s", run->settings->model.revision);
     out->steps = run->settings->train.steps;
     out->is_finished = wf_run_folder_is_finished(&run->folder, out->steps);
     if (out->is_finished)
@@ -110,6 +116,8 @@ static weft_status lead(briefing *out, training *run, const weft_settings *given
 static weft_status follow(training *run, const briefing *found) {
     if (!run->settings->run.dir)
         WF_TRY(weft_settings_set(run->settings, "run.dir", found->default_folder));
+    if (found->commit[0])
+        WF_TRY(weft_settings_set(run->settings, "model.revision", found->commit));
     WF_TRY(wf_run_folder_view(&run->folder, run->settings->run.dir));
     if (!run->folder.record)
         return wf_fail(WEFT_ERROR_NOT_FOUND,

@@ -1,6 +1,7 @@
 #include "text/files.h"
 
 #include "base/memory.h"
+#include "io/hub.h"
 #include "io/path.h"
 #include "io/publish.h"
 
@@ -62,7 +63,24 @@ static weft_status load_folder(wf_tokenizer_files *out, const char *folder, size
     return status;
 }
 
+weft_status wf_tokenizer_fetch_files(const char *id, const char *revision) {
+    return wf_hub_fetch(id, revision, file_names, WF_COUNT(file_names));
+}
+
+static weft_status load_from_hub(wf_tokenizer_files *out, const char *id) {
+    char *folder;
+    weft_status status;
+    WF_CHECK(wf_hub_locate(&folder, id, NULL, file_names[0]));
+    WF_CHECK(wf_tokenizer_fetch_files(id, NULL));
+    status = load_folder(out, folder, 0);
+done:
+    wf_free(folder);
+    return status;
+}
+
 weft_status wf_tokenizer_files_load(wf_tokenizer_files *out, const char *source) {
+    if (wf_hub_is_id(source))
+        return load_from_hub(out, source);
     if (wf_path_is_folder(source))
         return load_folder(out, source, 0);
     WF_TRY(load_file(out, file_names[0], source));

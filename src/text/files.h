@@ -12,6 +12,9 @@ weft_status wf_tokenizer_copy_files(const char *source, const char *folder);
 /* Whether wf_tokenizer_copy_files could have written a file of this name. */
 bool wf_tokenizer_is_file_name(const char *name);
 
+/* As wf_hub_fetch, for all such files. A source may also be an id on the hub. */
+weft_status wf_tokenizer_fetch_files(const char *id, const char *revision);
+
 /* The files in memory. Zeroed, there are none. */
 typedef struct wf_tokenizer_files {
     struct wf_tokenizer_file {

@@ -56,6 +56,10 @@ def test_a_fine_tune_whose_base_has_moved(weft):
     assert_refused(weft("export", "run.dir=tuned", "out=out", check=False), 1, "run/model")
     weft("export", "run.dir=tuned", "model.path=base", "out=out")
     assert files("out") == files("tuned/model")
+    config = Path("base/config.json")
+    config.write_text(json.dumps({**json.loads(config.read_text()), "rms_norm_eps": 0.5}))
+    other = weft("export", "run.dir=tuned", "model.path=base", "out=out", check=False)
+    assert_refused(other, 1, "another model", "rms_norm_eps")
 
 
 def test_a_run_that_is_still_going(weft):
