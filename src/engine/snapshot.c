@@ -1,6 +1,7 @@
 #include "engine/snapshot.h"
 
 #include "base/memory.h"
+#include "model/family.h"
 
 #include <string.h>
 
@@ -120,6 +121,19 @@ static weft_status spell_out(json_t **out, const wf_model_config *config) {
     return status;
 }
 
+/* The first difference among what spell_out leaves at the family's default, or NULL. */
+static const char *unspelled_difference(const wf_model_config *a, const wf_model_config *b) {
+    if (a->norm_epsilon != b->norm_epsilon)
+        return wf_family_key(b->family, "rms_norm_eps");
+    if (a->activation != b->activation)
+        return "activation";
+    if (a->attention_scale != b->attention_scale)
+        return "scale of attention";
+    if (a->window != b->window || memcmp(a->slides, b->slides, sizeof a->slides) != 0)
+        return "sliding window";
+    return NULL;
+}
+
 /* Tensors of the same shapes can belong to another function: other heads, or another RoPE. */
 weft_status wf_snapshot_check_model(const json_t *saved, const wf_model_config *own) {
     wf_model_config config;
@@ -130,15 +144,18 @@ weft_status wf_snapshot_check_model(const json_t *saved, const wf_model_config *
     config.max_positions = own->max_positions; /* a preset's follows data.seq_len */
     WF_CHECK(spell_out(&theirs, &config));
     WF_CHECK(spell_out(&ours, own));
-    const char *key;
+    const char *key, *different = NULL;
     json_t *value;
     json_object_foreach(ours, key, value) {
-        if (!json_equal(value, json_object_get(theirs, key)))
-            WF_CHECK(wf_fail(WEFT_ERROR_FORMAT,
-                             "it is of another model, with a different %s; open the engine with "
-                             "the model that saved it",
-                             key));
+        if (!different && !json_equal(value, json_object_get(theirs, key)))
+            different = key;
     }
+    different = different ? different : unspelled_difference(&config, own);
+    if (different)
+        status = wf_fail(WEFT_ERROR_FORMAT,
+                         "it is of another model, with a different %s; open the engine with the "
+                         "model that saved it",
+                         different);
 done:
     wf_names_release(&notices);
     json_decref(theirs);
