@@ -4,6 +4,7 @@ import ctypes
 import json
 import numbers
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -45,7 +46,7 @@ def _as_item(key: str, value: object) -> str:
         pairs = (f"{_as_item(key, name)}: {_as_item(key, item)}" for name, item in value.items())
         return f"{{{', '.join(pairs)}}}"
     text = _as_text(key, value)
-    return json.dumps(text, ensure_ascii=False) if isinstance(value, str | os.PathLike) else text
+    return text if re.fullmatch(r"\w[\w./-]*", text) else json.dumps(text, ensure_ascii=False)
 
 
 def to_native(sources: Iterable[Settings]) -> Owned:

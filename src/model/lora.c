@@ -7,9 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Takes "a,b" and "[a, b]" alike. */
+/* Takes "a,b" and "[a, b]" alike, with or without quotes around the names. */
 static weft_status split_targets(wf_names *out, const char *list) {
-    static const char separators[] = "[], ";
+    static const char separators[] = "[], \"'";
     for (size_t length; *(list += strspn(list, separators)); list += length) {
         length = strcspn(list, separators);
         char *name;

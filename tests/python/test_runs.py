@@ -70,6 +70,15 @@ def test_the_loader_gives_the_rows_that_the_command_prints(text_run):
         loader.read(1)
 
 
+def test_a_mixture_is_a_list_of_mappings(tmp_path):
+    paths = [tmp_path / 'a, "é".jsonl', tmp_path / "b.jsonl"]
+    for token, path in enumerate(paths):
+        path.write_text(4 * (json.dumps({"input_ids": [token, 9]}) + "\n"))
+    mixture = [{"path": paths[0], "weight": 0.75}, {"path": "b.jsonl", "weight": 0.25}]
+    with weft.Loader({"data": {"path": mixture, "seq_len": 2}, "train.batch_size": 8}) as loader:
+        assert sorted(loader.read(1).input_ids[:, 0]) == 6 * [0] + 2 * [1]
+
+
 def test_train_and_evaluate_do_what_the_commands_do(text_run):
     settings, plans, steps = {**text_run, "train.steps": 5}, [], []
     command("train", {**settings, "run.dir": "command"})
