@@ -35,6 +35,8 @@ make_reference() {
         if command -v micromamba >/dev/null; then make_conda pytorch-cpu=2.10; else make_venv; fi
     fi
     pip_install reference
+    # Only its collection of chat templates is read.
+    pip_install templates --no-deps
     # With this folder on PYTHONPATH, the same interpreter runs transformers 4.
     pip_install transformers4 --upgrade --no-warn-conflicts --target "$prefix/transformers4"
 }

@@ -232,6 +232,11 @@ WEFT_API weft_status weft_engine_save(weft_engine *engine, const weft_save_optio
  * and NULL if none was saved; `metadata` may be NULL. */
 WEFT_API weft_status weft_engine_restore(char **metadata, weft_engine *engine, const char *path);
 
+/* Says that the model is trained on chats. Generation and exports then also stop at the token that
+ * ends the assistant's turn, and exports carry ChatML if the tokenizer has no template. Earlier
+ * copies of the model's `end_ids` are no longer valid. */
+WEFT_API weft_status weft_engine_prepare_for_chat(weft_engine *engine);
+
 /* Writes a Hugging Face folder, in model.export_dtype, with the tokenizer if there is one. It
  * replaces an earlier export, and refuses a folder that holds anything else. */
 WEFT_API weft_status weft_engine_export(weft_engine *engine, const char *folder);

@@ -41,6 +41,7 @@ typedef struct weft_loader_info {
     double fill_rate;     /* tokens / (rows * row_length) */
     uint64_t fingerprint; /* changes when the tokens or their targets do */
     const char *packing;  /* data.packing, worked out ("auto" if sources differ); static */
+    bool has_chats;       /* some records went through the chat template */
 } weft_loader_info;
 
 WEFT_API weft_status weft_loader_get_info(weft_loader_info *out, const weft_loader *loader);

@@ -38,4 +38,21 @@ WEFT_API weft_status weft_tokenizer_decode(char **text, size_t *length,
                                            const weft_tokenizer *tokenizer, const int32_t *ids,
                                            size_t count, bool skip_special);
 
+/* Writes a chat with the tokenizer's template, as transformers' apply_chat_template does, or in
+ * ChatML if it has none. `json` is an object of the template's variables: "messages", and any of
+ * "tools", "add_generation_prompt" and the template's own. `*text` is the caller's to weft_free. It
+ * has its special tokens already, so encode it without `add_special`. */
+WEFT_API weft_status weft_tokenizer_render_chat(char **text, size_t *length,
+                                                const weft_tokenizer *tokenizer, const char *json);
+
+typedef struct weft_chat_info {
+    size_t struct_size;
+    int32_t end_id;    /* ends the assistant's turn, and so should end generation; or -1 */
+    bool has_template; /* otherwise chats are written in ChatML */
+} weft_chat_info;
+
+/* Fails if the template cannot be read. */
+WEFT_API weft_status weft_tokenizer_get_chat_info(weft_chat_info *out,
+                                                  const weft_tokenizer *tokenizer);
+
 #endif

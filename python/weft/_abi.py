@@ -209,6 +209,10 @@ class weft_tokenizer_info(Sized):
     _fields_ = [("vocab_size", c_int64), ("start_id", c_int32), ("end_id", c_int32)]
 
 
+class weft_chat_info(Sized):
+    _fields_ = [("end_id", c_int32), ("has_template", c_bool)]
+
+
 class weft_loader_info(Sized):
     _fields_ = [
         ("documents", c_int64),
@@ -220,6 +224,7 @@ class weft_loader_info(Sized):
         ("fill_rate", c_double),
         ("fingerprint", c_uint64),
         ("packing", c_char_p),
+        ("has_chats", c_bool),
     ]
 
 
@@ -367,6 +372,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_engine_read_gradient": (Status, floats_p, c_size_t, engine_p, c_char_p),
     "weft_engine_save": (Status, engine_p, POINTER(weft_save_options)),
     "weft_engine_restore": (Status, POINTER(text_p), engine_p, c_char_p),
+    "weft_engine_prepare_for_chat": (Status, engine_p),
     "weft_engine_export": (Status, engine_p, c_char_p),
     "weft_engine_export_adapter": (Status, engine_p, c_char_p),
     "weft_tokenizer_open": (Status, POINTER(tokenizer_p), c_char_p),
@@ -383,6 +389,14 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
         c_size_t,
         c_bool,
     ),
+    "weft_tokenizer_render_chat": (
+        Status,
+        POINTER(text_p),
+        POINTER(c_size_t),
+        tokenizer_p,
+        c_char_p,
+    ),
+    "weft_tokenizer_get_chat_info": (Status, POINTER(weft_chat_info), tokenizer_p),
     "weft_tokenizer_decode": (
         Status,
         POINTER(text_p),

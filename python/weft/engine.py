@@ -360,6 +360,13 @@ class Engine:
             message = f"the checkpoint is restored, but its metadata is not JSON: {text!r}"
             raise FormatError(message) from None
 
+    def prepare_for_chat(self) -> None:
+        """Makes generation and exports stop where the assistant's turn ends.
+
+        Exports also carry ChatML, if the tokenizer has no chat template.
+        """
+        self._call(lib.weft_engine_prepare_for_chat)
+
     def export(self, folder: PathLike) -> None:
         """Writes a Hugging Face folder, with the tokenizer if there is one."""
         destination = _convert.path(folder, "folder")

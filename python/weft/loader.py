@@ -27,6 +27,7 @@ class LoaderInfo:
     steps_per_epoch: int
     fill_rate: float
     fingerprint: int  # changes when the tokens or their targets do
+    has_chats: bool  # then call Engine.prepare_for_chat before exporting
 
 
 class Loader:

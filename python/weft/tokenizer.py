@@ -1,7 +1,8 @@
 """Text to token ids and back, as the `tokenizers` library does it."""
 
 import ctypes
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,7 @@ from weft._convert import Ids, PathLike
 from weft._library import Owned, Pointer, freeing, lib
 from weft._settings import Settings
 from weft._worker import run_aside
-from weft.errors import StateError
+from weft.errors import ArgumentError, StateError
 
 
 class Tokenizer:
@@ -81,6 +82,26 @@ class Tokenizer:
                 text, length, self._handle(), source, len(array), skip_special
             )
             return ctypes.string_at(text, length.value).decode()
+
+    def render_chat(self, messages: Sequence[Mapping[str, object]], **variables: object) -> str:
+        """The chat as its template writes it, or in ChatML; encode it without `add_special`.
+
+        `variables` are `tools`, `add_generation_prompt` and any that the template itself reads.
+        """
+        try:
+            chat = json.dumps({"messages": messages, **variables}).encode()
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"the chat cannot be written as JSON: {error}") from None
+        length = ctypes.c_size_t()
+        with freeing(_abi.text_p(), lib.weft_free) as text:
+            lib.weft_tokenizer_render_chat(text, length, self._handle(), chat)
+            return ctypes.string_at(text, length.value).decode()
+
+    def chat_end_id(self) -> int | None:
+        """The token that ends the assistant's turn, at which generation should stop."""
+        info = _abi.weft_chat_info()
+        lib.weft_tokenizer_get_chat_info(info, self._handle())
+        return None if info.end_id < 0 else int(info.end_id)
 
     def save(self, folder: PathLike) -> None:
         """Writes the tokenizer's files into `folder`, which is made if need be."""

@@ -2,8 +2,10 @@
 #include "command.h"
 #include "console.h"
 #include "output.h"
+#include "show.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum {
     ROWS_PER_READ = 16
@@ -31,7 +33,11 @@ static weft_status print_batch(weft_loader *loader, int64_t step) {
     }
 }
 
-static weft_status print_epoch(weft_loader *loader) {
+static weft_status print_epoch(weft_loader *loader, const weft_settings *settings) {
+    char *show;
+    CLI_TRY(weft_settings_get(&show, settings, "show"));
+    int64_t shown = strtoll(show, NULL, 10);
+    weft_free(show);
     weft_loader_info info = WEFT_INIT(weft_loader_info);
     CLI_TRY(weft_loader_get_info(&info, loader));
     /* First, so that it is there when only the first rows are read. */
@@ -39,6 +45,8 @@ static weft_status print_epoch(weft_loader *loader) {
                  " rows of %" PRId64 ", fill rate %.1f%%; %" PRId64 " steps an epoch",
                  info.documents, info.tokens, info.targets, info.rows, info.row_length,
                  100 * info.fill_rate, info.steps_per_epoch);
+    if (shown > 0)
+        return show_rows(loader, settings, shown < info.rows ? shown : info.rows);
     for (int64_t step = 1; step <= info.steps_per_epoch; step++)
         CLI_TRY(print_batch(loader, step));
     return WEFT_OK;
@@ -47,7 +55,7 @@ static weft_status print_epoch(weft_loader *loader) {
 static weft_status run(const weft_settings *settings) {
     weft_loader *loader;
     CLI_TRY(weft_run_open_loader(&loader, settings, WEFT_SPLIT_TRAIN));
-    weft_status status = print_epoch(loader);
+    weft_status status = print_epoch(loader, settings);
     weft_loader_close(loader);
     return status;
 }
@@ -58,8 +66,10 @@ const cli_command cli_data = {
     .summary = "print the packed rows that training would see",
     .description = "Prints the first epoch as JSON Lines, a row each: input_ids, targets (what "
                    "each position must predict, -100 for none) and segment_ids (from 1; 0 is "
-                   "padding). Statistics go to standard error.",
-    .examples = "  weft data data.path=corpus.txt data.seq_len=64 | head -n 1\n"
+                   "padding). With show=N, prints N rows as text instead, with the targets "
+                   "highlighted. Statistics go to standard error.",
+    .examples = "  weft data model.path=runs/mine data.path=chats.jsonl show=3\n"
+                "  weft data data.path=corpus.txt data.seq_len=64 | head -n 1\n"
                 "  weft data runs/mine/config.yaml > rows.jsonl\n",
     .run = run,
 };

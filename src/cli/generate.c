@@ -20,6 +20,8 @@ typedef struct generation {
     weft_tokenizer *tokenizer;
     weft_engine *engine;
     char *prompt;
+    char *chat; /* the prompt as a chat, or NULL */
+    int32_t chat_end_id;
     int32_t *stop_ids;
     size_t stop_id_count;
 
@@ -92,11 +94,13 @@ static weft_status read_sampling(weft_generate_options *out, const weft_settings
 }
 
 static weft_status list_stop_ids(generation *job, const weft_model_info *model, int32_t end_id) {
-    job->stop_ids = calloc(model->end_id_count + 1, sizeof *job->stop_ids);
+    job->stop_ids = calloc(model->end_id_count + 2, sizeof *job->stop_ids);
     if (!job->stop_ids)
         return cli_fail(WEFT_ERROR_MEMORY, "out of memory");
     if (end_id >= 0 && end_id < model->vocab_size)
         job->stop_ids[job->stop_id_count++] = end_id;
+    if (job->chat && job->chat_end_id >= 0 && job->chat_end_id < model->vocab_size)
+        job->stop_ids[job->stop_id_count++] = job->chat_end_id;
     for (size_t i = 0; i < model->end_id_count; i++)
         job->stop_ids[job->stop_id_count++] = model->end_ids[i];
     return WEFT_OK;
@@ -106,9 +110,10 @@ static weft_status list_stop_ids(generation *job, const weft_model_info *model, 
  * documents that begin anywhere, so an empty prompt is the start of a line. */
 static weft_status encode_prompt(generation *job, weft_generate_options *options,
                                  int64_t positions) {
-    const char *prompt = job->prompt ? job->prompt : "";
+    const char *prompt = job->chat ? job->chat : job->prompt ? job->prompt : "";
     int32_t *ids;
-    CLI_TRY(weft_tokenizer_encode(&ids, &job->count, job->tokenizer, prompt, strlen(prompt), true));
+    CLI_TRY(weft_tokenizer_encode(&ids, &job->count, job->tokenizer, prompt, strlen(prompt),
+                                  !job->chat));
     if (job->count == 0) {
         weft_free(ids);
         CLI_TRY(weft_tokenizer_encode(&ids, &job->count, job->tokenizer, "\n", 1, true));
@@ -146,7 +151,7 @@ static weft_status complete(generation *job) {
 
     console_clear();
     /* mpirun gives its ranks a terminal, wherever its own output goes. */
-    if (job->prompt && isatty(STDOUT_FILENO) && weft_world_size(job_world()) == 1)
+    if (job->prompt && !job->chat && isatty(STDOUT_FILENO) && weft_world_size(job_world()) == 1)
         CLI_TRY(output_format("%s", job->prompt));
     weft_completion *completion;
     CLI_TRY(weft_engine_generate(&completion, job->engine, &options));
@@ -157,10 +162,54 @@ static weft_status complete(generation *job) {
     return output_format("\n");
 }
 
+/* The JSON of a chat in which the user says `text`, for the caller to free; NULL on failure. */
+static char *chat_of(const char *text) {
+    static const char start[] =
+        "{\"add_generation_prompt\":true,\"messages\":[{\"role\":\"user\",\"content\":\"";
+    static const char end[] = "\"}]}";
+    const size_t escape_size = sizeof "\\u0000";
+    char *json = malloc(sizeof start + strlen(text) * escape_size + sizeof end);
+    if (!json)
+        return NULL;
+    char *at = stpcpy(json, start);
+    for (; *text; text++) {
+        if ((unsigned char)*text < ' ' || *text == '"' || *text == '\\')
+            at += snprintf(at, escape_size, "\\u%04x", (unsigned char)*text);
+        else
+            *at++ = *text;
+    }
+    memcpy(at, end, sizeof end);
+    return json;
+}
+
+static weft_status read_chat(generation *job, const weft_settings *settings) {
+    char *wanted;
+    CLI_TRY(weft_settings_get(&wanted, settings, "chat"));
+    bool is_wanted = strcmp(wanted, "true") == 0;
+    weft_free(wanted);
+    if (!is_wanted)
+        return WEFT_OK;
+    if (!job->prompt)
+        return cli_fail(WEFT_ERROR_SETTINGS, "chat=true needs the user's message; add prompt=...");
+    weft_chat_info info = WEFT_INIT(weft_chat_info);
+    CLI_TRY(weft_tokenizer_get_chat_info(&info, job->tokenizer));
+    job->chat_end_id = info.end_id;
+    if (!info.has_template)
+        console_line("The tokenizer has no chat template, so the prompt is written in ChatML");
+    char *json = chat_of(job->prompt);
+    size_t length;
+    weft_status status = json
+                             ? weft_tokenizer_render_chat(&job->chat, &length, job->tokenizer, json)
+                             : cli_fail(WEFT_ERROR_MEMORY, "out of memory");
+    free(json);
+    return status;
+}
+
 static weft_status read_inputs(generation *job, const weft_settings *settings) {
     CLI_TRY(weft_run_inference_settings(&job->settings, settings, job_world()));
     CLI_TRY(weft_settings_get(&job->prompt, settings, "prompt"));
-    return weft_run_open_tokenizer(&job->tokenizer, job->settings);
+    CLI_TRY(weft_run_open_tokenizer(&job->tokenizer, job->settings));
+    return read_chat(job, settings);
 }
 
 static weft_status generate(generation *job, const weft_settings *settings) {
@@ -176,6 +225,7 @@ static weft_status run(const weft_settings *settings) {
     free(job.ids);
     free(job.stop_ids);
     weft_free(job.prompt);
+    weft_free(job.chat);
     weft_tokenizer_close(job.tokenizer);
     weft_settings_free(job.settings);
     return status != WEFT_OK ? status : closed;
@@ -189,7 +239,8 @@ const cli_command cli_generate = {
                    "token or generate.max_tokens. A terminal is shown the prompt first; a pipe or "
                    "a file gets the completion alone.",
     .examples = "  weft generate model.path=runs/mine prompt=\"ROMEO:\"\n"
-                "  weft generate model.path=runs/mine prompt=\"2 + 2 =\" generate.temperature=0\n",
+                "  weft generate model.path=runs/mine prompt=\"2 + 2 =\" generate.temperature=0\n"
+                "  weft generate model.path=runs/mine chat=true prompt=\"What is 12 x 12?\"\n",
     .on_every_rank = true,
     .run = run,
 };

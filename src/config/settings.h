@@ -170,7 +170,9 @@ struct weft_settings {
         double memory_gib; /* or WF_AUTO */
         int format;        /* enum wf_plan_format */
     } plan;
+    int64_t show; /* 0 prints JSON */
     char *prompt;
+    bool chat;
     struct {
         int64_t max_tokens; /* or WF_AUTO */
         double temperature;

@@ -223,6 +223,12 @@ const wf_setting wf_setting_table[] = {
     {FIELD(plan.format), CHOICE("text or json", "text", "json"), .initial = "text",
      .commands = PLAN, FREE, .help = "How the plan is printed."},
 
+    {FIELD(show), COUNT(0), .initial = "0", .commands = DATA, FREE,
+     .help = "Prints this many rows as text, with the targets highlighted, in place of JSON."},
+    {FIELD(chat), .type = WF_SETTING_BOOLEAN, .values = "true or false", .initial = "false",
+     .commands = GENERATE, FREE,
+     .help =
+         "Gives the prompt as a user's message, through the chat template, and prints the answer."},
     {FIELD(prompt), .type = WF_SETTING_TEXT, .values = "any text", .commands = GENERATE, FREE,
      .help = "The text to complete, which may be empty."},
     {FIELD(generate.max_tokens), INTEGER(1, 16777216),

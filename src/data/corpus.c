@@ -98,6 +98,7 @@ weft_status wf_corpus_writer_add(wf_corpus_writer *writer, const wf_example *exa
     note_extreme(&writer->summary.longest_labelled, (int64_t)example->labels.count, record);
     writer->document_length += (int64_t)example->ids.count;
     writer->summary.tokens += (int64_t)example->ids.count;
+    writer->summary.chats += example->is_chat;
     writer->summary.padding += example->padding;
     return record->last ? end_document(writer, wide, labelled, example->chosen_length) : WEFT_OK;
 }

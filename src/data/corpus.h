@@ -14,7 +14,7 @@
 
 /* Part of the cache's key. Raise it when these files change, or the tokens that some data gives. */
 enum {
-    WF_CORPUS_VERSION = 3
+    WF_CORPUS_VERSION = 4
 };
 
 enum wf_index_flags {
@@ -35,6 +35,7 @@ typedef struct wf_extreme {
 typedef struct wf_corpus_summary {
     int64_t documents;
     int64_t tokens;
+    int64_t chats;
     int64_t empty_records; /* with no tokens, which are not documents */
     int64_t padding;       /* positions that attention masks took out */
     wf_extreme largest_id;

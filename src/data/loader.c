@@ -62,7 +62,7 @@ static weft_status choose_tokens(wf_rows_request *request, const weft_loader_opt
     return WEFT_OK;
 }
 
-static weft_status open_rows(wf_rows **out, const wf_rows_request *request) {
+static weft_status open_source(wf_rows **out, const wf_rows_request *request) {
     if (wf_sources_are_synthetic(request->path))
         return wf_rows_open_synthetic(out, request);
     wf_paths paths;
@@ -71,6 +71,17 @@ static weft_status open_rows(wf_rows **out, const wf_rows_request *request) {
         status = paths.items[0].weight > 0 ? wf_rows_open_mixed(out, request, &paths)
                                            : wf_rows_open_packed(out, request);
     wf_paths_release(&paths);
+    return status;
+}
+
+static weft_status open_rows(wf_rows **out, wf_rows_request *request) {
+    wf_chat *chat = NULL;
+    if (request->rules.tokenizer)
+        WF_TRY(wf_chat_open(&chat, request->rules.tokenizer, request->rules.end_id));
+    request->rules.chat = chat;
+    weft_status status = open_source(out, request);
+    request->rules.chat = NULL;
+    wf_chat_close(chat);
     return status;
 }
 

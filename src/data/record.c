@@ -1,104 +1,24 @@
 #include "data/record.h"
 
 #include "base/memory.h"
+#include "data/messages.h"
+#include "data/shape.h"
 
 #include <math.h>
-#include <string.h>
-#include <strings.h>
 #include <weft/batch.h>
-
-/* A record on its way to becoming an example. */
-typedef struct subject {
-    const json_t *fields;
-    const json_t *value; /* of the field that gave it its shape */
-    const wf_record *record;
-    const wf_record_rules *rules;
-    wf_encoder *encoder;
-} subject;
-
-static const char *describe(const json_t *value) {
-    static const char *const types[] = {
-        [JSON_OBJECT] = "an object", [JSON_ARRAY] = "a list",  [JSON_STRING] = "a string",
-        [JSON_INTEGER] = "a number", [JSON_REAL] = "a number", [JSON_TRUE] = "true",
-        [JSON_FALSE] = "false",      [JSON_NULL] = "null"};
-    return types[json_typeof(value)];
-}
-
-/* The field of that name, or failing that the only one that differs from it just in case. */
-static const json_t *find_field(const json_t *fields, const char *name) {
-    const json_t *found = json_object_get(fields, name), *value;
-    if (found)
-        return found;
-    const char *key;
-    json_object_foreach((json_t *)fields, key, value) {
-        if (strcasecmp(key, name) != 0)
-            continue;
-        if (found)
-            return NULL;
-        found = value;
-    }
-    return found;
-}
-
-/* Tables that are written out as JSON give every record every column, with null for none. */
-static const json_t *find_value(const json_t *fields, const char *name) {
-    const json_t *value = find_field(fields, name);
-    return json_is_null(value) ? NULL : value;
-}
-
-static weft_status check_text(const json_t *value, const wf_columns *columns) {
-    if (json_is_string(value))
-        return WEFT_OK;
-    return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" is %s; make it a string, or remove the record",
-                   wf_columns_text(columns), describe(value));
-}
-
-/* Adds the end-of-text token, unless the tokenizer's own template has just done so. */
-static weft_status end_text(wf_ids *ids, const subject *from) {
-    size_t count = ids->count;
-    WF_TRY(wf_encoder_encode(ids, from->encoder, "", 0, WF_ENCODE_LAST | WF_ENCODE_SPECIAL));
-    bool is_ended = ids->count > count && ids->items[ids->count - 1] == from->rules->end_id;
-    ids->count = count;
-    if (is_ended)
-        return WEFT_OK;
-    WF_TRY(WF_RESERVE(ids->items, ids->capacity, count + 1));
-    ids->items[ids->count++] = from->rules->end_id;
-    return WEFT_OK;
-}
-
-static weft_status encode_text(wf_example *out, const subject *from) {
-    WF_TRY(check_text(from->value, &from->rules->columns));
-    if (!from->encoder)
-        return wf_fail(WEFT_ERROR_SETTINGS, "text needs a tokenizer; set tokenizer.path");
-    if (from->rules->end_id < 0)
-        return wf_fail(WEFT_ERROR_SETTINGS,
-                       "text needs an end-of-text token; name one as eos_token in "
-                       "tokenizer_config.json, or as eos_token_id in the model's config.json");
-    unsigned flags = WF_ENCODE_SPECIAL | (from->record->first ? WF_ENCODE_FIRST : 0U) |
-                     (from->record->last ? WF_ENCODE_LAST : 0U);
-    out->largest_possible_id = wf_max(from->rules->tokenizer_size - 1, from->rules->end_id);
-    WF_TRY(wf_encoder_encode(&out->ids, from->encoder, json_string_value(from->value),
-                             json_string_length(from->value), flags));
-    return from->record->last ? end_text(&out->ids, from) : WEFT_OK;
-}
-
-static const char *ids_field(const wf_columns *columns) {
-    (void)columns;
-    return "input_ids";
-}
 
 /* A whole number may be written as 7.0, as data frames do. */
 static weft_status read_ids(wf_ids *out, const json_t *list, const char *name, bool are_labels) {
     if (!json_is_array(list))
         return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" is %s; make it a list of token ids", name,
-                       describe(list));
+                       wf_fields_describe(list));
     WF_TRY(WF_RESERVE(out->items, out->capacity, json_array_size(list)));
     for (out->count = 0; out->count < json_array_size(list); out->count++) {
         const json_t *item = json_array_get(list, out->count);
         double id = json_number_value(item);
         if (!json_is_number(item))
             return wf_fail(WEFT_ERROR_FORMAT, "%s[%zu] is %s, not a token id", name, out->count,
-                           describe(item));
+                           wf_fields_describe(item));
         if (id != floor(id) || id >= INT32_MAX || (id < 0 && !(are_labels && id == WEFT_NO_TARGET)))
             return wf_fail(WEFT_ERROR_FORMAT,
                            "%s[%zu] is %.15g, which is outside any vocabulary: ids are whole "
@@ -112,7 +32,7 @@ static weft_status read_ids(wf_ids *out, const json_t *list, const char *name, b
 static weft_status check_length(const json_t *list, const char *name, size_t count) {
     if (!json_is_array(list))
         return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" is %s; make it a list as long as \"input_ids\"",
-                       name, describe(list));
+                       name, wf_fields_describe(list));
     if (json_array_size(list) != count)
         return wf_fail(WEFT_ERROR_FORMAT,
                        "\"%s\" has %zu items and \"input_ids\" has %zu; give one for each token",
@@ -128,7 +48,7 @@ static weft_status remove_padding(wf_example *out, const json_t *mask) {
         const json_t *item = json_array_get(mask, i);
         if (!json_is_number(item) && !json_is_boolean(item))
             return wf_fail(WEFT_ERROR_FORMAT, "attention_mask[%zu] is %s, not 0 or 1", i,
-                           describe(item));
+                           wf_fields_describe(item));
         if (!json_is_true(item) && json_number_value(item) == 0)
             continue;
         if (out->labels.count > 0)
@@ -141,10 +61,10 @@ static weft_status remove_padding(wf_example *out, const json_t *mask) {
     return WEFT_OK;
 }
 
-static weft_status encode_ids(wf_example *out, const subject *from) {
-    const json_t *labels = find_value(from->fields, "labels");
-    const json_t *mask = find_value(from->fields, "attention_mask");
-    WF_TRY(read_ids(&out->ids, from->value, "input_ids", false));
+static weft_status encode_ids(wf_example *out, const wf_subject *from) {
+    const json_t *labels = wf_fields_value(from->fields, "labels");
+    const json_t *mask = wf_fields_value(from->fields, "attention_mask");
+    WF_TRY(read_ids(&out->ids, from->lead.value, "input_ids", false));
     if (labels) {
         WF_TRY(check_length(labels, "labels", out->ids.count));
         WF_TRY(read_ids(&out->labels, labels, "labels", true));
@@ -157,47 +77,138 @@ static weft_status encode_ids(wf_example *out, const subject *from) {
     return WEFT_OK;
 }
 
-/* A record has the first shape whose field it has, unless data.columns names another's. */
+typedef enum column {
+    NO_COLUMN,
+    TEXT,
+    PROMPT,
+    MESSAGES
+} column;
+
+/* A record has the first shape whose fields it has. In a preference pair, "chosen" and "rejected"
+ * take the place of the answer, and pairs come last unless they are what is wanted. */
 static const struct record_shape {
-    const char *(*field)(const wf_columns *columns);
-    weft_status (*encode)(wf_example *out, const subject *from);
-    bool is_text;
+    const char *lead;   /* NULL for a pair whose answers hold their prompt */
+    const char *answer; /* NULL when the lead holds everything */
+    column renamed_by;  /* the setting that can give the lead another name */
+    bool takes_pairs;
+    weft_status (*encode)(wf_example *out, const wf_subject *from);
 } shapes[] = {
-    {ids_field, encode_ids, false},
-    {wf_columns_text, encode_text, true},
+    {"input_ids", NULL, NO_COLUMN, false, encode_ids},
+    {"messages", NULL, MESSAGES, true, wf_encode_messages},
+    {"conversations", NULL, NO_COLUMN, true, wf_encode_messages},
+    {"conversation", NULL, NO_COLUMN, true, wf_encode_messages},
+    {"prompt", "completion", PROMPT, true, wf_encode_completion},
+    {"prompt", "response", PROMPT, false, wf_encode_completion},
+    {"instruction", "output", NO_COLUMN, true, wf_encode_instruction},
+    {"instruction", "response", NO_COLUMN, false, wf_encode_instruction},
+    {"question", "answer", NO_COLUMN, true, wf_encode_instruction},
+    {"text", NULL, TEXT, false, wf_encode_text},
+    {NULL, NULL, NO_COLUMN, true, wf_encode_completion},
 };
 
-static bool has_own_names(const wf_columns *columns) {
-    return strcmp(wf_columns_text(columns), "text") != 0;
+static wf_named_field take_field(const json_t *fields, const char *given, const char *usual) {
+    const char *name = given ? given : usual;
+    return (wf_named_field){name, name ? wf_fields_value(fields, name) : NULL};
 }
 
-static weft_status refuse_shape(const json_t *fields, const wf_columns *columns) {
-    const json_t *value = find_field(fields, wf_columns_text(columns));
-    if (value)
-        return check_text(value, columns);
-    wf_buffer names = {0};
-    weft_status status = WEFT_OK;
+static const char *given_lead(const struct record_shape *shape, const wf_columns *columns) {
+    const char *const names[] = {NULL, columns->text, columns->prompt, columns->messages};
+    return names[shape->renamed_by];
+}
+
+/* Naming columns rules out the shapes that have none of them. Text files stay readable. */
+static bool is_allowed(const struct record_shape *shape, const json_t *fields,
+                       const wf_columns *columns, bool as_pair) {
+    if (given_lead(shape, columns) || (shape->renamed_by == TEXT && json_object_size(fields) == 1))
+        return true;
+    if (columns->prompt || columns->messages || (columns->text && !as_pair))
+        return false;
+    return as_pair ||
+           (columns->completion ? shape->answer != NULL : !columns->chosen && !columns->rejected);
+}
+
+static bool fits(wf_subject *out, const struct record_shape *shape, const wf_columns *columns,
+                 bool as_pair) {
+    const json_t *fields = out->fields;
+    out->lead = take_field(fields, given_lead(shape, columns), shape->lead);
+    if ((shape->lead && !out->lead.value) || !is_allowed(shape, fields, columns, as_pair))
+        return false;
+    out->answer = take_field(fields, columns->chosen, "chosen");
+    out->rival = take_field(fields, columns->rejected, "rejected");
+    bool has_pair = out->answer.value && out->rival.value;
+    if (as_pair)
+        return shape->takes_pairs && has_pair;
+    out->answer = take_field(fields, shape->answer ? columns->completion : NULL, shape->answer);
+    out->rival = (wf_named_field){0};
+    size_t turns = json_array_size(out->lead.value);
+    if (has_pair && shape->encode == wf_encode_messages && turns > 0)
+        return wf_message_is_answer(json_array_get(out->lead.value, turns - 1));
+    return shape->lead && (!shape->answer || out->answer.value);
+}
+
+/* Fills in the subject's named fields. */
+static const struct record_shape *find_shape(wf_subject *out, const wf_columns *columns,
+                                             bool wants_pair) {
+    for (int as_pair = wants_pair; as_pair < 2; as_pair++)
+        for (size_t i = 0; i < WF_COUNT(shapes); i++)
+            if (fits(out, &shapes[i], columns, as_pair))
+                return &shapes[i];
+    return NULL;
+}
+
+static weft_status check_text(const json_t *value, const wf_columns *columns) {
+    if (json_is_string(value))
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" is %s; make it a string, or remove the record",
+                   wf_columns_text(columns), wf_fields_describe(value));
+}
+
+static weft_status list_fields(wf_buffer *out, const json_t *fields) {
     const char *key;
+    const json_t *value;
     json_object_foreach((json_t *)fields, key, value) {
-        if (names.length < WF_MESSAGE_SIZE / 4)
-            WF_CHECK(wf_buffer_format(&names, "%s\"%.64s\"", names.length ? ", " : "", key));
+        if (out->length < WF_MESSAGE_SIZE / 4)
+            WF_TRY(wf_buffer_format(out, "%s\"%.64s\"%s", out->length ? ", " : "", key,
+                                    json_is_null(value) ? " (null)" : ""));
     }
-    status = wf_fail(WEFT_ERROR_FORMAT,
-                     "the record has no \"%s\"%s field (it has %s); set data.columns.text to the "
-                     "field that holds the text",
-                     wf_columns_text(columns), has_own_names(columns) ? "" : " or \"input_ids\"",
-                     names.length ? names.data : "none");
-done:
+    return out->length > 0 ? WEFT_OK : wf_buffer_format(out, "none");
+}
+
+static weft_status explain_shape(const json_t *fields, const char *names, const wf_columns *columns,
+                                 bool wants_pair) {
+    const char *const given[][2] = {{columns->text, "text"},
+                                    {columns->prompt, "prompt"},
+                                    {columns->completion, "completion"},
+                                    {columns->messages, "messages"},
+                                    {columns->chosen, "chosen"},
+                                    {columns->rejected, "rejected"}};
+    for (size_t i = 0; i < WF_COUNT(given); i++)
+        if (given[i][0] && !wf_fields_value(fields, given[i][0]))
+            return wf_fail(WEFT_ERROR_FORMAT,
+                           "the record has no \"%s\" field (it has %s); correct data.columns.%s",
+                           given[i][0], names, given[i][1]);
+    return wf_fail(
+        WEFT_ERROR_FORMAT, "the record %s (it has %s); set %s",
+        wants_pair ? "is not a preference pair, which train.objective=dpo needs"
+                   : "has no shape that Weft knows",
+        names,
+        wants_pair ? "data.columns.chosen and data.columns.rejected to the fields that hold the "
+                     "two answers"
+                   : "data.columns.text to the field that holds the text, data.columns.prompt and "
+                     "data.columns.completion to a prompt and its answer, or data.columns.messages "
+                     "to a chat");
+}
+
+static weft_status refuse_shape(const json_t *fields, const wf_columns *columns, bool wants_pair) {
+    const json_t *text = wf_fields_find(fields, wf_columns_text(columns));
+    if (json_is_null(text) && !wants_pair)
+        return check_text(text, columns);
+    wf_buffer names = {0};
+    weft_status status = list_fields(&names, fields);
+    if (status == WEFT_OK)
+        status = explain_shape(fields, names.data, columns, wants_pair);
     wf_buffer_release(&names);
     return status;
-}
-
-static const struct record_shape *find_shape(const json_t *fields, const wf_columns *columns) {
-    for (size_t i = 0; i < WF_COUNT(shapes); i++)
-        if ((shapes[i].is_text || !has_own_names(columns)) &&
-            find_value(fields, shapes[i].field(columns)))
-            return &shapes[i];
-    return NULL;
 }
 
 void wf_columns_digest(wf_hasher *hasher, const wf_columns *columns) {
@@ -207,27 +218,90 @@ void wf_columns_digest(wf_hasher *hasher, const wf_columns *columns) {
         wf_hasher_add_text(hasher, names[i] ? names[i] : "");
 }
 
+static weft_status encode_side(wf_example *out, const struct record_shape *shape,
+                               const wf_subject *from) {
+    size_t first = out->ids.count;
+    WF_TRY(shape->encode(out, from));
+    for (size_t i = first + 1; i < out->labels.count; i++)
+        if (out->labels.items[i] != WEFT_NO_TARGET)
+            return WEFT_OK;
+    return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" has no answer from the assistant", from->answer.name);
+}
+
+static weft_status encode_pair(wf_example *out, const struct record_shape *shape, wf_subject from) {
+    WF_TRY(encode_side(out, shape, &from));
+    out->chosen_length = (int64_t)out->ids.count;
+    wf_named_field chosen = from.answer;
+    from.answer = from.rival;
+    from.rival = chosen;
+    return encode_side(out, shape, &from);
+}
+
 weft_status wf_record_encode(wf_example *out, const json_t *fields, const wf_record *record,
                              const wf_record_rules *rules, wf_encoder *encoder) {
+    *out = (wf_example){.ids = out->ids, .labels = out->labels};
     out->ids.count = out->labels.count = 0;
-    out->largest_possible_id = out->padding = out->chosen_length = 0;
-    const struct record_shape *shape = find_shape(fields, &rules->columns);
+    wf_subject from = {fields, .record = record, .rules = rules, .encoder = encoder};
+    const struct record_shape *shape = find_shape(&from, &rules->columns, rules->wants_pairs);
     if (!shape)
-        return refuse_shape(fields, &rules->columns);
-    subject from = {fields, find_value(fields, shape->field(&rules->columns)), record, rules,
-                    encoder};
+        return refuse_shape(fields, &rules->columns, rules->wants_pairs);
+    if (shape->encode == encode_ids)
+        return encode_ids(out, &from);
+    if (shape->renamed_by == TEXT)
+        WF_TRY(check_text(from.lead.value, &rules->columns));
+    if (!encoder)
+        return wf_fail(WEFT_ERROR_SETTINGS, "text needs a tokenizer; set tokenizer.path");
+    out->largest_possible_id = wf_max(rules->tokenizer_size - 1, rules->end_id);
+    if (rules->wants_pairs)
+        return encode_pair(out, shape, from);
+    out->remarks = from.rival.value ? 1U << WF_REMARK_PAIR : 0;
     return shape->encode(out, &from);
 }
 
 weft_status wf_record_is_text(bool *out, const json_t *fields, const wf_columns *columns) {
-    const struct record_shape *shape = find_shape(fields, columns);
-    *out = shape && shape->is_text;
-    return shape ? WEFT_OK : refuse_shape(fields, columns);
+    const struct record_shape *shape = find_shape(&(wf_subject){fields}, columns, false);
+    *out = shape && shape->encode != encode_ids;
+    return shape ? WEFT_OK : refuse_shape(fields, columns, false);
 }
 
 weft_status wf_record_text(const json_t **out, const json_t *fields, const wf_columns *columns) {
-    *out = find_value(fields, wf_columns_text(columns));
+    *out = wf_fields_value(fields, wf_columns_text(columns));
     if (*out)
         return check_text(*out, columns);
-    return find_shape(fields, columns) ? WEFT_OK : refuse_shape(fields, columns);
+    return find_shape(&(wf_subject){fields}, columns, false) ? WEFT_OK
+                                                             : refuse_shape(fields, columns, false);
+}
+
+static weft_status append_strings(wf_buffer *out, const json_t *value) {
+    const char *key;
+    const json_t *member;
+    json_object_foreach((json_t *)value, key, member) {
+        WF_TRY(append_strings(out, member));
+    }
+    for (size_t i = 0; i < json_array_size(value); i++)
+        WF_TRY(append_strings(out, json_array_get(value, i)));
+    if (!json_is_string(value))
+        return WEFT_OK;
+    WF_TRY(wf_buffer_append(out, json_string_value(value), json_string_length(value)));
+    return wf_buffer_append(out, "\n", 1);
+}
+
+weft_status wf_record_words(json_t **out, const json_t *fields, const wf_columns *columns) {
+    const json_t *text;
+    bool has_words = false;
+    *out = NULL;
+    WF_TRY(wf_record_text(&text, fields, columns));
+    if (!text)
+        WF_TRY(wf_record_is_text(&has_words, fields, columns));
+    if (!has_words) {
+        *out = json_incref((json_t *)text);
+        return WEFT_OK;
+    }
+    wf_buffer words = {0};
+    weft_status status = append_strings(&words, fields);
+    if (status == WEFT_OK &&
+        !(*out = json_stringn_nocheck(words.data ? words.data : "", words.length)))
+        status = wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+    wf_buffer_release(&words);
+    return status;
 }

@@ -3,7 +3,8 @@
 #define WF_DATA_RECORD_H
 
 #include "data/format.h"
-#include "text/tokenizer.h"
+#include "data/remarks.h"
+#include "text/chat.h"
 
 /* One record's tokens, or those of a part of it. */
 typedef struct wf_example {
@@ -18,6 +19,8 @@ typedef struct wf_example {
 
     int64_t largest_possible_id; /* in this and the record's other parts, labels included */
     int64_t padding;             /* positions that an attention mask took out */
+    unsigned remarks;            /* a bit for each wf_remark_kind that the record earns */
+    bool is_chat;
 } wf_example;
 
 /* What decides a record's tokens, apart from the record. */
@@ -25,6 +28,7 @@ typedef struct wf_record_rules {
     wf_columns columns;
     bool wants_pairs;                /* every record must give a chosen and a rejected answer */
     const weft_tokenizer *tokenizer; /* or NULL */
+    const wf_chat *chat;             /* the tokenizer's */
     int64_t tokenizer_size;
     int32_t end_id; /* or -1 */
 } wf_record_rules;
@@ -41,5 +45,9 @@ weft_status wf_record_is_text(bool *out, const json_t *fields, const wf_columns 
 
 /* The record's text, even beside token ids, as a JSON string that `fields` owns; or NULL. */
 weft_status wf_record_text(const json_t **out, const json_t *fields, const wf_columns *columns);
+
+/* The same, or for a completion or a chat all its strings, a line each. `*out` is the caller's to
+ * json_decref. */
+weft_status wf_record_words(json_t **out, const json_t *fields, const wf_columns *columns);
 
 #endif

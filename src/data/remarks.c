@@ -14,6 +14,10 @@ static const char *const descriptions[WF_REMARK_KINDS] = {
     [WF_REMARK_HEADER] = "rows passed over for repeating the header",
     [WF_REMARK_UNFILLED] = "rows passed over for having nothing in the columns that are read",
     [WF_REMARK_SKIPPED] = "bad records skipped",
+    [WF_REMARK_PAIR] = "preference pairs of which the chosen answer alone is learned, since "
+                       "train.objective is lm and not dpo",
+    [WF_REMARK_TOOLS] = "chats with tools or tool calls, which the chat template has no place for "
+                        "(it leaves them out, but a message that has only calls gets them as text)",
 };
 
 void wf_remarks_add(wf_remarks *remarks, wf_remark_kind kind, size_t source, int64_t line) {

@@ -11,6 +11,8 @@ typedef enum wf_remark_kind {
     WF_REMARK_HEADER,
     WF_REMARK_UNFILLED,
     WF_REMARK_SKIPPED,
+    WF_REMARK_PAIR,
+    WF_REMARK_TOOLS,
     WF_REMARK_KINDS
 } wf_remark_kind;
 

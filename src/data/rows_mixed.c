@@ -96,6 +96,7 @@ static void add_info(weft_loader_info *info, const weft_loader_info *own) {
     info->tokens += own->tokens;
     info->targets += own->targets;
     info->rows += own->rows;
+    info->has_chats |= own->has_chats;
     info->fingerprint = wf_random_bits(info->fingerprint, own->fingerprint);
 }
 

@@ -121,6 +121,8 @@ static weft_status refuse_no_targets(const packed *self, const wf_rows_request *
         why = "none are in the rows on one side of eval.fraction; add data, or give eval.path";
     else if (summary->longest_labelled.value > request->row_length)
         why = "none lie within a row; raise data.seq_len";
+    else if (summary->chats > 0)
+        why = "no chat has a message from the assistant that the chat template writes";
     else if (summary->longest_labelled.value > 0)
         why = "every label after a record's first is -100";
     return wf_fail(WEFT_ERROR_FORMAT, "%s has no targets: %s", request->path, why);
@@ -191,6 +193,14 @@ static weft_status prepare(packed *self, wf_sources *sources, const wf_rows_requ
         WF_TRY(wf_remarks_explain_nothing(&summary->remarks, sources));
     if (aloud)
         wf_remarks_report(&summary->remarks, sources);
+    self->rows.info.has_chats = summary->chats > 0;
+    if (aloud && summary->chats > 0 && wf_chat_get_info(request->rules.chat)->chatml)
+        wf_log_info("The tokenizer has no chat template, so the chats in %s are written in ChatML, "
+                    "which an export will carry",
+                    request->path);
+    else if (aloud && summary->chats > 0 && wf_chat_get_info(request->rules.chat)->end_id < 0)
+        wf_log_warning("The chat template ends an answer with no special token, so the model may "
+                       "not learn to stop; end the assistant's turn with {{ eos_token }}");
     WF_TRY(check_overlong(self, sources, request, aloud));
     WF_TRY(pack(self, request));
     WF_TRY(choose_rows(self, request));

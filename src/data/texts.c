@@ -13,7 +13,8 @@ enum {
 
 typedef struct text_walk {
     wf_reader reader;
-    size_t longest; /* bytes visited of one record */
+    bool takes_chats; /* and completions, as their strings */
+    size_t longest;   /* bytes visited of one record */
     weft_text_fn visit;
     void *user;
     int64_t texts, others; /* records that were looked at */
@@ -58,11 +59,13 @@ static size_t cut_between_words(const void *user, const char *text, size_t lengt
 static const wf_cutter word_cutter = {.find = cut_between_words};
 
 static weft_status visit_current(text_walk *walk) {
-    json_t *fields = NULL;
+    json_t *fields = NULL, *words = NULL;
     const json_t *value = NULL;
     weft_status status = parse_current(&fields, &walk->reader);
     if (status == WEFT_OK)
-        status = wf_record_text(&value, fields, walk->reader.columns);
+        status = walk->takes_chats ? wf_record_words(&words, fields, walk->reader.columns)
+                                   : wf_record_text(&value, fields, walk->reader.columns);
+    value = words ? words : value;
     if (status != WEFT_OK) {
         status = settle_current(status, &walk->reader);
     } else if (!value) {
@@ -75,6 +78,7 @@ static weft_status visit_current(text_walk *walk) {
             length = cut_between_words(NULL, text, walk->longest);
         status = walk->visit(text, length, walk->user);
     }
+    json_decref(words);
     json_decref(fields);
     return status;
 }
@@ -103,7 +107,8 @@ static weft_status visit_share(text_walk *walk, double share, const char *progre
         WF_CHECK(wf_remarks_explain_nothing(&walk->reader.remarks, sources));
     if (walk->texts == 0)
         status = wf_fail(WEFT_ERROR_FORMAT, "%s %s", sources->path,
-                         walk->others > 0 ? "holds token ids and no text" : "is empty");
+                         walk->others > 0 ? "holds chats, completions or token ids and no text"
+                                          : "is empty");
 done:
     wf_reader_close(&walk->reader);
     return status;
@@ -126,6 +131,7 @@ weft_status wf_texts_sample(const wf_sources *sources, const wf_columns *columns
         WF_TRY(measure_records(&bytes, sources, columns));
     bool takes_all = bytes <= budget;
     text_walk walk = {.reader = {.sources = sources, .columns = columns, .cutter = &word_cutter},
+                      .takes_chats = true,
                       .longest =
                           takes_all ? SIZE_MAX : (size_t)wf_divide_up(budget, SMALLEST_SAMPLE),
                       .visit = visit,
@@ -148,8 +154,9 @@ weft_status weft_data_each_text(const weft_settings *settings, weft_text_fn visi
     WF_CHECK(visit_share(&walk, 1, NULL));
     wf_remarks_report(&walk.reader.remarks, &sources);
     if (walk.others > 0)
-        wf_log_warning("%s: records passed over for holding token ids and no text: %s",
-                       sources.path, wf_label_count(walk.others).text);
+        wf_log_warning(
+            "%s: records passed over for holding chats, completions or token ids and no text: %s",
+            sources.path, wf_label_count(walk.others).text);
 done:
     wf_sources_release(&sources);
     return status;

@@ -108,6 +108,9 @@ static weft_status encode_item(const job *work, worker *self, chunk *in, item *n
     WF_CHECK(append_numbers(&in->numbers, &self->example.labels));
     next->example = self->example;
     next->is_good = true;
+    for (unsigned kind = 0; kind < WF_REMARK_KINDS; kind++)
+        if (self->example.remarks & 1U << kind)
+            wf_remarks_add(&in->remarks, kind, record->source, record->line);
 done:
     json_decref(fields);
     return wf_record_settle(status, &in->remarks, record, work->sources);
@@ -234,6 +237,7 @@ static weft_status compute_key(wf_digest *out, wf_sources *sources, const wf_rec
     wf_hasher_add_number(key, WF_CORPUS_VERSION);
     wf_hasher_add_number(key, rules->tokenizer ? wf_tokenizer_fingerprint(rules->tokenizer) : 0);
     wf_hasher_add_number(key, (uint64_t)rules->end_id);
+    wf_hasher_add_number(key, rules->chat ? wf_chat_get_info(rules->chat)->fingerprint : 0);
     wf_hasher_add_number(key, rules->wants_pairs);
     wf_columns_digest(key, &rules->columns);
     weft_status status = wf_sources_digest(sources, key);

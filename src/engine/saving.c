@@ -220,6 +220,14 @@ weft_status wf_engine_load_weights(weft_engine *engine, const wf_checkpoint *che
     return wf_engine_call(engine, load_weights, &(load_request){&engine->executor, checkpoint});
 }
 
+static weft_status prepare_for_chat(void *engine) {
+    return wf_model_prepare_for_chat(((weft_engine *)engine)->model);
+}
+
+weft_status weft_engine_prepare_for_chat(weft_engine *engine) {
+    return wf_engine_call(engine, prepare_for_chat, engine);
+}
+
 typedef struct export_request {
     weft_engine *engine;
     wf_export_kind kind;

@@ -44,6 +44,10 @@ weft_status wf_json_parse(json_t **out, const char *bytes, size_t size, const ch
     return parse(out, bytes, size, origin, JSON_ALLOW_NUL);
 }
 
+weft_status wf_json_parse_reals(json_t **out, const char *bytes, size_t size, const char *origin) {
+    return parse(out, bytes, size, origin, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL);
+}
+
 weft_status wf_json_parse_strict(json_t **out, const char *bytes, size_t size, const char *origin) {
     return parse(out, bytes, size, origin, JSON_REJECT_DUPLICATES);
 }

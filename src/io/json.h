@@ -14,7 +14,11 @@ weft_status wf_json_load(json_t **out, const char *path);
 /* The same for bytes already read; `origin` names them in a message. */
 weft_status wf_json_parse(json_t **out, const char *bytes, size_t size, const char *origin);
 
-/* The same, but a key that is repeated or a NUL in a string is an error too. */
+/* The same, but every number is a real, so that none is too large: transformers writes 1e30 in
+ * full. */
+weft_status wf_json_parse_reals(json_t **out, const char *bytes, size_t size, const char *origin);
+
+/* As wf_json_parse, but a key that is repeated or a NUL in a string is an error too. */
 weft_status wf_json_parse_strict(json_t **out, const char *bytes, size_t size, const char *origin);
 
 /* Appends JSON text, the same in any locale. `flags` are those of json_dumps. A number has few

@@ -107,7 +107,7 @@ static weft_status complete_generation(json_t *json, const weft_model *model, in
     for (size_t i = 0; i < model->end_id_count; i++)
         if (model->end_ids[i] != end_id)
             WF_TRY(wf_json_append(ids, json_integer(model->end_ids[i])));
-    return wf_json_append(ids, json_integer(end_id));
+    return end_id < 0 ? WEFT_OK : wf_json_append(ids, json_integer(end_id));
 }
 
 static bool lists_end_id(const json_t *config, int32_t id) {
@@ -118,13 +118,16 @@ static bool lists_end_id(const json_t *config, int32_t id) {
     return listed;
 }
 
-/* The source's own, if it has one, made to stop at the token that training ends documents with. */
+/* The source's own, if it has one, made to stop at the tokens that end documents and answers. */
 static weft_status write_generation_config(const char *folder, const weft_model *model) {
     static const char name[] = "generation_config.json";
     const json_t *source = model->generation_json;
     int32_t end_id;
     WF_TRY(find_end_id(&end_id, model->tokenizer_path));
-    if (end_id < 0 || lists_end_id(source, end_id))
+    bool lists_all = end_id < 0 || lists_end_id(source, end_id);
+    for (size_t i = 0; model->is_for_chat && i < model->end_id_count; i++)
+        lists_all = lists_all && lists_end_id(source, model->end_ids[i]);
+    if (lists_all)
         return source ? store_json(folder, name, source) : WEFT_OK;
     json_t *json = source ? json_deep_copy(source) : json_object();
     weft_status status = complete_generation(json, model, end_id);
@@ -142,10 +145,20 @@ static weft_status write_adapter_config(const char *folder, const weft_model *mo
     return status;
 }
 
+static weft_status write_chat_template(const char *folder, const char *source) {
+    char *path;
+    WF_TRY(wf_path_join(&path, folder, WF_TEMPLATE_FILE));
+    weft_status status = wf_file_store(path, source, strlen(source));
+    wf_free(path);
+    return status;
+}
+
 static weft_status write_configs(const char *folder, const weft_model *model, wf_export_kind kind,
                                  wf_dtype dtype) {
     if (model->tokenizer_path)
         WF_TRY(wf_tokenizer_copy_files(model->tokenizer_path, folder));
+    if (model->chat_template)
+        WF_TRY(write_chat_template(folder, model->chat_template));
     if (kind == WF_EXPORT_ADAPTER)
         return write_adapter_config(folder, model);
     WF_TRY(write_config(folder, model, dtype));

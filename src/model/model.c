@@ -9,6 +9,7 @@
 #include "model/fields.h"
 #include "model/mesh.h"
 #include "text/files.h"
+#include "text/chat.h"
 
 #include <weft/tokenizer.h>
 
@@ -161,6 +162,38 @@ static weft_status interpret_config(weft_model *model) {
     return add_end_ids(model, model->generation_json);
 }
 
+static weft_status adopt_chat(weft_model *model, const weft_tokenizer *tokenizer) {
+    weft_tokenizer_info tokens = WEFT_INIT(weft_tokenizer_info);
+    wf_chat *chat;
+    WF_TRY(weft_tokenizer_get_info(&tokens, tokenizer));
+    WF_TRY(wf_chat_open(&chat, tokenizer,
+                        tokens.end_id < 0 && model->end_id_count > 0 ? model->end_ids[0]
+                                                                     : tokens.end_id));
+    const wf_chat_info *info = wf_chat_get_info(chat);
+    json_t *end_id = json_integer(info->end_id);
+    weft_status status = end_id ? WEFT_OK : wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+    if (status == WEFT_OK && info->end_id >= 0)
+        status = add_end_id(model, end_id);
+    if (status == WEFT_OK)
+        status = wf_text_copy(&model->chat_template, info->chatml);
+    json_decref(end_id);
+    wf_chat_close(chat);
+    return status;
+}
+
+weft_status wf_model_prepare_for_chat(weft_model *model) {
+    if (model->is_for_chat)
+        return WEFT_OK;
+    if (!model->tokenizer_path)
+        return wf_fail(WEFT_ERROR_SETTINGS, "a chat model needs a tokenizer; set tokenizer.path");
+    weft_tokenizer *tokenizer;
+    WF_TRY(weft_tokenizer_open(&tokenizer, model->tokenizer_path));
+    weft_status status = adopt_chat(model, tokenizer);
+    weft_tokenizer_close(tokenizer);
+    model->is_for_chat = status == WEFT_OK;
+    return status;
+}
+
 weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes) {
     wf_graph_release(&model->outline);
     wf_stored_release(&model->stored);
@@ -244,6 +277,7 @@ void weft_model_close(weft_model *model) {
     wf_free(model->tokenizer_path);
     wf_names_release(&model->notices);
     wf_free(model->end_ids);
+    wf_free(model->chat_template);
     wf_graph_release(&model->outline);
     wf_stored_release(&model->stored);
     wf_free(model->layouts);

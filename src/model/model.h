@@ -22,6 +22,8 @@ struct weft_model {
     int32_t *end_ids;
     size_t end_id_count, end_id_capacity;
     int64_t default_row_length;
+    bool is_for_chat;    /* see wf_model_prepare_for_chat */
+    char *chat_template; /* for an export to carry, since the tokenizer has none; or NULL */
 
     wf_mesh mesh;
     wf_graph outline;            /* the graph for one token: its parameters are every graph's */
@@ -37,6 +39,9 @@ weft_status wf_model_open_with(weft_model **out, const weft_settings *settings,
 /* A model opens on a mesh of one. This moves it to another, as rank 0 sees that until it is
  * connected. The sizes are from wf_mesh_resolve. */
 weft_status wf_model_lay_out(weft_model *model, const wf_mesh_settings *sizes);
+
+/* Adds the token that ends an answer to `end_ids`, all of which an export then lists. */
+weft_status wf_model_prepare_for_chat(weft_model *model);
 
 /* A failure is left in the graph. */
 void wf_model_build(wf_graph *out, const weft_model *model, wf_purpose purpose,

@@ -186,6 +186,10 @@ static weft_status export_to(training *run, const char *name,
 
 static weft_status export_model(training *run) {
     wf_team *team = &run->loop.team;
+    weft_loader_info data = WEFT_INIT(weft_loader_info);
+    WF_TRY(weft_loader_get_info(&data, run->loop.train));
+    if (data.has_chats)
+        WF_TRY(weft_engine_prepare_for_chat(team->engine));
     if (run->inputs.model_info.lora_rank > 0)
         WF_TRY(export_to(run, WF_RUN_ADAPTER, weft_engine_export_adapter));
     WF_TRY(export_to(run, WF_RUN_MODEL, weft_engine_export));

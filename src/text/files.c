@@ -17,7 +17,8 @@ static const char *const file_names[] = {
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
-    "chat_template.jinja",
+    WF_TEMPLATE_FILE,
+    (WF_TOOL_TEMPLATE_FILE),
     "chat_template.json",
     "vocab.json",
     "merges.txt",
@@ -34,7 +35,7 @@ bool wf_tokenizer_is_file_name(const char *name) {
     for (size_t i = 0; i < WF_COUNT(file_names); i++)
         if (strcmp(name, file_names[i]) == 0)
             return true;
-    return false;
+    return strcmp(name, WF_TEMPLATE_FOLDER) == 0;
 }
 
 weft_status wf_tokenizer_files_add(wf_buffer **contents, wf_tokenizer_files *files,
@@ -98,17 +99,25 @@ const wf_buffer *wf_tokenizer_files_find(const wf_tokenizer_files *files, const 
     return NULL;
 }
 
+static weft_status store_file(const struct wf_tokenizer_file *file, const char *folder) {
+    char *path, *parent = NULL;
+    weft_status status;
+    WF_TRY(wf_path_join(&path, folder, file->name));
+    WF_CHECK(wf_path_parent(&parent, path));
+    WF_CHECK(wf_folder_make(parent));
+    status = wf_publish_file(path, file->contents.data, file->contents.length);
+done:
+    wf_free(parent);
+    wf_free(path);
+    return status;
+}
+
 /* Backwards, so that a folder which has tokenizer.json has the rest too. */
 weft_status wf_tokenizer_files_store(const wf_tokenizer_files *files, const char *folder) {
-    weft_status status = wf_folder_make(folder);
-    for (size_t i = files->count; status == WEFT_OK && i-- > 0;) {
-        const struct wf_tokenizer_file *file = &files->items[i];
-        char *path;
-        WF_TRY(wf_path_join(&path, folder, file->name));
-        status = wf_publish_file(path, file->contents.data, file->contents.length);
-        wf_free(path);
-    }
-    return status;
+    WF_TRY(wf_folder_make(folder));
+    for (size_t i = files->count; i-- > 0;)
+        WF_TRY(store_file(&files->items[i], folder));
+    return WEFT_OK;
 }
 
 void wf_tokenizer_files_release(wf_tokenizer_files *files) {

@@ -4,6 +4,10 @@
 
 #include "base/text.h"
 
+#define WF_TEMPLATE_FILE "chat_template.jinja"
+#define WF_TEMPLATE_FOLDER "additional_chat_templates"
+#define WF_TOOL_TEMPLATE_FILE WF_TEMPLATE_FOLDER "/tool_use.jinja"
+
 /* Copies the tokenizer files at `source` (a tokenizer.json under any name, or a folder) into
  * `folder`, unchanged and flushed. It works for tokenizers that Weft cannot run, and copies nothing
  * from a folder that has none. */

@@ -55,3 +55,12 @@ weft_status wf_frame_read(wf_frame *out, const json_t *root) {
                                        WF_COUNT(processors)};
     return wf_section_read(out, &section, root);
 }
+
+bool wf_tokenizer_drop_second_start(wf_ids *ids, size_t first, const weft_tokenizer *tokenizer) {
+    if (tokenizer->frame.before.count != 1 || ids->count < first + 2 ||
+        ids->items[first] != ids->items[first + 1])
+        return false;
+    memmove(ids->items + first, ids->items + first + 1,
+            (--ids->count - first) * sizeof *ids->items);
+    return true;
+}

@@ -94,7 +94,7 @@ static weft_status read_named_tokens(weft_tokenizer *tokenizer, const char *file
         return WEFT_OK;
     json_t *config;
     weft_status status;
-    WF_TRY(wf_json_parse(&config, file->data, file->length, file_name));
+    WF_TRY(wf_json_parse_reals(&config, file->data, file->length, file_name));
     WF_CHECK(
         read_named_token(&tokenizer->info.start_id, tokenizer, config, "bos_token", file_name));
     WF_CHECK(read_named_token(&tokenizer->info.end_id, tokenizer, config, "eos_token", file_name));

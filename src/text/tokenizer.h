@@ -16,6 +16,9 @@ typedef struct wf_ids {
     size_t capacity;
 } wf_ids;
 
+/* Where a text that spells out the start token has been given another, at `first`, removes one. */
+bool wf_tokenizer_drop_second_start(wf_ids *ids, size_t first, const weft_tokenizer *tokenizer);
+
 /* One thread's working memory and word cache. The tokenizer must outlive it. */
 typedef struct wf_encoder wf_encoder;
 

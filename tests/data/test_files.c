@@ -171,7 +171,7 @@ static void a_broken_record_is_named_by_file_and_line(void **state) {
         {"{\"text\": 7}", "\"text\" is a number"},
         {"{\"text\": null}", "\"text\" is null"},
         {"{\"body\": \"a\", \"id\": 1}",
-         "the record has no \"text\" or \"input_ids\" field (it has "
+         "the record has no shape that Weft knows (it has "
          "\"body\", \"id\"); set data.columns.text"},
     };
     for (size_t i = 0; i < WF_COUNT(cases); i++) {

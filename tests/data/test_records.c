@@ -114,7 +114,7 @@ static void a_named_column_wins(void **state) {
     test_write("a.jsonl", "{\"text\": \"abc\", \"body\": \"abcd\", \"input_ids\": [1, 2]}");
     test_write("a.txt", "abcde");
     assert_int_equal(info_of("data.path=a.jsonl", tokenizer).tokens, 2);
-    assert_int_equal(info_of("data.path=a.jsonl data.columns.text=text", tokenizer).tokens, 2);
+    assert_int_equal(info_of("data.path=a.jsonl data.columns.text=text", tokenizer).tokens, 4);
     assert_int_equal(info_of("data.path=a.jsonl data.columns.text=body", tokenizer).tokens, 5);
     assert_int_equal(info_of("data.path=a.txt data.columns.text=body", tokenizer).tokens, 6);
     assert_fails(try_loader("data.path=a.jsonl data.columns.text=bod", tokenizer),
