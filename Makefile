@@ -13,7 +13,7 @@ CTEST = ctest --output-on-failure --no-tests=error
 PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 
 .PHONY: all demo test test-reference test-sanitize test-neon test-full lint format bench clean help
-.PHONY: test-mpich bench-engine bench-tokenize bench-mesh configure-tests configure-neon
+.PHONY: test-mpich bench-engine bench-tokenize bench-mesh bench-finetune configure-tests configure-neon
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -90,6 +90,10 @@ bench: all ## time Weft and PyTorch in turns; BENCH_ARGS=--help lists the option
 bench-mesh: all ## two ranks against one and against PyTorch's DDP and FSDP2; memory under fsdp
 	@scripts/packages.sh bench
 	@scripts/bench.sh mesh $(BENCH_ARGS)
+
+bench-finetune: all ## a fine-tune against transformers' Trainer; BENCH_ARGS='--data FILE'
+	@scripts/packages.sh bench
+	@scripts/bench.sh finetune $(BENCH_ARGS)
 
 bench-engine: all ## how much waiting the engine's queue hides, and how long a save pauses
 	@scripts/packages.sh pytest

@@ -105,6 +105,18 @@ class Weft(Trainer):
         return [json.loads(line) for line in lines[WARM_UP_STEPS : WARM_UP_STEPS + count]]
 
 
+def peer_environment(threads: int) -> dict[str, str]:
+    # OPENBLAS_CORETYPE and its kin would hold the peer to an older processor's kernels.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    return inherited | {
+        "OMP_NUM_THREADS": str(threads),
+        "MKL_NUM_THREADS": str(threads),
+        # With these, malloc keeps freed memory, so that steps do not fault it in again.
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
+    }
+
+
 class Peer(Trainer):
     """A torch_peer.py for each rank, which lives through all its turns so as to compile only once.
 
@@ -122,15 +134,7 @@ class Peer(Trainer):
     ) -> None:
         super().__init__(WORKLOADS[workload], folder, threads)
         self.python = python
-        # OPENBLAS_CORETYPE and its kin would hold the peer to an older processor's kernels.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
-        environment |= {
-            "OMP_NUM_THREADS": str(threads),
-            "MKL_NUM_THREADS": str(threads),
-            # With these, malloc keeps freed memory, so that steps do not fault it in again.
-            "MALLOC_MMAP_MAX_": "0",
-            "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
-        }
+        environment = peer_environment(threads)
         command = [python, Path(__file__).with_name("torch_peer.py"), workload, folder, mode]
         ranks = 2 if parallel else 1
         if parallel:

@@ -36,6 +36,8 @@ static const char *last_part(const char *key) {
 /* People misspell a key, and also give the right name with the wrong section or none. */
 static const char *nearest_key(bool *is_close, const char *key) {
     const char *nearest = NULL;
+    if (strcmp(last_part(key), "learning_rate") == 0) /* no spelling of lr is near that */
+        key = "optimizer.lr";
     int64_t least = INT64_MAX;
     for (size_t i = 0; i < wf_setting_table_size; i++) {
         const char *candidate = wf_setting_table[i].key;

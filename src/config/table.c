@@ -15,7 +15,7 @@
     .range = {from, WF_LARGEST_COUNT}
 #define SEED .type = WF_SETTING_INTEGER, .values = "an integer from 0", .range = {0, INFINITY}
 #define NUMBER(words, ...) .type = WF_SETTING_NUMBER, .values = words, .range = {__VA_ARGS__}
-#define NOT_NEGATIVE NUMBER("a number from 0", 0, 1e30)
+#define NOT_NEGATIVE NUMBER("a number from 0 to 1e30", 0, 1e30)
 #define SHARE NUMBER("a number from 0 to 1", 0, 1)
 #define BELOW_ONE NUMBER("a number from 0 to below 1", 0, 1, .most_excluded = true)
 #define CHOICE(words, ...) .type = WF_SETTING_CHOICE, .values = words, .choices = LIST(__VA_ARGS__)

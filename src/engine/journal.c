@@ -1,5 +1,6 @@
 #include "engine/journal.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "engine/metrics_log.h"
 #include "io/path.h"
@@ -137,7 +138,13 @@ weft_status wf_journal_rewind(wf_journal *journal, int64_t step, const weft_metr
     pthread_mutex_unlock(&journal->lock);
     if (journal->run_folder && !journal->log)
         WF_TRY(wf_metrics_log_open(&journal->log, journal->run_folder));
-    return journal->log ? wf_metrics_log_trim(journal->log, step) : WEFT_OK;
+    if (!journal->log)
+        return WEFT_OK;
+    int64_t logged = wf_metrics_log_last_step(journal->log);
+    if (logged < step)
+        wf_log_warning("%s has no metrics for steps %" PRId64 " to %" PRId64, journal->run_folder,
+                       logged + 1, step);
+    return wf_metrics_log_trim(journal->log, step);
 }
 
 weft_status wf_journal_sync(wf_journal *journal) {

@@ -47,17 +47,22 @@ static const wf_stored_tensor *requested(const request *a) {
     return &a->engine->model->stored.items[a->index];
 }
 
+static weft_status look_up(request *a, const char *name) {
+    if (!name || (!a->out && !a->values))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the parameter's name or array is NULL");
+    WF_TRY(wf_model_find_tensor(&a->index, a->engine->model, name));
+    const wf_shape *shape = &requested(a)->shape;
+    if (a->elements != (size_t)wf_shape_elements(shape))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "%s is %s, which is %" PRId64 " elements and not %zu",
+                       name, wf_shape_describe(shape).text, wf_shape_elements(shape), a->elements);
+    return WEFT_OK;
+}
+
 /* Checks the caller's arguments, then runs `job` on the engine's thread. */
 static weft_status run_access(request a, const char *name, wf_job_fn job) {
     WF_TRY(wf_engine_enter(a.engine));
-    if (!name || (!a.out && !a.values))
-        return wf_fail(WEFT_ERROR_ARGUMENT, "the parameter's name or array is NULL");
     WF_TRY(wf_engine_check_whole(a.engine));
-    WF_TRY(wf_model_find_tensor(&a.index, a.engine->model, name));
-    const wf_shape *shape = &requested(&a)->shape;
-    if (a.elements != (size_t)wf_shape_elements(shape))
-        return wf_fail(WEFT_ERROR_ARGUMENT, "%s is %s, which is %" PRId64 " elements and not %zu",
-                       name, wf_shape_describe(shape).text, wf_shape_elements(shape), a.elements);
+    WF_TRY(wf_engine_share_refusal(a.engine, look_up(&a, name)));
     return wf_engine_call(a.engine, job, &a);
 }
 

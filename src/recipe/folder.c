@@ -103,8 +103,7 @@ static weft_status refuse_foreign(const wf_run_folder *folder, const char *name)
     if (!wf_folder_has(folder->path, name))
         return WEFT_OK;
     return wf_fail(WEFT_ERROR_SETTINGS,
-                   "%s holds a %s that is not this run's and would be overwritten; choose another "
-                   "run.dir",
+                   "%s/%s is not this run's and would be overwritten; choose another run.dir",
                    folder->path, name);
 }
 

@@ -48,6 +48,9 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
     settings->train.epochs = WF_AUTO;
     if (settings->eval.every == WF_AUTO)
         settings->eval.every = wf_has_validation(settings) ? wf_divide_up(steps, VALIDATIONS) : 0;
+    if (settings->optimizer.warmup_steps > steps)
+        wf_log_warning("optimizer.warmup_steps is longer than the run, so the rate never reaches "
+                       "optimizer.lr");
     if (settings->eval.every > 0 && !wf_has_validation(settings))
         wf_log_warning("eval.every has no effect without eval.path or eval.fraction");
     return WEFT_OK;

@@ -224,7 +224,7 @@ weft_status weft_engine_generate(weft_completion **out, weft_engine *engine,
     WF_TRY(wf_engine_check_whole(engine));
     generator g = {.executor = &engine->executor};
     WF_TRY(WF_STRUCT_IN(g.options, options));
-    WF_TRY(check_options(&g.options, engine->model));
+    WF_TRY(wf_engine_share_refusal(engine, check_options(&g.options, engine->model)));
     weft_status status = wf_engine_call(engine, generate, &g);
     wf_program_free(g.program);
     wf_kv_cache_close(&g.cache);

@@ -21,7 +21,7 @@ typedef struct variant {
 #define FAMILY(type, ...) "\"model_type\": \"" type "\", \"num_attention_heads\": 8, " #__VA_ARGS__
 
 /* Each half has: as many KV heads as ranks and fewer, tied and not, biases, QK norms under a tight
- * clip, and every pass on and off. */
+ * clip, LoRA, and every pass on and off. */
 /* clang-format off */
 static const variant variants[] = {
     {FAMILY("llama", "num_key_value_heads": 2), ""},
@@ -30,6 +30,8 @@ static const variant variants[] = {
     {FAMILY("qwen3", "num_key_value_heads": 1), "model.compile=false mesh.keep_gathered=true",
      "optimizer.grad_clip=0.01"},
     {FAMILY("phi3", "pad_token_id": 3, "partial_rotary_factor": 0.7, "sliding_window": 20), ""},
+    {FAMILY("phi3", "num_key_value_heads": 1, "pad_token_id": 3), "model.recompute=1",
+     "model.lora.rank=3 model.lora.targets=qkv_proj,o_proj,gate_up_proj,lm_head"},
 
     {FAMILY("llama", "num_key_value_heads": 1, "attention_bias": true, "mlp_bias": true), ""},
     {FAMILY("mistral", "num_key_value_heads": 4, "tie_word_embeddings": false, "sliding_window": 7),
@@ -40,17 +42,19 @@ static const variant variants[] = {
     {FAMILY("gpt2", "n_embd": 24, "n_inner": 27, "n_layer": 3, "n_head": 8, "n_positions": 101,
             "hidden_size": null, "num_key_value_heads": null, "head_dim": null, "attn_pdrop": 0,
             "embd_pdrop": 0, "resid_pdrop": 0), "model.recompute=0.5"},
+    {FAMILY("qwen2", "num_key_value_heads": 2), "",
+     "model.lora.rank=2 model.lora.train_embeddings=true"},
 };
 /* clang-format on */
 
 /* Gives every vector values of its own, since a bias of zero could be added twice unnoticed, and
- * the last matrix too. */
+ * the last matrix too, and the half of each LoRA pair that starts at zero. */
 static void write_waves(weft_engine *engine) {
     bool wrote_matrix = false;
     for (size_t p = weft_engine_parameter_count(engine); p-- > 0;) {
         weft_parameter_info info = WEFT_INIT(weft_parameter_info);
         assert_ok(weft_engine_parameter_at(&info, engine, p));
-        if (info.rank > 1 && wrote_matrix)
+        if (info.frozen || (info.rank > 1 && wrote_matrix && !strstr(info.name, "lora_B")))
             continue;
         wrote_matrix = wrote_matrix || info.rank > 1;
         float values[SMALL_VOCAB * 20],
@@ -80,7 +84,7 @@ static void on_every_mesh(void (*check)(weft_engine *alone, weft_engine *meshed)
         if (data * fsdp * sequence * tensor != ranks || 8 % (sequence * tensor) != 0)
             continue;
         /* Many ranks have many meshes, which take the variants in turn. */
-        int turns = ranks > 2 ? half - 1 : half;
+        int turns = ranks > 2 ? 3 : half;
         for (int i = 0; i < (ranks > 4 ? 1 : turns); i++) {
             const variant *v = &variants[(first_half * half + count++) % (2 * half)];
             const char *shared = v->shared_settings ? v->shared_settings : "";
@@ -195,8 +199,11 @@ static void use_the_rest_of_the_api(weft_engine *alone, weft_engine *meshed) {
 
     assert_ok(weft_engine_export(meshed, "exported"));
     if (weft_world_rank(world) == 0) {
+        assert_ok(weft_engine_export(alone, "expected"));
         weft_engine *exported = small_engine("model.path=exported");
-        assert_near(small_distance(small_weights(alone), small_weights(exported)), 0, 0);
+        weft_engine *expected = small_engine("model.path=expected");
+        assert_near(small_distance(small_weights(expected), small_weights(exported)), 0, 0);
+        assert_ok(weft_engine_close(expected));
         assert_ok(weft_engine_close(exported));
     }
 }

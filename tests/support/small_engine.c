@@ -96,7 +96,8 @@ static small_vector read_all(weft_engine *engine,
     for (size_t i = 0; i < weft_engine_parameter_count(engine); i++) {
         weft_parameter_info info = WEFT_INIT(weft_parameter_info);
         assert_ok(weft_engine_parameter_at(&info, engine, i));
-        assert_ok(read(all.values + all.count, (size_t)info.elements, engine, info.name));
+        if (!info.frozen || read == weft_engine_read_parameter)
+            assert_ok(read(all.values + all.count, (size_t)info.elements, engine, info.name));
         all.count += (size_t)info.elements;
     }
     return all;

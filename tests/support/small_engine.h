@@ -36,7 +36,8 @@ const weft_batch *small_batch_fill(small_batch *out, const char *layout, uint64_
 void small_fwd_bwd(weft_engine *engine, const char *layout, uint64_t seed);
 void small_step(weft_engine *engine, const char *layout, uint64_t seed);
 
-/* Every parameter or gradient end to end, for the caller to free. */
+/* Every parameter or gradient end to end, for the caller to free. A frozen one's gradient is zeros.
+ */
 typedef struct small_vector {
     float *values;
     size_t count;
