@@ -1,0 +1,43 @@
+"""Chats, from a file to a model that answers and stops."""
+
+import json
+from pathlib import Path
+
+RUN = ["data.path=a.jsonl", "run.dir=r", "data.seq_len=48", "train.batch_size=1"]
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<stop>\n{% endfor %}"
+    "{{ 'a:' if add_generation_prompt }}"
+)
+
+
+def write_records(*records):
+    Path("a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def test_a_model_stops_at_the_terminator_that_it_was_trained_on(weft):
+    write_records({"question": 'Say "hi"', "answer": "Good day"})
+    weft("train", *RUN, "train.steps=1")
+    tokenizer = Path("r/model")
+    assert "<|im_start|>" in (tokenizer / "chat_template.jinja").read_text()
+    definition = json.loads((tokenizer / "tokenizer.json").read_text())
+    end = definition["added_tokens"][0]
+    stop = max(end["id"], *definition["model"]["vocab"].values()) + 1
+    definition["added_tokens"].append({**end, "id": stop, "content": "<stop>", "special": False})
+    (tokenizer / "tokenizer.json").write_text(json.dumps(definition))
+    (tokenizer / "chat_template.jinja").write_text(TEMPLATE)
+
+    weft("train", *RUN, "run.dir=s", f"tokenizer.path={tokenizer}", "train.steps=40")
+    generation = Path("s/model/generation_config.json")
+    assert set(json.loads(generation.read_text())["eos_token_id"]) == {end["id"], stop}
+    assert Path("s/model/chat_template.jinja").read_text() == TEMPLATE
+    generation.unlink()
+    answer = weft("generate", "model.path=s", "chat=true", 'prompt=Say "hi"', "generate.temperature=0")
+    assert answer.stdout == "Good day\n"
+
+
+def test_show_marks_targets_and_escapes_controls(weft):
+    write_records(*[{"prompt": "a\x1b[2J\x9b\u202e\r: ", "completion": "é"}] * 3)
+    result = weft("data", "data.path=a.jsonl", "data.packing=none", "show=2")
+    headers, texts = result.stdout.splitlines()[::2], result.stdout.splitlines()[1::2]
+    assert [header.split(":")[0] for header in headers] == [f"--- row {n}, document 1" for n in (1, 2)]
+    assert texts == ["a\\u001b[2J\\u009b\\u202e\\u000d: [[é<|endoftext|>]]"] * 2
