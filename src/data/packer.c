@@ -7,9 +7,11 @@
 
 #include "base/memory.h"
 #include "data/best_fit.h"
+#include "data/exact_fit.h"
 
 enum {
-    STEPS_PER_MARK = 64
+    STEPS_PER_MARK = 64,
+    ROWS_PER_SPARE = 200 /* best fit may take one row too many in this many */
 };
 
 typedef struct cursor {
@@ -136,13 +138,43 @@ static weft_status place_marks(wf_packer *packer) {
     return WEFT_OK;
 }
 
+/* Puts each tail's length in `next_tail`, and returns their sum. */
+static int64_t measure_tails(wf_packer *packer) {
+    int64_t total = 0;
+    for (int64_t i = 0; i < packer->corpus->summary.documents; i++)
+        total += packer->next_tail[i] = tail_of(packer, i).length;
+    return total;
+}
+
+static int64_t count_tail_rows(wf_packer *packer) {
+    int64_t rows = 0;
+    for (int64_t i = 0; i < packer->corpus->summary.documents; i++)
+        rows += packer->next_tail[i] < 0 && tail_of(packer, i).length > 0;
+    return rows;
+}
+
+/* By best fit, unless that wastes rows and exact fit wastes fewer. */
+static weft_status chain_tails(wf_packer *packer) {
+    int64_t count = packer->corpus->summary.documents, capacity = packer->options.row_length;
+    int64_t fewest = wf_divide_up(measure_tails(packer), capacity);
+    WF_TRY(wf_best_fit(packer->next_tail, count, capacity));
+    int64_t rows = count_tail_rows(packer);
+    if (rows <= fewest + fewest / ROWS_PER_SPARE)
+        return WEFT_OK;
+    bool done;
+    measure_tails(packer);
+    WF_TRY(wf_exact_fit(&done, packer->next_tail, count, capacity));
+    if (done && count_tail_rows(packer) < rows)
+        return WEFT_OK;
+    measure_tails(packer);
+    return wf_best_fit(packer->next_tail, count, capacity);
+}
+
 static weft_status group_tails(wf_packer *packer) {
     int64_t count = packer->corpus->summary.documents;
     WF_TRY(WF_NEW(packer->next_tail, count));
     WF_TRY(WF_NEW(packer->follows, count));
-    for (int64_t i = 0; i < count; i++)
-        packer->next_tail[i] = tail_of(packer, i).length;
-    WF_TRY(wf_best_fit(packer->next_tail, count, packer->options.row_length));
+    WF_TRY(chain_tails(packer));
     for (int64_t i = 0; i < count; i++)
         if (packer->next_tail[i] >= 0)
             packer->follows[packer->next_tail[i]] = true;

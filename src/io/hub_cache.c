@@ -182,10 +182,11 @@ weft_status wf_hub_cache_look(wf_hub_presence *out, const wf_hub_cache *cache, c
 }
 
 void wf_hub_cache_mark_absent(const wf_hub_cache *cache, const char *name) {
-    char *folder, *path = NULL;
+    char *path, *folder = NULL;
     wf_file mark;
-    if (wf_text_format(&folder, "%s/.no_exist/%s", cache->folder, cache->commit) == WEFT_OK &&
-        wf_folder_make(folder) == WEFT_OK && wf_path_join(&path, folder, name) == WEFT_OK &&
+    if (wf_text_format(&path, "%s/.no_exist/%s/%s", cache->folder, cache->commit, name) ==
+            WEFT_OK &&
+        wf_path_parent(&folder, path) == WEFT_OK && wf_folder_make(folder) == WEFT_OK &&
         wf_file_open(&mark, path, WF_FILE_APPEND) == WEFT_OK)
         wf_file_close(&mark);
     wf_free(path);
@@ -291,16 +292,20 @@ done:
     return status;
 }
 
+/* The name may lie one folder down. */
 static weft_status link_blob(const wf_hub_cache *cache, const char *name, const char *hash) {
-    char *snapshot, *path = NULL, target[sizeof "../../blobs/" + sizeof(wf_hub_reply)];
-    snprintf(target, sizeof target, "../../blobs/%s", hash);
+    char *snapshot, *path = NULL, *folder = NULL,
+                    target[sizeof "../../../blobs/" + sizeof(wf_hub_reply)];
+    snprintf(target, sizeof target, "%s../../blobs/%s", strchr(name, '/') ? "../" : "", hash);
     weft_status status;
     WF_CHECK(wf_hub_cache_snapshot(&snapshot, cache));
-    WF_CHECK(wf_folder_make(snapshot));
     WF_CHECK(wf_path_join(&path, snapshot, name));
+    WF_CHECK(wf_path_parent(&folder, path));
+    WF_CHECK(wf_folder_make(folder));
     if (symlink(target, path) != 0 && !wf_path_exists(path))
         status = wf_fail_system(errno, "cannot make the link %s", path);
 done:
+    wf_free(folder);
     wf_free(path);
     wf_free(snapshot);
     return status;

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-RUN = ["data.path=a.jsonl", "run.dir=r", "data.seq_len=48", "train.batch_size=1"]
+RUN = ["data.path=a.jsonl", "run.dir=r", "data.seq_len=64", "train.batch_size=1"]
 TEMPLATE = (
     "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<stop>\n{% endfor %}"
     "{{ 'a:' if add_generation_prompt }}"
@@ -31,7 +31,9 @@ def test_a_model_stops_at_the_terminator_that_it_was_trained_on(weft):
     assert set(json.loads(generation.read_text())["eos_token_id"]) == {end["id"], stop}
     assert Path("s/model/chat_template.jinja").read_text() == TEMPLATE
     generation.unlink()
-    answer = weft("generate", "model.path=s", "chat=true", 'prompt=Say "hi"', "generate.temperature=0")
+    answer = weft(
+        "generate", "model.path=s", "chat=true", 'prompt=Say "hi"', "generate.temperature=0"
+    )
     assert answer.stdout == "Good day\n"
 
 
@@ -39,5 +41,7 @@ def test_show_marks_targets_and_escapes_controls(weft):
     write_records(*[{"prompt": "a\x1b[2J\x9b\u202e\r: ", "completion": "é"}] * 3)
     result = weft("data", "data.path=a.jsonl", "data.packing=none", "show=2")
     headers, texts = result.stdout.splitlines()[::2], result.stdout.splitlines()[1::2]
-    assert [header.split(":")[0] for header in headers] == [f"--- row {n}, document 1" for n in (1, 2)]
+    assert [header.split(":")[0] for header in headers] == [
+        f"--- row {n}, document 1" for n in (1, 2)
+    ]
     assert texts == ["a\\u001b[2J\\u009b\\u202e\\u000d: [[é<|endoftext|>]]"] * 2

@@ -181,6 +181,20 @@ static void best_fit_matches_the_textbook_algorithm(void **state) {
     }
 }
 
+static void rows_fill_even_when_no_record_is_short(void **state) {
+    (void)state;
+    int lengths[900];
+    int64_t tokens = 0;
+    for (size_t i = 0; i < WF_COUNT(lengths); i++)
+        tokens += lengths[i] = 20 + (int)(wf_random_bits(1, i) % 20 + wf_random_bits(2, i) % 30);
+    write_counting("a.jsonl", lengths, WF_COUNT(lengths));
+    epoch rows = read_epoch("data.path=a.jsonl data.seq_len=160 data.packing=best_fit", PLAIN, 0);
+    assert_int_equal(rows.info.tokens, tokens);
+    assert_int_equal(rows.info.targets, tokens - 900);
+    assert_true(rows.info.fill_rate >= 0.98);
+    release_epoch(&rows);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(documents_of_three_and_two_give_three_targets),
@@ -191,6 +205,7 @@ int main(void) {
         test_in_scratch(a_record_with_labels_is_never_split),
         test_in_scratch(overlong_records_are_counted_aloud),
         test_in_scratch(data_with_no_targets_is_refused),
+        test_in_scratch(rows_fill_even_when_no_record_is_short),
         cmocka_unit_test(best_fit_matches_the_textbook_algorithm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

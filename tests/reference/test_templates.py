@@ -52,7 +52,10 @@ CHATS = [
     CALLING,
     [say("system", "Use tools."), *CALLING, RESULT, say("assistant", "-3."), say("user", "Ta")],
     [QUESTION, say("assistant", "Wait.", tool_calls=[CALL, CALL]), RESULT, RESULT],
-    [say("user", [{"type": "text", "text": " a "}]), say("assistant", [{"type": "text", "text": "b"}])],
+    [
+        say("user", [{"type": "text", "text": " a "}]),
+        say("assistant", [{"type": "text", "text": "b"}]),
+    ],
 ]
 
 
@@ -68,7 +71,7 @@ def compare(ours, theirs, messages, **variables):
     """Whether transformers renders the chat. If it refuses, so must Weft."""
     try:
         expected = theirs.apply_chat_template(messages, tokenize=False, **variables)
-    except Exception:  # noqa: BLE001 (a template can raise anything that Python does)
+    except Exception:  # a template can raise anything that Python does
         with pytest.raises(weft.WeftError, match=r"\.jinja, line \d+: "):
             ours.render_chat(messages, **variables)
         return False
@@ -102,10 +105,12 @@ s.strip(), s.strip(' H'), s.lstrip(), s.rstrip('\n d'), s.split(), s.split(None,
 s.rsplit(None, 1), s.rsplit('l', 2), ''.split(), ''.split(','), s.partition('ö'), s.rpartition('!')
 'a\r\nb\n\nc\u2028'.splitlines(), 'a\r\nb'.splitlines(true), '-'.join(['a', 'b']), s.count('l')
 s.find('w'), s.rfind('l'), s.find('?'), s.index('l'), s.replace('l', 'L', 2), 'é'.replace('', '.')
-s.upper(), 'ΟΔΟΣ İ ß'.lower(), 'ß'.upper(), "it's A-b".title(), "it's A-b" | title, 'aB'.capitalize()
+s.upper(), 'ΟΔΟΣ İ ß'.lower(), 'ß'.upper(), "it's A-b".title(), "it's A-b" | title
+'aB'.capitalize()
 s.startswith(('x', ' H')), s.endswith('d'), 'ab'.removeprefix('a'), 'ab'.removesuffix('b')
 '12'.isdigit(), 'é'.isalpha(), 'a1'.isalnum(), ''.isspace(), 'a1'.islower(), 'A' is upper
-'{} {a} {{}}'.format(1, a=[2]), '{1}{0}'.format(1, 2), '%s %d%% %r' % ('a', 2, 'b'), '%s' | format(1)
+'{} {a} {{}}'.format(1, a=[2]), '{1}{0}'.format(1, 2), '%s %d%% %r' % ('a', 2, 'b')
+'%s' | format(1)
 d.get('z'), d.get('q'), d.get('q', 1), d.keys() | list, d.values() | list, d.items() | list
 d | tojson, d | tojson(indent=2), d | tojson(sort_keys=true, separators=(',', ':'))
 'é😀\x7f\x01' | tojson(ensure_ascii=true), {1: [], none: {} } | tojson(indent=0)
@@ -115,7 +120,7 @@ d | dictsort, {'b': 1, 'A': 2} | dictsort(by='value'), d | items | list, l | map
 messages | map(attribute='role') | list, messages | map(attribute='no', default=1) | list
 messages | selectattr('role', 'equalto', 'user') | list | length, messages | rejectattr('no') | list
 range(9) | select('odd') | list, range(9, 0, -4) | reject('gt', 5) | list, none | select | list
-'yes' if [] | select else 'no', l.index('a'), l.count('b'), dict(a=1), namespace({'a': 2}).a
+'yes' if [] | select else 'no', l.index('a'), l.count('b'), dict(a=1, **d), namespace({'a': 2}).a
 x | default('d'), '' | default('d'), '' | d('d', true), none | default(1), x | length, x ~ 'a'
 ' 12 ' | int, '1.9' | int, 'x' | int(7), -2.7 | int, '1e3' | float, none | float, -3 | abs
 2.5 | round, 2.675 | round(2), 'a\n\nb' | indent(2), 'a\nb\n' | indent('>', true, true)
@@ -132,7 +137,8 @@ STATEMENTS = [
     "{% set n = namespace(v=0) %}{% for i in l %}{% set n.v = n.v + 1 %}{% endfor %}{{ n.v }}",
     "{% for i in l if i != 'a' %}{{ loop.index, loop.revindex0, loop.last, loop.length }}"
     "{{ loop.previtem }}{{ loop.nextitem }}{{ loop.cycle(1, 2) }}{% else %}none{% endfor %}",
-    "{% for i in x %}a{% else %}none{% endfor %}{% for a, (b, c) in [(1, 'xy')] %}{{ c }}{% endfor %}",
+    "{% for i in x %}a{% else %}none{% endfor %}",
+    "{% for a, (b, c) in [(1, 'xy')] %}{{ c }}{% endfor %}",
     "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i > 3 %}{% break %}{% endif %}"
     "{% for j in 'ab' %}{{ loop.index0 }}{% endfor %}{{ loop.index0 }}{% endfor %}",
     "{% macro f(n, by=2) %}{{ n }}{{ f(n - by, by=1) if n > 0 }}{{ late }}{% endmacro %}"

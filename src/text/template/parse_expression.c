@@ -52,7 +52,9 @@ static wf_syntax *literal(wf_parser *parser, wf_value value) {
 }
 
 static wf_syntax *parse_argument(wf_parser *parser) {
-    if (wf_parser_sees(parser, "*") || wf_parser_sees(parser, "**"))
+    if (wf_parser_accept(parser, "**"))
+        return wf_parser_node(parser, WF_SYNTAX_KEYWORDS, wf_parse_expression(parser));
+    if (wf_parser_sees(parser, "*"))
         wf_work_unsupported(parser->work, "unpacking of arguments with", parser->at->text);
     if (parser->at->kind != WF_LEXEME_NAME || !is_word(parser->at + 1, "="))
         return wf_parse_expression(parser);

@@ -45,6 +45,13 @@ static size_t chain_length(const wf_syntax *node) {
     return length;
 }
 
+static void add_keywords(renderer *r, wf_map *keywords, wf_value dict) {
+    if (dict.kind != WF_DICT)
+        wf_value_refuse(&r->work, "take keywords from", dict);
+    for (size_t i = 0; dict.kind == WF_DICT && i < dict.map->count; i++)
+        wf_map_set(&r->work, keywords, dict.map->entries[i].key, dict.map->entries[i].value);
+}
+
 static wf_arguments evaluate_arguments(renderer *r, const wf_syntax *first, const wf_map *scope) {
     wf_arguments arguments = {0};
     wf_value list = wf_list_new(&r->work, WF_LIST, chain_length(first));
@@ -52,6 +59,8 @@ static wf_arguments evaluate_arguments(renderer *r, const wf_syntax *first, cons
         if (node->kind == WF_SYNTAX_KEYWORD)
             wf_map_set(&r->work, &arguments.keywords, wf_string(node->name),
                        evaluate(r, node->a, scope));
+        else if (node->kind == WF_SYNTAX_KEYWORDS)
+            add_keywords(r, &arguments.keywords, evaluate(r, node->a, scope));
         else
             wf_list_add(&r->work, &list, evaluate(r, node, scope));
     }

@@ -34,6 +34,7 @@ typedef enum wf_syntax_kind {
     WF_SYNTAX_SLICE,      /* a[b:c:d] */
     WF_SYNTAX_CALL,       /* a(b) */
     WF_SYNTAX_KEYWORD,    /* name=a, among arguments or parameters */
+    WF_SYNTAX_KEYWORDS,   /* **a, among arguments */
     WF_SYNTAX_FILTER,     /* a | name(b) */
     WF_SYNTAX_TEST,       /* a is name(b) */
     WF_SYNTAX_NOT,        /* a */

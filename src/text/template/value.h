@@ -111,8 +111,9 @@ wf_value wf_work_take(wf_work *work, size_t start);
 
 /* value.c */
 
-#define WF_BYTES(bytes) (int)((bytes).length < 200 ? (bytes).length : 200), (bytes).data /* %.*s   \
-                                                                                          */
+#define WF_BYTES(bytes)                                                                            \
+    (int)((bytes).length < 200 ? (bytes).length : 200), (bytes).data /* %.*s                       \
+                                                                      */
 
 wf_bytes wf_bytes_of(const char *text);
 bool wf_bytes_are(wf_bytes bytes, const char *text);
