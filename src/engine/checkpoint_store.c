@@ -215,7 +215,9 @@ weft_status wf_checkpoint_store(wf_manifest_stamp *stamp, wf_group *ranks, const
     storing job = {ranks, contents, copies, .manifest = {.stamp = *stamp, .contents = *contents}};
     int rank = wf_group_rank(ranks);
     weft_status status;
-    WF_CHECK(wf_group_agree(ranks, store_files(&job, draft)));
+    weft_status own = store_files(&job, draft);
+    WF_CHECK(wf_group_agree(ranks, own));
+    WF_CHECK(own); /* which cannot fail now, as an analyser does not know */
     WF_CHECK(wf_group_gather_bytes(job.receipts, ranks, job.receipts + cell(&job, rank, 0),
                                    (int64_t)(contents->tensor_count * sizeof(receipt)), NULL));
     if (rank == 0)

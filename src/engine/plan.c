@@ -14,9 +14,9 @@
 enum {
     MOST_RANKS = 1 << 20,
     /* As measured: code, libraries, graphs and stacks; a thread's buffers; MPI's own. */
-    PROCESS_BYTES = 16 << 20,
+    PROCESS_BYTES = 12 << 20,
     THREAD_BYTES = 1 << 20,
-    MPI_BYTES = 16 << 20,
+    MPI_BYTES = 12 << 20,
     /* For each token of a pass on any rank, since every rank has the whole batch: what a queued
      * copy takes, and what the loader and the loss do. */
     QUEUED_TOKEN_BYTES = 16,
@@ -166,7 +166,7 @@ static weft_status list_traffic(json_t *list, const wf_plan *plan, const wf_mesh
         const wf_planned_traffic *t = &plan->traffic[i];
         json_t *row =
             json_pack("{ss ss s[] sI sI}", "name", t->name, "collective", kinds[t->kind], "axes",
-                      "calls", (json_int_t)(t->count * plan->passes), "bytes_sent",
+                      "calls", (json_int_t)wf_size_multiply(t->count, plan->passes), "bytes_sent",
                       (json_int_t)wf_size_multiply(t->bytes_sent, plan->passes));
         WF_TRY(wf_json_append(list, row));
         for (int axis = 0; axis < mesh->axis_count; axis++)

@@ -53,14 +53,17 @@ def expected(evaluate, models):
     return evaluate(f"model.path={models[0]}").stdout
 
 
-def test_what_is_needed_is_downloaded_once_into_the_standard_layout(hub, models, evaluate, expected):
+def test_what_is_needed_is_downloaded_once_into_the_standard_layout(
+    hub, models, evaluate, expected
+):
     assert evaluate(MODEL).stdout == expected
     wanted, commit = files(models[0]), hub.refs["main"]
     assert (hub.downloads(), len(hub.listings())) == (sorted(wanted), 1)
     assert (CACHE / "refs/main").read_text() == commit
     assert files(CACHE / "snapshots" / commit) == wanted
     for name, data in wanted.items():
-        assert os.readlink(CACHE / "snapshots" / commit / name) == f"../../blobs/{etag(name, data)}"
+        link = CACHE / "snapshots" / commit / name
+        assert link.readlink() == Path("../../blobs", etag(name, data))
     hub.requests.clear()
     assert evaluate(MODEL).stdout == expected
     assert len(hub.requests) == 1
@@ -162,7 +165,9 @@ def test_an_adapter_and_its_base_both_by_id(hub, weft, evaluate):
     tuning = ("model.lora.rank=2", "optimizer.lr=0.1", "train.steps=2")
     weft("train", MODEL, *DATA, "run.dir=run", *tuning)
     (adapter,) = [path.parent for path in Path("run").rglob("adapter_config.json")]
-    assert json.loads(files(adapter)["adapter_config.json"])["base_model_name_or_path"] == REPOSITORY
+    assert (
+        json.loads(files(adapter)["adapter_config.json"])["base_model_name_or_path"] == REPOSITORY
+    )
     weft("export", "run.dir=run", "out=out")
     assert Path("out", WEIGHTS).read_bytes() == Path("run/model", WEIGHTS).read_bytes()
     hub.push(files(adapter), "tuned")
