@@ -8,8 +8,8 @@
 #include "model/adapter.h"
 #include "model/fields.h"
 #include "model/mesh.h"
-#include "text/files.h"
 #include "text/chat.h"
+#include "text/files.h"
 
 #include <weft/tokenizer.h>
 

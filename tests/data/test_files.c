@@ -170,9 +170,8 @@ static void a_broken_record_is_named_by_file_and_line(void **state) {
         {"\"a\"", "a record must be an object"},
         {"{\"text\": 7}", "\"text\" is a number"},
         {"{\"text\": null}", "\"text\" is null"},
-        {"{\"body\": \"a\", \"id\": 1}",
-         "the record has no shape that Weft knows (it has "
-         "\"body\", \"id\"); set data.columns.text"},
+        {"{\"body\": \"a\", \"id\": 1}", "the record has no shape that Weft knows (it has "
+                                         "\"body\", \"id\"); set data.columns.text"},
     };
     for (size_t i = 0; i < WF_COUNT(cases); i++) {
         char text[256], words[256];

@@ -54,7 +54,9 @@ def test_pefts_adapter_gives_pefts_gradients_and_exports_both_ways(rows, case):
     config = peft.LoraConfig(r=3, lora_alpha=5, init_lora_weights=False, **options)
     model = peft.get_peft_model(make_family("model", family), config).eval()
     model.save_pretrained("theirs")
-    trained = {weft_name(n): weight for n, weight in model.named_parameters() if weight.requires_grad}
+    trained = {
+        weft_name(n): weight for n, weight in model.named_parameters() if weight.requires_grad
+    }
     loss = -reference.target_logprobs(model, rows).mean()
     gradients = torch.autograd.grad(loss, list(trained.values()))
     expected = {name: gradient.numpy() for name, gradient in zip(trained, gradients, strict=True)}
@@ -109,7 +111,11 @@ def test_dpo_follows_its_formula(weft):
     """Under plain SGD, the distance that the weights move is the gradient itself."""
     beta, rate, steps, words = 0.3, 0.05, 4, ["red", "wool", "loom", "thread", "weaves"]
     pairs = [
-        {"prompt": f"{i} {words[i % 5]}? ", "chosen": " ".join(words[: 1 + i % 4]), "rejected": "no"}
+        {
+            "prompt": f"{i} {words[i % 5]}? ",
+            "chosen": " ".join(words[: 1 + i % 4]),
+            "rejected": "no",
+        }
         for i in range(40)
     ]
     Path("pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
