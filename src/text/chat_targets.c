@@ -184,16 +184,15 @@ static weft_status find_answers(const wf_spans **out, conversation *talk) {
     if (!is_tagged && trial->status != WEFT_OK)
         return wf_fail(trial->status, "%s", trial->message);
     WF_TRY(find_turns(talk));
-    wf_span *turn = whole->turns.items;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0, next = 0; next < whole->turns.count; i++) {
         const json_t *message = json_array_get(talk->messages, i);
         if (!is_answer(message))
             continue;
+        wf_span *turn = &whole->turns.items[next++];
         if (!is_learned(message))
             drop_tagged(&whole->tagged, *turn);
         *turn = is_learned(message) ? answer_in(talk->chat, bytes_in(&whole->text), *turn)
                                     : (wf_span){0};
-        turn++;
     }
     return WEFT_OK;
 }
