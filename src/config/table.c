@@ -185,8 +185,10 @@ const wf_setting wf_setting_table[] = {
      .derived = "cosine; constant in a loop whose length is not set", .commands = TRAIN,
      .help = "How the rate falls after the warm-up. wsd holds it, then falls linearly over the "
              "last fifth."},
-    {FIELD(optimizer.warmup_steps), COUNT(0), .derived = "by the run's length", .commands = TRAIN,
-     .help = "Steps over which the rate rises linearly to its peak."},
+    {FIELD(optimizer.warmup_steps), COUNT(0),
+     .derived =
+         "a twentieth of the run, up to 2,000; from scratch, 200 where the run can spare them",
+     .commands = TRAIN, .help = "Steps over which the rate rises linearly to its peak."},
     {FIELD(optimizer.final_lr_ratio), SHARE, .initial = "0.1", .commands = TRAIN,
      .help = "The last step's rate, as a share of the peak."},
 

@@ -57,7 +57,7 @@ static weft_status open_model(weft_engine *engine, const weft_settings *given) {
         settings->optimizer.lr =
             wf_optimizer_for(&settings->optimizer)
                 ->default_rate(model->config.width, regime_of(settings, model));
-    return wf_schedule_resolve(&settings->optimizer, settings->train.steps);
+    return wf_schedule_resolve(&settings->optimizer, settings->train.steps, !model->folder);
 }
 
 static weft_status open_bookkeeping(weft_engine *engine, bool is_first_rank) {

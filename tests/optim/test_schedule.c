@@ -23,11 +23,14 @@ static void each_schedule_passes_through_its_points(void **state) {
 static void a_decay_needs_the_length_of_the_run(void **state) {
     (void)state;
     wf_optimizer_settings open = {.schedule = WF_AUTO, .warmup_steps = WF_AUTO}, bounded = open;
-    assert_ok(wf_schedule_resolve(&open, WF_AUTO));
+    assert_ok(wf_schedule_resolve(&open, WF_AUTO, true));
     assert_true(open.schedule == WF_SCHEDULE_CONSTANT && open.warmup_steps == 0);
-    assert_ok(wf_schedule_resolve(&bounded, 1000));
+    assert_ok(wf_schedule_resolve(&bounded, 1000, false));
     assert_true(bounded.schedule == WF_SCHEDULE_COSINE && bounded.warmup_steps == 50);
-    assert_fails(wf_schedule_resolve(&bounded, WF_AUTO), WEFT_ERROR_SETTINGS, "train.steps");
+    bounded.warmup_steps = WF_AUTO;
+    assert_ok(wf_schedule_resolve(&bounded, 1000, true));
+    assert_int_equal(bounded.warmup_steps, 200);
+    assert_fails(wf_schedule_resolve(&bounded, WF_AUTO, false), WEFT_ERROR_SETTINGS, "train.steps");
 }
 
 int main(void) {
