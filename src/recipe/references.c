@@ -99,6 +99,23 @@ static weft_status score_batch(weft_engine *engine, const weft_batch *batch, voi
     return WEFT_OK;
 }
 
+static bool knows_every_row(const wf_references *r) {
+    for (int64_t row = 0; row < r->data.rows; row++)
+        if (r->firsts[row] == 0)
+            return false;
+    return true;
+}
+
+/* One epoch has every row, except in a mixture, whose lighter sources take several. */
+static weft_status score_steps(wf_references *r, wf_feed *feed, int64_t steps) {
+    for (int64_t reach = r->data.steps_per_epoch;; reach = wf_size_multiply(reach, 2)) {
+        WF_TRY(wf_feed_each(feed, r->loader, wf_min(steps, reach),
+                            "scoring with the starting model", score_batch, r));
+        if (reach >= steps || feed->stopped || knows_every_row(r))
+            return WEFT_OK;
+    }
+}
+
 static weft_status fill(wf_references *r, wf_feed *feed, int64_t steps, const char *path,
                         bool is_new_run) {
     WF_TRY(weft_loader_get_info(&r->data, r->loader));
@@ -106,8 +123,7 @@ static weft_status fill(wf_references *r, wf_feed *feed, int64_t steps, const ch
     if (!is_new_run && wf_path_exists(path))
         WF_TRY(load(r, path));
     size_t stored = r->score_count;
-    WF_TRY(wf_feed_each(feed, r->loader, wf_min(steps, r->data.steps_per_epoch),
-                        "scoring with the starting model", score_batch, r));
+    WF_TRY(score_steps(r, feed, steps));
     bool has_news = is_new_run || r->score_count > stored;
     return has_news && wf_team_leads(feed->team) ? store(r, path) : WEFT_OK;
 }
