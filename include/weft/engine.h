@@ -233,8 +233,9 @@ WEFT_API weft_status weft_engine_save(weft_engine *engine, const weft_save_optio
 WEFT_API weft_status weft_engine_restore(char **metadata, weft_engine *engine, const char *path);
 
 /* Says that the model is trained on chats. Generation and exports then also stop at the token that
- * ends the assistant's turn, and exports carry ChatML if the tokenizer has no template. Earlier
- * copies of the model's `end_ids` are no longer valid. */
+ * ends the assistant's turn, and exports carry ChatML if the tokenizer has no template, as do
+ * those made from later checkpoints. Earlier copies of the model's `end_ids` are no longer valid.
+ */
 WEFT_API weft_status weft_engine_prepare_for_chat(weft_engine *engine);
 
 /* Writes a Hugging Face folder, in model.export_dtype, with the tokenizer if there is one. It

@@ -14,12 +14,16 @@ static weft_status open_engine(weft_engine **out, const weft_settings *given,
     settings.mesh.data = settings.mesh.fsdp = settings.mesh.sequence = settings.mesh.tensor = 1;
     settings.data.seq_len = settings.train.micro_batch_size = 1;
     settings.model.config = settings.model.preset = NULL;
-    const json_t *config = json_object_get(wf_checkpoint_describe(checkpoint)->state, "model");
+    const json_t *state = wf_checkpoint_describe(checkpoint)->state;
+    const json_t *config = json_object_get(state, "model");
     if (!json_is_object(config))
         return wf_fail(WEFT_ERROR_FORMAT, "its state has no model");
     weft_model *model;
     WF_TRY(wf_model_open_with(&model, &settings, settings.model.path ? NULL : config));
     weft_status status = wf_snapshot_check_model(config, &model->config);
+    if (status == WEFT_OK && model->tokenizer_path &&
+        json_is_true(json_object_get(state, "is_for_chat")))
+        status = wf_model_prepare_for_chat(model);
     if (status == WEFT_OK)
         return wf_engine_open_around(out, &settings, model);
     weft_model_close(model);

@@ -68,6 +68,7 @@ static weft_status write_fields(json_t *state, const weft_engine *engine) {
     WF_TRY(wf_config_write(&config, &engine->model->config, engine->model->config_json));
     WF_TRY(wf_json_set(state, "model", config));
     WF_TRY(wf_json_set(state, "lora", describe_frozen(engine)));
+    WF_TRY(wf_json_set(state, "is_for_chat", json_boolean(engine->model->is_for_chat)));
     WF_TRY(wf_json_set(state, "optimizer", json_string(engine->executor.optimizer->name)));
     WF_TRY(wf_json_set(state, "applied_updates", json_integer(engine->applied_updates)));
     WF_TRY(wf_json_set(state, "has_gradient", json_boolean(totals->has_gradient)));

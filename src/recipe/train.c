@@ -161,6 +161,10 @@ static weft_status start_engine(training *run, bool has_checkpoint) {
     /* Nothing more needs it, and training is about to take its memory. */
     weft_tokenizer_close(run->inputs.tokenizer);
     run->inputs.tokenizer = NULL;
+    weft_loader_info data = WEFT_INIT(weft_loader_info);
+    WF_TRY(weft_loader_get_info(&data, run->loop.train));
+    if (data.has_chats)
+        WF_TRY(weft_engine_prepare_for_chat(team->engine));
     WF_TRY(weft_engine_compile(team->engine, 0, 0));
     WF_TRY(wf_loop_set_objective(&run->loop, !run->folder.stored));
     if (has_checkpoint)
@@ -186,10 +190,6 @@ static weft_status export_to(training *run, const char *name,
 
 static weft_status export_model(training *run) {
     wf_team *team = &run->loop.team;
-    weft_loader_info data = WEFT_INIT(weft_loader_info);
-    WF_TRY(weft_loader_get_info(&data, run->loop.train));
-    if (data.has_chats)
-        WF_TRY(weft_engine_prepare_for_chat(team->engine));
     if (run->inputs.model_info.lora_rank > 0)
         WF_TRY(export_to(run, WF_RUN_ADAPTER, weft_engine_export_adapter));
     WF_TRY(export_to(run, WF_RUN_MODEL, weft_engine_export));

@@ -19,6 +19,8 @@ def test_a_model_stops_at_the_terminator_that_it_was_trained_on(weft):
     weft("train", *RUN, "train.steps=1")
     tokenizer = Path("r/model")
     assert "<|im_start|>" in (tokenizer / "chat_template.jinja").read_text()
+    weft("export", "run.dir=r", "out=again")
+    assert "<|im_start|>" in Path("again/chat_template.jinja").read_text()
     definition = json.loads((tokenizer / "tokenizer.json").read_text())
     end = definition["added_tokens"][0]
     stop = max(end["id"], *definition["model"]["vocab"].values()) + 1
@@ -30,6 +32,8 @@ def test_a_model_stops_at_the_terminator_that_it_was_trained_on(weft):
     generation = Path("s/model/generation_config.json")
     assert set(json.loads(generation.read_text())["eos_token_id"]) == {end["id"], stop}
     assert Path("s/model/chat_template.jinja").read_text() == TEMPLATE
+    weft("export", "run.dir=s", "out=again")
+    assert Path("again", generation.name).read_text() == generation.read_text()
     generation.unlink()
     answer = weft(
         "generate", "model.path=s", "chat=true", 'prompt=Say "hi"', "generate.temperature=0"
