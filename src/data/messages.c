@@ -246,7 +246,7 @@ weft_status wf_messages_fit(json_t *messages, bool knows_tool_calls) {
         text.length = 0;
         if (has_written_calls && has_role(message, "tool"))
             WF_CHECK(turn_into_users(message, &text));
-        if (json_object_get(message, "content"))
+        if (json_string_length(json_object_get(message, "content")) > 0)
             continue;
         if (!knows_tool_calls)
             WF_CHECK(append_calls(&text, json_object_get(message, "tool_calls")));

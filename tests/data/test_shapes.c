@@ -163,6 +163,10 @@ static void tools_reach_chatml_and_are_never_lost_in_silence(void **state) {
     tokenizer = with_template(LOOP);
     assert_text(tokenizer, "", TOOL_CHAT, "u:a a:" CALL " u:<tool_response>\n7\n</tool_response> ");
     assert_true(test_logged("has no place for"));
+    assert_text(tokenizer, "",
+                "{`messages`: [{`role`: `user`, `content`: `a`}, {`role`: `assistant`, `content`: "
+                "``, `tool_calls`: [{`name`: `f`, `arguments`: {}}]}]}",
+                "u:a a:" CALL " ");
     weft_tokenizer_close(tokenizer);
 }
 
