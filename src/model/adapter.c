@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "io/hub.h"
 #include "model/fields.h"
 
 #include <math.h>
@@ -87,13 +88,12 @@ static weft_status read_config(wf_lora *lora, char **base, wf_names *notices,
         WF_TRY(wf_names_add(notices, "the adapter has \"lora_dropout\", which is off: Weft applies "
                                      "no dropout"));
     WF_TRY(wf_field_text(&revision, config, "revision"));
-    if (revision && strcmp(revision, "main") != 0)
-        return refuse("revision");
     WF_TRY(wf_field_text(&name, config, "base_model_name_or_path"));
     if (!name[0])
         return wf_fail(WEFT_ERROR_FORMAT,
                        "it names no model to adapt; set \"base_model_name_or_path\"");
-    return wf_text_copy(base, name);
+    return revision && wf_hub_is_id(name) ? wf_text_format(base, "%s@%s", name, revision)
+                                          : wf_text_copy(base, name);
 }
 
 weft_status wf_adapter_open_weights(wf_safetensors **out, const char *folder) {
@@ -164,6 +164,8 @@ static weft_status write_fields(json_t *config, const weft_model *model, wf_name
     WF_TRY(wf_json_set(config, "task_type", json_string("CAUSAL_LM")));
     WF_TRY(wf_json_set(config, "base_model_name_or_path",
                        model->base_name ? json_string(model->base_name) : json_null()));
+    if (model->hub_id)
+        WF_TRY(wf_json_set(config, "revision", json_string(strchr(model->hub_id, '@') + 1)));
     WF_TRY(wf_json_set(config, "r", json_integer(lora->rank)));
     WF_TRY(wf_json_set(config, "lora_alpha",
                        lora->alpha == floor(lora->alpha) && lora->alpha < 1e15

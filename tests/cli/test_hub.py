@@ -161,7 +161,7 @@ def test_ranks_ask_once_between_them(hub, weft, mpirun, models):
     assert sum(path.endswith("/main") for path in hub.listings()) == 1
 
 
-def test_an_adapter_and_its_base_both_by_id(hub, weft, evaluate):
+def test_an_adapter_and_its_base_both_by_id(hub, models, weft, evaluate):
     tuning = ("model.lora.rank=2", "optimizer.lr=0.1", "train.steps=2")
     weft("train", MODEL, *DATA, "run.dir=run", *tuning)
     (adapter,) = [path.parent for path in Path("run").rglob("adapter_config.json")]
@@ -173,6 +173,8 @@ def test_an_adapter_and_its_base_both_by_id(hub, weft, evaluate):
     hub.push(files(adapter), "tuned")
     by_id = evaluate(MODEL, "model.revision=tuned", env={"HF_HUB_CACHE": "empty"}).stdout
     assert by_id == evaluate(f"model.path=./{adapter}").stdout != evaluate(MODEL).stdout
+    hub.push(files(models[1]))
+    assert evaluate(f"model.path=./{adapter}").stdout == by_id
 
 
 def sharded(folder, shard):
