@@ -1,6 +1,7 @@
 /* Reading a trained model: which one the settings mean, and its loss on a data set. */
 #include "base/abi.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "io/path.h"
 #include "recipe/feed.h"
 #include "recipe/folder.h"
@@ -39,6 +40,15 @@ static weft_status choose_model(weft_settings *settings) {
                    "model.path is not set; name a run's folder or a Hugging Face folder");
 }
 
+/* A run's config.yaml asks for a new adapter, which would clash with a trained one. */
+static weft_status forget_new_adapter(weft_settings *settings) {
+    static const char *const keys[] = {"model.lora.rank", "model.lora.alpha", "model.lora.targets",
+                                       "model.lora.train_embeddings"};
+    for (size_t i = 0; i < WF_COUNT(keys); i++)
+        WF_TRY(weft_settings_set(settings, keys[i], NULL));
+    return WEFT_OK;
+}
+
 static weft_status choose_mesh(weft_settings *settings, const weft_world *world) {
     if (!settings->run.dir)
         return WEFT_OK;
@@ -59,6 +69,7 @@ weft_status weft_run_inference_settings(weft_settings **out, const weft_settings
     weft_status status;
     WF_CHECK(weft_settings_copy(out, settings));
     WF_CHECK(choose_model(*out));
+    WF_CHECK(forget_new_adapter(*out));
     WF_CHECK(choose_mesh(*out, world));
     WF_CHECK(weft_settings_set(*out, "run.dir", NULL));
     return WEFT_OK;

@@ -67,6 +67,9 @@ static weft_status announce_model(const wf_loop *loop) {
     if (model.lora_rank > 0)
         wf_log_info("adapter: LoRA of rank %" PRId64 ", training %s parameters", model.lora_rank,
                     wf_label_count(model.trained_parameters).text);
+    if (model.lora_rank > 0 && !model.folder)
+        wf_log_warning("LoRA leaves the model's random weights frozen, so it can learn little; "
+                       "model.path names a trained model to adapt");
     int ranks = weft_world_size(loop->team.world);
     wf_log_info("device:  %s, %s of memory%s", engine.device,
                 wf_label_bytes(engine.memory_bytes).text, ranks > 1 ? " on rank 0" : "");

@@ -76,12 +76,18 @@ def test_lora_settings_that_cannot_work_are_refused(weft, settings, words):
     assert_refused(weft("train", *LORA, *settings, check=False), 2, *words)
 
 
+def test_lora_on_random_weights_is_pointed_out(weft):
+    result = weft("train", *ON_TEXT, "model.lora.rank=2", "train.steps=1")
+    assert "random weights frozen" in result.stderr
+
+
 def test_an_adapter_that_does_more_than_lora_is_refused_by_name(weft):
     Path("c.yaml").write_text("model: {lora: {targets: [q_proj, mlp.up_proj]}}")
     weft("train", "c.yaml", *LORA, "run.dir=run", "train.steps=1")
     path = Path("run/adapter/adapter_config.json")
     config = json.loads(path.read_text())
     assert config["target_modules"] == ["q_proj", "mlp.up_proj"]
+    weft("eval", "run/config.yaml", "model.path=run/adapter")
     path.write_text(json.dumps({**config, "use_dora": True}))
     result = weft("eval", "model.path=run/adapter", "data.path=text.txt", check=False)
     assert_refused(result, 1, "use_dora")
@@ -128,6 +134,14 @@ def test_a_resumed_dpo_run_still_refers_to_the_starting_model(weft, keeps_scores
     weft("train", *run, "run.dir=run")
     assert_same_run("run", "whole")
     assert (scores.stat().st_mtime_ns == written) == keeps_scores
+
+
+def test_dpo_on_a_mixture_meets_new_rows_after_the_first_epoch(weft):
+    pairs = ({"prompt": "red " * i, "chosen": "wool", "rejected": "a loom"} for i in range(1, 4))
+    write_records("few.jsonl", pairs)
+    mixture = "data.path=[{path: few.jsonl, weight: 3}, {path: pairs.jsonl, weight: 1}]"
+    weft("train", *DPO, mixture, "run.dir=run", "train.epochs=5", "optimizer.lr=1e-12")
+    assert column("run", "loss") == pytest.approx([math.log(2)] * len(column("run", "step")))
 
 
 def test_dpo_with_lora_is_the_same_on_a_mesh(weft, mpirun):
