@@ -12,12 +12,19 @@
 #include <math.h>
 #include <string.h>
 
+static bool passes_through(const char *path, const char *folder) {
+    const char *match = strstr(path, folder), *rest = match ? match + strlen(folder) : NULL;
+    return match && (*rest == '\0' || *rest == '/' || rest[-1] == '/');
+}
+
 static weft_status choose_model(weft_settings *settings) {
     const char *folder = settings->run.dir;
     bool has_export = folder && wf_folder_has(folder, WF_RUN_MODEL);
     if (settings->model.path) {
-        if (has_export && !strstr(settings->model.path, folder))
-            wf_log_info("using model.path=%s, not the model in run.dir", settings->model.path);
+        if (has_export && !passes_through(settings->model.path, folder))
+            wf_log_info("using model.path=%s, not the model in run.dir; model.path=%s gives the "
+                        "one that the run trained",
+                        settings->model.path, folder);
         return WEFT_OK;
     }
     if (has_export) {

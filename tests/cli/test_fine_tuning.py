@@ -76,6 +76,11 @@ def test_lora_settings_that_cannot_work_are_refused(weft, settings, words):
     assert_refused(weft("train", *LORA, *settings, check=False), 2, *words)
 
 
+def test_a_fine_tunes_config_says_that_it_names_the_starting_model(weft):
+    weft("train", *LORA, "run.dir=bas", "train.steps=1")
+    assert "the run trained" in weft("eval", "bas/config.yaml").stderr
+
+
 def test_lora_on_random_weights_is_pointed_out(weft):
     result = weft("train", *ON_TEXT, "model.lora.rank=2", "train.steps=1")
     assert "random weights frozen" in result.stderr
