@@ -14,6 +14,7 @@
 #define WF_LARGEST_COUNT 1000000000000000
 
 #define WF_DEFAULT_PRESET "tiny"
+#define WF_DEFAULT_DPO_BETA 0.1
 
 enum wf_device_choice {
     WF_DEVICE_AUTO,

@@ -6,6 +6,8 @@
 #include <math.h>
 
 #define FIELD(name) .key = #name, .offset = offsetof(weft_settings, name)
+#define QUOTED(value) #value
+#define TEXT_OF(macro) QUOTED(macro)
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 #define INTEGER(from, to)                                                                          \
@@ -161,8 +163,9 @@ const wf_setting wf_setting_table[] = {
     {FIELD(train.spike_window), INTEGER(1, 65536), .initial = "32", .commands = TRAIN,
      .help = "The number of recent steps that train.spike_factor compares with."},
 
-    {FIELD(dpo.beta), NUMBER("a number above 0", 0, 1e6, .least_excluded = true), .initial = "0.1",
-     .commands = TRAIN, .help = "How strongly dpo holds the model to the one that it started as."},
+    {FIELD(dpo.beta), NUMBER("a number above 0", 0, 1e6, .least_excluded = true),
+     .initial = TEXT_OF(WF_DEFAULT_DPO_BETA), .commands = TRAIN,
+     .help = "How strongly dpo holds the model to the one that it started as."},
 
     {FIELD(optimizer.name), CHOICE("adamw or sgd", "adamw", "sgd"),
      .absent = LIST("muon", "shampoo", "soap"), .initial = "adamw", .commands = TRAIN | PLAN,

@@ -48,6 +48,8 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
     settings->train.epochs = WF_AUTO;
     if (settings->eval.every == WF_AUTO)
         settings->eval.every = wf_has_validation(settings) ? wf_divide_up(steps, VALIDATIONS) : 0;
+    if (settings->dpo.beta != WF_DEFAULT_DPO_BETA && settings->train.objective != WF_OBJECTIVE_DPO)
+        wf_log_warning("dpo.beta has no effect without train.objective=dpo");
     if (settings->optimizer.warmup_steps > steps)
         wf_log_warning("optimizer.warmup_steps is longer than the run, so the rate never reaches "
                        "optimizer.lr");

@@ -155,3 +155,9 @@ def test_dpo_with_lora_is_the_same_on_a_mesh(weft, mpirun):
     mpirun(2, weft.binary, "train", *run, "run.dir=run")
     assert column("run", "loss") == pytest.approx(column("alone", "loss"), rel=1e-5)
     assert weights("run") == pytest.approx(weights("alone"), abs=1e-4)
+
+
+def test_settings_that_can_have_no_effect_are_pointed_out(weft):
+    result = weft("train", *LORA, "train.steps=1", "dpo.beta=0.5", "optimizer.warmup_steps=2")
+    assert "dpo.beta has no effect" in result.stderr
+    assert "optimizer.warmup_steps is longer than the run" in result.stderr
