@@ -131,17 +131,34 @@ done:
     return status;
 }
 
+weft_status wf_adopt_packing(weft_settings *settings, const weft_loader *train) {
+    weft_loader_info data = WEFT_INIT(weft_loader_info);
+    WF_TRY(weft_loader_get_info(&data, train));
+    return settings->data.packing == WF_AUTO
+               ? weft_settings_set(settings, "data.packing", data.packing)
+               : WEFT_OK;
+}
+
 weft_status weft_run_open_loader(weft_loader **out, const weft_settings *settings,
                                  weft_split split) {
     WF_REQUIRE(out);
     *out = NULL;
     WF_REQUIRE(settings);
     wf_inputs inputs;
+    weft_settings view = *settings;
+    weft_loader *train = NULL;
     weft_status status;
     WF_CHECK(wf_inputs_open(&inputs, settings));
     WF_CHECK(wf_inputs_adopt_run_tokenizer(&inputs, settings));
-    status = wf_inputs_open_loader(out, &inputs, settings, split);
+    bool is_other_data = split == WEFT_SPLIT_EVAL && settings->eval.path && settings->data.path &&
+                         strcmp(settings->eval.path, settings->data.path) != 0;
+    if (is_other_data && settings->data.packing == WF_AUTO) {
+        WF_CHECK(wf_inputs_open_loader(&train, &inputs, settings, WEFT_SPLIT_TRAIN));
+        WF_CHECK(wf_adopt_packing(&view, train));
+    }
+    status = wf_inputs_open_loader(out, &inputs, &view, split);
 done:
+    weft_loader_close(train);
     wf_inputs_close(&inputs);
     return status;
 }

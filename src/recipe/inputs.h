@@ -26,6 +26,9 @@ weft_status wf_inputs_adopt_run_tokenizer(wf_inputs *inputs, const weft_settings
 weft_status wf_inputs_open_loader(weft_loader **out, wf_inputs *inputs,
                                   const weft_settings *settings, weft_split split);
 
+/* A default data.packing is the training data's, for the validation data too. */
+weft_status wf_adopt_packing(weft_settings *settings, const weft_loader *train);
+
 bool wf_inputs_learned_tokenizer(const wf_inputs *inputs);
 
 bool wf_names_a_model(const weft_settings *settings);

@@ -70,10 +70,7 @@ static weft_status read_inputs(training *run) {
     if (settings->data.seq_len == WF_AUTO)
         settings->data.seq_len = inputs->model_info.default_row_length;
     WF_TRY(wf_inputs_open_loader(&loop->train, inputs, settings, WEFT_SPLIT_TRAIN));
-    weft_loader_info data = WEFT_INIT(weft_loader_info);
-    WF_TRY(weft_loader_get_info(&data, loop->train));
-    if (settings->data.packing == WF_AUTO)
-        WF_TRY(weft_settings_set(settings, "data.packing", data.packing));
+    WF_TRY(wf_adopt_packing(settings, loop->train));
     if (wf_has_validation(settings))
         WF_TRY(wf_inputs_open_loader(&loop->eval, inputs, settings, WEFT_SPLIT_EVAL));
 
