@@ -21,14 +21,14 @@ struct wf_request {
     float tokens[2];
 };
 
-/* How much `rank` sends to `peer` first. An all-reduce deals out whole cache lines. */
+/* How much `rank` sends to `peer` first. No share of an all-reduce shrinks as the count grows, so
+ * the scratch of the largest serves all. */
 static int64_t sent_to(const wf_collective *collective, int rank, int peer, int size) {
     if (collective->kind == WF_ALL_GATHER)
         return collective->receive_counts[rank];
     if (collective->kind != WF_ALL_REDUCE)
         return collective->send_counts[peer];
-    int64_t share = wf_round_up(wf_divide_up(collective->count, size), 16);
-    return wf_max(wf_min(share, collective->count - peer * share), 0);
+    return collective->count / size + (peer < collective->count % size);
 }
 
 static bool is_reduction(const wf_collective *collective) {
@@ -132,19 +132,27 @@ static bool all_refuse(const wf_collective *collective, int size) {
     return collective->kind == WF_ALL_GATHER || total > INT_MAX;
 }
 
-/* This rank's own part stays out of an exchange. But a rank left with nothing to do sends itself a
- * token: Open MPI 4.1 skips an empty all-to-all, and that rank's later collectives never match. */
+/* This rank's own part stays out of an exchange. Two cases would make Open MPI 4.1 skip the
+ * exchange on one rank, whose later collectives then never match: having nothing to do, so such a
+ * rank sends itself a token; and an empty buffer that happens to start where the other does, which
+ * it takes for an exchange in place. */
 static void make_exchange(wf_mpi_operation *operation, wf_request *request) {
     int rank = wf_group_rank(request->group);
     wf_mpi_parts out = operation->send_parts, in = operation->receive_parts;
-    bool idle = true;
-    for (int peer = 0; peer < wf_group_size(request->group); peer++)
-        idle &= peer == rank || (out.counts[peer] == 0 && in.counts[peer] == 0);
+    bool sends = false, receives = false;
+    for (int peer = 0; peer < wf_group_size(request->group); peer++) {
+        sends |= peer != rank && out.counts[peer] > 0;
+        receives |= peer != rank && in.counts[peer] > 0;
+    }
     operation->kind = WF_MPI_EXCHANGE_FLOATS;
-    out.counts[rank] = in.counts[rank] = idle;
-    if (idle) { /* and so its offsets are 0 */
+    out.counts[rank] = in.counts[rank] = !sends && !receives;
+    if (!sends) {
         operation->send = &request->tokens[0];
+        out.offsets[rank] = 0;
+    }
+    if (!receives) {
         operation->receive = &request->tokens[1];
+        in.offsets[rank] = 0;
     }
 }
 

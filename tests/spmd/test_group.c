@@ -109,6 +109,35 @@ static void reduce_scatter_gives_each_rank_its_sum(void **state) {
     }
 }
 
+/* An arena gives a buffer of no size any address, such as that of what is sent. */
+static void an_empty_scratch_may_lie_anywhere(void **state) {
+    (void)state;
+    int64_t counts[MOST_RANKS] = {5};
+    float *send = filled(5, 0), *scratch = filled(5 * (int64_t)ranks, 0), sums[5];
+    wf_collective scatter = {WF_REDUCE_SCATTER, send, sums, .send_counts = counts,
+                             .scratch = rank == 0 ? scratch : send};
+    wf_request *request;
+    assert_ok(wf_request_open(&request, wf_world_group(world), device));
+    wf_request_start(request, &scatter);
+    assert_ok(wf_request_wait(request));
+    for (int64_t i = 0; i < counts[rank]; i++)
+        assert_near(sums[i], ordered_sum(i), 0);
+    wf_request_close(request);
+    wf_free(send);
+    wf_free(scratch);
+}
+
+/* A program plans its scratch for its largest pass. */
+static void a_smaller_all_reduce_needs_no_more_scratch(void **state) {
+    (void)state;
+    for (int64_t count = 1, before = 0; count < 400; count++) {
+        int64_t scratch =
+            wf_collective_scratch(&(wf_collective){WF_ALL_REDUCE, .count = count}, 7, 8);
+        assert_true(scratch >= before);
+        before = scratch;
+    }
+}
+
 static void all_gather_lays_the_parts_end_to_end(void **state) {
     (void)state;
     for (size_t s = 0; s < 2 * WF_COUNT(scales); s++) {
@@ -299,6 +328,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_reduce_sums_in_the_order_of_the_ranks),
         cmocka_unit_test(reduce_scatter_gives_each_rank_its_sum),
+        cmocka_unit_test(an_empty_scratch_may_lie_anywhere),
+        cmocka_unit_test(a_smaller_all_reduce_needs_no_more_scratch),
         cmocka_unit_test(all_gather_lays_the_parts_end_to_end),
         cmocka_unit_test(all_to_all_delivers_every_part),
         cmocka_unit_test(a_rank_with_nothing_to_exchange_stays_in_step),
