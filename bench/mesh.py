@@ -6,6 +6,7 @@ and figures are medians. Memory, on smol: the largest rank's peak resident size.
 """
 
 import argparse
+import concurrent.futures
 import contextlib
 import dataclasses
 import json
@@ -15,8 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compare import processor
-from trainers import Peer, Trainer, Weft
+from compare import physical_cores, processor
+from trainers import Peer, Step, Trainer, Weft
 from workloads import WORKLOADS, Workload
 
 SPEED_UP = {"data": 1.8, "fsdp": 1.7}
@@ -50,7 +51,8 @@ class Ranks(Weft):
         super().__init__(workload, folder, 1, arguments.weft)
         self.name = f"Weft, {axis}={ranks}"
         self.mesh = {f"mesh.{axis}": ranks}
-        self.launcher = [arguments.mpirun, "-n", str(ranks), "--bind-to", "none"]
+        binding = "core" if ranks <= physical_cores() else "none"
+        self.launcher = [arguments.mpirun, "-n", str(ranks), "--bind-to", binding]
 
     def settings(self) -> dict[str, object]:
         return {**super().settings(), **self.mesh}
@@ -60,6 +62,19 @@ class Ranks(Weft):
 
     def end(self, process: subprocess.Popen[bytes]) -> None:
         process.terminate()  # which the launcher passes on, whereas a kill would orphan the ranks
+
+
+class Apart(Weft):
+    """Two processes with half of the rows each, which never talk: the most that two cores give."""
+
+    def __init__(self, workload: Workload, folder: Path, binary: Path) -> None:
+        super().__init__(dataclasses.replace(workload, rows=workload.rows // 2), folder, 1, binary)
+        self.name = "Weft, two processes that never talk"
+
+    def run(self, count: int) -> list[Step]:
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            both = zip(*pool.map(super().run, [count, count]), strict=True)
+        return [max(pair, key=lambda step: float(step["step_seconds"])) for pair in both]
 
 
 @dataclasses.dataclass
@@ -118,14 +133,21 @@ def measure_speed(folder: Path, arguments: argparse.Namespace) -> Table:
     alone = Weft(tiny, folder, 1, arguments.weft)
     alone.name = "Weft, one rank"
     meshes = {axis: Ranks(tiny, folder, arguments, axis, 2) for axis in SPEED_UP}
+    apart = Apart(tiny, folder, arguments.weft)
     with contextlib.ExitStack() as stack:
-        peers = start_peers(stack, folder, arguments)
+        peers: dict[str, list[Peer]] = {"ddp": [], "fsdp2": []}
+        if not arguments.no_peers:
+            peers = start_peers(stack, folder, arguments)
         for index in range(arguments.rounds):
             say(f"round {index + 1} of {arguments.rounds}")
-            for trainer in [alone, *meshes.values(), *peers["ddp"], *peers["fsdp2"]]:
+            for trainer in [alone, apart, *meshes.values(), *peers["ddp"], *peers["fsdp2"]]:
                 trainer.take_turn()
 
     table = Table([["tiny", "tokens/s", "over one rank", "Weft's ratio"], speed_row(alone, "", "")])
+    ceiling = alone.step_seconds / apart.step_seconds
+    table.rows.append(
+        [apart.name, f"{tiny.tokens / apart.step_seconds:,.0f}", f"{ceiling:.2f}x", ""]
+    )
     for axis, ranks in meshes.items():
         gain, target = alone.step_seconds / ranks.step_seconds, SPEED_UP[axis]
         verdict = table.judge(f"{gain:.2f}x", f"{target}x", gain >= target)
@@ -136,7 +158,7 @@ def measure_speed(folder: Path, arguments: argparse.Namespace) -> Table:
                 f"{lead:.2f}x", f"{LEAD_OVER_PYTORCH}x", lead >= LEAD_OVER_PYTORCH
             )
             table.rows.append(speed_row(peer, "", verdict))
-    say(f"{processor()}; {alone.versions}; {peers['ddp'][0].versions}")
+    say("; ".join([processor(), *(trainer.versions for trainer in [alone, *peers["ddp"][:1]])]))
     return table
 
 
@@ -184,6 +206,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rounds", type=int, default=3, help="turns for each trainer (default 3)")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--no-peers", action="store_true", help="leave PyTorch out")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
