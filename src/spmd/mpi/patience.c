@@ -6,9 +6,10 @@
 #include <sched.h>
 #include <time.h>
 
-/* In seconds. */
+/* In seconds. A wait stays awake for longer than ranks usually drift apart within a step: a core
+ * that goes idle is slow to come back, above all in a virtual machine. */
 static const double spin = 20e-6;
-static const double first_awake = 500e-6, first_awake_per_byte = 1e-9;
+static const double first_awake = 30e-3, first_awake_per_byte = 1e-9;
 static const double longest_sleep = 1e-3;
 static const double look = 10e-6, look_for_large = 50e-6; /* awake after a sleep */
 static const double working_poll = 2e-6;                  /* one that moved nothing is quicker */
