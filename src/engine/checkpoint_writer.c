@@ -4,11 +4,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "base/thread.h"
 #include "engine/checkpoint_folder.h"
 #include "io/path.h"
 
 #include <pthread.h>
-#include <signal.h>
 
 enum {
     SHARD_ALIGNMENT = 64,
@@ -166,16 +166,10 @@ static void *write_pending(void *argument) {
     return NULL;
 }
 
-/* The thread inherits a mask that blocks every signal, so that the host's handlers never run on it.
- */
 static weft_status start_thread(wf_checkpoint_writer *writer) {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error_number = pthread_create(&writer->thread, NULL, write_pending, writer);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    writer->started = error_number == 0;
-    return writer->started ? WEFT_OK : wf_fail_system(error_number, "cannot start a thread");
+    WF_TRY(wf_thread_start(&writer->thread, write_pending, writer));
+    writer->started = true;
+    return WEFT_OK;
 }
 
 static void join_thread(wf_checkpoint_writer *writer) {

@@ -1,10 +1,10 @@
 #include "engine/queue.h"
 
 #include "base/memory.h"
+#include "base/thread.h"
 
 #include <math.h>
 #include <pthread.h>
-#include <signal.h>
 #include <time.h>
 
 typedef struct job {
@@ -52,16 +52,6 @@ static void destroy(wf_queue *queue) {
     wf_free(queue);
 }
 
-/* Signals belong to the host program's threads. The compute threads inherit this mask. */
-static weft_status start_thread(wf_queue *queue) {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error_number = pthread_create(&queue->thread, NULL, work, queue);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return error_number ? wf_fail_system(error_number, "cannot start a thread") : WEFT_OK;
-}
-
 weft_status wf_queue_open(wf_queue **out, int64_t limit) {
     *out = NULL;
     wf_queue *queue;
@@ -77,7 +67,7 @@ weft_status wf_queue_open(wf_queue **out, int64_t limit) {
 
     weft_status status = WF_NEW(queue->jobs, limit);
     if (status == WEFT_OK)
-        status = start_thread(queue);
+        status = wf_thread_start(&queue->thread, work, queue);
     if (status == WEFT_OK)
         *out = queue;
     else

@@ -5,8 +5,6 @@
 #include "base/text.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -70,14 +68,5 @@ weft_status wf_launch_load(const wf_mpi_module **out) {
                          "against, or build Weft again on this machine",
                          dlerror());
     wf_free(path);
-    return status;
-}
-
-weft_status wf_launch_without_signals(weft_status (*work)(void)) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    weft_status status = work();
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status;
 }

@@ -16,7 +16,4 @@ wf_launch wf_launch_detect(void);
 /* WEFT_MPI_MODULE, or else the libweft-mpi.so beside this library. It is never unloaded. */
 weft_status wf_launch_load(const wf_mpi_module **out);
 
-/* Runs `work` so that the threads it starts take no signals. */
-weft_status wf_launch_without_signals(weft_status (*work)(void));
-
 #endif

@@ -1,6 +1,7 @@
 #include "spmd/mpi/runtime.h"
 
 #include "base/system.h"
+#include "base/thread.h"
 #include "spmd/mpi/launch.h"
 #include "spmd/mpi/patience.h"
 
@@ -59,12 +60,13 @@ void wf_mpi_abort(int exit_status) {
 
 /* ---- Starting and finishing ---- */
 
-static weft_status load(void) {
+static weft_status load(void *unused) {
+    (void)unused;
     return module ? WEFT_OK : wf_launch_load(&module);
 }
 
-static weft_status load_and_start(void) {
-    WF_TRY(load());
+static weft_status load_and_start(void *unused) {
+    WF_TRY(load(unused));
     if (module->state() == WF_MPI_UNSTARTED)
         started_here = succeeded(module->start());
     return wf_mpi_health();
@@ -108,7 +110,7 @@ static weft_status find(wf_mpi_communicator *out, int64_t fortran_communicator) 
 static weft_status find_launched(wf_mpi_communicator *out) {
     WF_TRY(wf_mpi_health());
     wf_launch launch = wf_launch_detect();
-    weft_status status = wf_launch_without_signals(load_and_start);
+    weft_status status = wf_without_signals(load_and_start, NULL);
     if (status != WEFT_OK)
         return wf_fail_within(status, "%s says that this is one of several ranks", launch.variable);
     WF_TRY(check_state());
@@ -140,7 +142,7 @@ weft_status wf_mpi_join_host(wf_mpi_communicator *out, int64_t fortran_communica
     pthread_mutex_lock(&lock);
     weft_status status;
     WF_CHECK(wf_mpi_health());
-    WF_CHECK(wf_launch_without_signals(load));
+    WF_CHECK(wf_without_signals(load, NULL));
     WF_CHECK(find(out, fortran_communicator));
     users++;
 done:
