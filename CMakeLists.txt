@@ -14,7 +14,8 @@ find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
-  jansson yaml-0.1 libpcre2-8 libutf8proc libxxhash zlib libzstd libcurl libcrypto)
+  jansson yaml-0.1 libpcre2-8 libutf8proc libxxhash zlib libzstd libcurl libcrypto
+  libmicrohttpd)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$|/src/spmd/mpi/module.c$")

@@ -13,7 +13,9 @@ from pathlib import Path
 # The folders of src/, from the top. Each may include itself and those on later lines.
 LAYERS = [
     ["cli"],
+    ["suite"],
     ["recipe"],
+    ["report"],
     ["serve"],
     ["engine"],
     ["optim"],
@@ -28,8 +30,10 @@ LAYERS = [
 ]
 RANKS = {layer: rank for rank, layers in enumerate(LAYERS) for layer in layers}
 
-# These two prove that the public API is enough, so they see less than their place would allow.
-RESTRICTED = {"cli": {"cli"}, "recipe": {"recipe", "config", "io", "base"}}
+# These prove that the public API is enough, so they see less than their place would allow.
+RESTRICTED = {"cli": {"cli"}} | {
+    layer: {layer, "config", "io", "base"} for layer in ("suite", "recipe", "report")
+}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 

@@ -20,6 +20,7 @@ build   libxxhash-dev           library  libxxhash
 build   zlib1g-dev              library  zlib
 build   libzstd-dev             library  libzstd
 build   libcurl4-openssl-dev    library  libcurl
+build   libmicrohttpd-dev       library  libmicrohttpd
 build   libssl-dev              library  libcrypto
 build   libopenmpi-dev          program  mpicc
 build   openmpi-bin             program  mpiexec

@@ -30,7 +30,11 @@ typedef enum weft_command {
     WEFT_COMMAND_DATA = 8,
     WEFT_COMMAND_TOKENIZE = 16,
     WEFT_COMMAND_PLAN = 32,
-    WEFT_COMMAND_EXPORT = 64
+    WEFT_COMMAND_EXPORT = 64,
+    WEFT_COMMAND_SERVE = 128,
+    WEFT_COMMAND_CHECK = 256,
+    WEFT_COMMAND_SUBMIT = 512,
+    WEFT_COMMAND_REPORT = 1024
 } weft_command;
 
 typedef enum weft_resume_rule {

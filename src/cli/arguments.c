@@ -85,8 +85,8 @@ static weft_status apply_file(weft_settings *settings, const char *path) {
                     path, path, weft_last_error());
 }
 
-weft_status cli_read_arguments(weft_settings *settings, const cli_command *command, int count,
-                               char *const *arguments) {
+weft_status cli_read_arguments(weft_settings *settings, cli_operands *operands,
+                               const cli_command *command, int count, char *const *arguments) {
     command_line line = {command, count, arguments};
     for (int i = 0; i < count; i++) {
         const char *argument = arguments[i];
@@ -96,11 +96,18 @@ weft_status cli_read_arguments(weft_settings *settings, const cli_command *comma
                             "`weft %s --help` lists them",
                             argument, command->name);
         /* A sweep's folders have names like lr=0.1/. */
-        bool is_file =
-            !strchr(argument, '=') || (names_yaml(argument) && access(argument, F_OK) == 0);
-        CLI_TRY(is_file ? apply_file(settings, argument)
-                        : apply_setting(settings, &line, argument));
+        bool is_file = !strchr(argument, '=') ||
+                       ((command->operands || names_yaml(argument)) && access(argument, F_OK) == 0);
+        if (!is_file)
+            CLI_TRY(apply_setting(settings, &line, argument));
+        else if (command->operands)
+            operands->paths[operands->count++] = argument;
+        else
+            CLI_TRY(apply_file(settings, argument));
     }
+    if (command->operands && operands->count == 0)
+        return cli_fail(WEFT_ERROR_SETTINGS, "usage: weft %s %s [key=value ...]", command->name,
+                        command->operands);
     return WEFT_OK;
 }
 

@@ -19,6 +19,11 @@ typedef struct cli_command {
     const char *examples; /* lines, each with its newline */
     bool on_every_rank;   /* otherwise rank 0 alone runs it */
     weft_status (*run)(const weft_settings *settings);
+
+    /* For a command that works on files or folders, in place of `run` and of CONFIG.yaml: how the
+     * help names them, and what takes them. There is at least one. */
+    const char *operands;
+    weft_status (*run_on)(const weft_settings *settings, size_t count, const char *const *operands);
 } cli_command;
 
 extern const cli_command cli_train, cli_eval, cli_generate, cli_data, cli_tokenize, cli_plan,
@@ -36,9 +41,14 @@ extern const cli_command cli_train, cli_eval, cli_generate, cli_data, cli_tokeni
 weft_status cli_fail(weft_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Applies `[CONFIG.yaml] [key=value ...]`, in order. */
-weft_status cli_read_arguments(weft_settings *settings, const cli_command *command, int count,
-                               char *const *arguments);
+typedef struct cli_operands {
+    const char **paths; /* with room for every argument */
+    size_t count;
+} cli_operands;
+
+/* Applies `[CONFIG.yaml] [key=value ...]`, in order, or collects the command's operands. */
+weft_status cli_read_arguments(weft_settings *settings, cli_operands *operands,
+                               const cli_command *command, int count, char *const *arguments);
 
 weft_status cli_print_help(const cli_command *command);
 

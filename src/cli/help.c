@@ -35,7 +35,8 @@ static weft_status print_setting(const weft_setting_info *info) {
 }
 
 weft_status cli_print_help(const cli_command *command) {
-    CLI_TRY(output_format("Usage: weft %s [CONFIG.yaml] [key=value ...]\n\n", command->name));
+    CLI_TRY(output_format("Usage: weft %s %s [key=value ...]\n\n", command->name,
+                          command->operands ? command->operands : "[CONFIG.yaml]"));
     CLI_TRY(print_wrapped(0, command->description));
     CLI_TRY(
         output_format("\nExamples:\n%s\nSettings (later values win; null restores a default):\n",

@@ -9,6 +9,7 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -70,11 +71,13 @@ static bool asks_for_help(const char *argument) {
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
 }
 
-static weft_status run_on_ranks(const cli_command *command, const weft_settings *settings) {
+static weft_status run_on_ranks(const cli_command *command, const weft_settings *settings,
+                                const cli_operands *operands) {
     weft_world *world = job_world();
     CLI_TRY(weft_world_check_same(world, command->name, "the command"));
     if (command->on_every_rank || weft_world_rank(world) == 0)
-        return command->run(settings);
+        return command->operands ? command->run_on(settings, operands->count, operands->paths)
+                                 : command->run(settings);
     /* The wait for rank 0 lasts as long as its work does. */
     return weft_world_set_timeout(world, INFINITY);
 }
@@ -83,13 +86,16 @@ static weft_status run_command(const cli_command *command, int count, char *cons
     for (int i = 0; i < count; i++)
         if (asks_for_help(arguments[i]))
             return cli_print_help(command);
-    weft_settings *settings;
-    weft_status status = weft_settings_new(&settings);
+    weft_settings *settings = NULL;
+    cli_operands operands = {.paths = calloc((size_t)count + 1, sizeof *operands.paths)};
+    weft_status status = operands.paths ? weft_settings_new(&settings)
+                                        : cli_fail(WEFT_ERROR_MEMORY, "out of memory");
     if (status == WEFT_OK)
-        status = cli_read_arguments(settings, command, count, arguments);
+        status = cli_read_arguments(settings, &operands, command, count, arguments);
     status = job_agree(status);
     if (status == WEFT_OK)
-        status = run_on_ranks(command, settings);
+        status = run_on_ranks(command, settings, &operands);
+    free(operands.paths);
     weft_settings_free(settings);
     return status;
 }

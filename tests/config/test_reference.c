@@ -32,8 +32,8 @@ static const char introduction[] =
     "- The last column says what may change when a run [resumes](training.md#resuming).\n";
 
 static void write_commands(wf_buffer *page, unsigned commands) {
-    static const char *const names[] = {"train",    "eval", "generate", "data",
-                                        "tokenize", "plan", "export"};
+    static const char *const names[] = {"train",  "eval",  "generate", "data",   "tokenize", "plan",
+                                        "export", "serve", "check",    "submit", "report"};
     assert_in_range(commands, 1, (1U << WF_COUNT(names)) - 1);
     for (size_t i = 0; i < WF_COUNT(names); i++)
         if (commands >> i & 1)
