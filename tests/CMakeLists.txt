@@ -8,6 +8,8 @@ foreach(folder IN LISTS folders)
   weft_add_tests(${CMAKE_CURRENT_SOURCE_DIR} ${folder} PkgConfig::CMOCKA)
 endforeach()
 
+target_compile_definitions(config_reference PRIVATE
+  SETTINGS_PAGE="${PROJECT_SOURCE_DIR}/docs/settings.md")
 target_link_options(engine_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 
 if(TARGET weft-mpi)

@@ -69,17 +69,13 @@ static void write_page(wf_buffer *page) {
 static void the_reference_page_is_current(void **state) {
     (void)state;
     wf_buffer page = {0}, stored = {0};
-    char *path;
-    assert_ok(wf_text_format(&path, "%.*sdocs/settings.md",
-                             (int)(strlen(__FILE__) - strlen("tests/config/test_reference.c")),
-                             __FILE__));
+    const char *path = SETTINGS_PAGE;
     write_page(&page);
     if (getenv("WEFT_UPDATE_DOCS"))
         assert_ok(wf_file_store(path, page.data, page.length));
     assert_ok(wf_file_load(&stored, path, SIZE_MAX));
     if (strcmp(stored.data, page.data) != 0)
         fail_msg("%s is out of date; run this test with WEFT_UPDATE_DOCS=1", path);
-    wf_free(path);
     wf_buffer_release(&page);
     wf_buffer_release(&stored);
 }
