@@ -145,23 +145,29 @@ WEFT_API weft_status weft_engine_get_metrics(weft_history **out, weft_engine *en
 typedef struct weft_completion weft_completion;
 
 /* Sees each token as it is sampled, on the engine's thread, and must not call the engine. Returning
- * false ends that prompt's completion. */
-typedef bool (*weft_token_fn)(size_t prompt, int32_t id, void *user);
+ * false ends that sample. */
+typedef bool (*weft_token_fn)(size_t sample, int32_t id, void *user);
 
 typedef struct weft_generate_options {
     size_t struct_size;
     size_t prompt_count;
     const int32_t *const *prompts;
     const size_t *prompt_lengths;
-    int64_t max_tokens; /* new tokens for each prompt; required */
+    int64_t max_tokens; /* new tokens for each sample; required */
     double temperature; /* 0 always takes the likeliest token */
     double top_p;       /* 0 means 1 */
-    uint64_t seed;      /* with a prompt's index, decides its sample */
+    uint64_t seed;      /* with a sample's index, decides it */
     size_t stop_id_count;
     const int32_t *stop_ids; /* NULL takes the model's end ids */
     int64_t vocab_limit;     /* sample only ids below this; 0 allows all */
     weft_token_fn on_token;
     void *user;
+    /* Samples of each prompt, which is computed once; 0 means 1. Prompt i's sample j has the index
+     * i * n + j. */
+    size_t n;
+    /* [prompt_count] in place of `seed`, or NULL. Prompt i's sample j then depends on seeds[i] and
+     * j, and so not on what other prompts the call has. */
+    const uint64_t *seeds;
 } weft_generate_options;
 
 /* Completes all the prompts together, with a KV cache. `*out` is the caller's to free. */
@@ -178,7 +184,7 @@ typedef struct weft_sample {
 } weft_sample;
 
 WEFT_API weft_status weft_completion_get(weft_sample *out, const weft_completion *completion,
-                                         size_t prompt);
+                                         size_t sample);
 WEFT_API void weft_completion_free(weft_completion *completion);
 
 /* ---- Parameters, by their Hugging Face names ---- */

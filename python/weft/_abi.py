@@ -184,6 +184,8 @@ class weft_generate_options(Sized):
         ("vocab_limit", c_int64),
         ("on_token", weft_token_fn),
         ("user", c_void_p),
+        ("n", c_size_t),
+        ("seeds", POINTER(c_uint64)),
     ]
 
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -270,27 +270,30 @@ class Engine:
         max_tokens: int,
         temperature: float = 1.0,
         top_p: float = 1.0,
-        seed: int = 0,
+        seed: int | Sequence[int] = 0,
+        n: int = 1,
         stop_ids: ArrayLike | None = None,
         vocab_limit: int | None = None,
         on_token: generation.TokenFunction | None = None,
     ) -> list[generation.Sample]:
-        """Completes all the prompts, each a sequence of ids, together.
+        """Completes all the prompts, each a sequence of ids, together, `n` times each.
 
-        A temperature of 0 takes the likeliest token. `seed` and a prompt's index decide its sample.
+        Prompt i's sample j has the index i * n + j. One `seed` and that index decide a sample; with
+        a seed for each prompt, that seed and j do. A temperature of 0 takes the likeliest token.
         `stop_ids` defaults to the model's end ids. Only ids below `vocab_limit` are sampled.
         `on_token` runs on the engine's thread and must not use this engine.
         """
-        if top_p == 0 or vocab_limit == 0:  # to the C library, 0 asks for the default
-            raise ArgumentError("top_p and vocab_limit must be above 0")
+        if top_p == 0 or vocab_limit == 0 or n == 0:  # to the C library, 0 asks for the default
+            raise ArgumentError("top_p, n and vocab_limit must be above 0")
         options = _abi.weft_generate_options(
             max_tokens=_convert.integer(max_tokens, "max_tokens"),
             temperature=temperature,
             top_p=top_p,
-            seed=_convert.integer(seed, "seed", np.uint64),
+            n=_convert.integer(n, "n", np.uint64),
             vocab_limit=_convert.integer(vocab_limit or 0, "vocab_limit"),
         )
         generation.add_prompts(options, prompts, stop_ids)
+        generation.add_seeds(options, seed)
         worker = self._worker
         return self._call(lambda engine: generation.generate(engine, options, on_token, worker))
 

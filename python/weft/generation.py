@@ -1,7 +1,7 @@
 """Completing prompts with the engine's weights."""
 
-from collections.abc import Callable, Iterable
-from ctypes import c_size_t
+from collections.abc import Callable, Iterable, Sequence
+from ctypes import c_size_t, c_uint64
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,15 +12,15 @@ from weft import _abi, _convert
 from weft._convert import Floats, Ids
 from weft._library import Pointer, freeing, lib
 from weft._worker import Worker
-from weft.errors import CallbackError
+from weft.errors import ArgumentError, CallbackError
 
-# Takes the prompt's index and the id just sampled. Returning False ends that prompt's completion.
+# Takes the sample's index and the id just sampled. Returning False ends that sample.
 TokenFunction: TypeAlias = Callable[[int, int], bool | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One prompt's completion."""
+    """One completion of a prompt."""
 
     ids: Ids  # the new tokens, with the stop id if one came
     logprobs: Floats  # after the temperature (1 when greedy), before top_p and vocab_limit
@@ -40,6 +40,16 @@ def add_prompts(
         options.stop_ids = _convert.pointer(stops, _abi.ids_p)
 
 
+def add_seeds(options: _abi.weft_generate_options, seed: int | Sequence[int]) -> None:
+    if not isinstance(seed, Iterable):
+        options.seed = _convert.integer(seed, "seed", np.uint64)
+        return
+    seeds = [_convert.integer(each, "seed", np.uint64) for each in seed]
+    if len(seeds) != options.prompt_count:
+        raise ArgumentError(f"there are {len(seeds)} seeds for {options.prompt_count} prompts")
+    options.seeds = (c_uint64 * len(seeds))(*seeds)
+
+
 def generate(
     engine: Pointer,
     options: _abi.weft_generate_options,
@@ -48,13 +58,13 @@ def generate(
 ) -> list[Sample]:
     failed = False
 
-    def callback(prompt: int, token: int, _user: object) -> bool:
+    def callback(sample: int, token: int, _user: object) -> bool:
         nonlocal failed
         go_on = not failed and not worker.cancelled
 
         def ask(function: TokenFunction) -> None:
             nonlocal go_on
-            answer = function(prompt, token)
+            answer = function(sample, token)
             go_on = answer is None or bool(answer)
 
         if go_on and on_token is not None:
@@ -67,12 +77,12 @@ def generate(
         worker.raise_if_cancelled()
         if failed:
             raise CallbackError("on_token failed")
-        return [_read_sample(completion, prompt) for prompt in range(options.prompt_count)]
+        return [_read_sample(completion, i) for i in range(options.prompt_count * options.n)]
 
 
-def _read_sample(completion: Pointer, prompt: int) -> Sample:
+def _read_sample(completion: Pointer, index: int) -> Sample:
     sample = _abi.weft_sample()
-    lib.weft_completion_get(sample, completion, prompt)
+    lib.weft_completion_get(sample, completion, index)
     return Sample(
         ids=_convert.copied(sample.ids, np.int32, (sample.length,)),
         logprobs=_convert.copied(sample.logprobs, np.float32, (sample.length,)),

@@ -47,6 +47,10 @@ typedef struct generator {
 static weft_status check_options(weft_generate_options *options, const weft_model *model) {
     if (options->prompt_count == 0 || !options->prompts || !options->prompt_lengths)
         return wf_fail(WEFT_ERROR_ARGUMENT, "generation needs at least one prompt");
+    options->n = options->n ? options->n : 1;
+    if (options->n > LONGEST_SEQUENCE || options->prompt_count > LONGEST_SEQUENCE)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "n and prompt_count must be at most %d",
+                       LONGEST_SEQUENCE);
     if (options->max_tokens < 1 || options->max_tokens > LONGEST_SEQUENCE)
         return wf_fail(WEFT_ERROR_ARGUMENT, "max_tokens must be from 1 to %d", LONGEST_SEQUENCE);
     if (options->temperature != 0)
@@ -90,12 +94,12 @@ static weft_status start_sequence(sequence *out, const generator *g, size_t inde
 /* Gives each sequence the pages for its longest, and sizes a pass. */
 static weft_status start_sequences(int64_t *pages, generator *g) {
     WF_TRY(WF_NEW(g->completion, 1));
-    WF_TRY(WF_NEW(g->completion->sequences, g->options.prompt_count));
-    g->completion->count = g->options.prompt_count;
+    WF_TRY(WF_NEW(g->completion->sequences, g->options.prompt_count * g->options.n));
+    g->completion->count = g->options.prompt_count * g->options.n;
     wf_capacity *capacity = &g->capacity;
     for (size_t i = 0; i < g->completion->count; i++) {
         sequence *s = &g->completion->sequences[i];
-        WF_TRY(start_sequence(s, g, i));
+        WF_TRY(start_sequence(s, g, i / g->options.n));
         int64_t longest = s->length + g->options.max_tokens - 1; /* the last is never read */
         s->first_page = *pages;
         *pages += wf_divide_up(longest, WF_KV_PAGE_TOKENS);
@@ -169,6 +173,9 @@ static weft_status extend(generator *g, size_t index, const float *distribution)
     device->methods->download(device, g->logprobs, distribution,
                               g->sampler.vocab_size * (int64_t)sizeof(float));
     uint64_t key = wf_random_bits(wf_random_key(options->seed, "sample"), index);
+    if (options->seeds)
+        key = wf_random_bits(wf_random_key(options->seeds[index / options->n], "sample"),
+                             index % options->n);
     int32_t id;
     WF_TRY(wf_sample(&id, &g->sampler, g->logprobs, wf_random_uniform(key, (uint64_t)made)));
     s->ids[s->length++] = id;
