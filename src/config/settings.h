@@ -66,6 +66,12 @@ enum wf_optimizer_name {
     WF_OPTIMIZER_SGD
 };
 
+enum wf_check_runner {
+    WF_RUNNER_AUTO,
+    WF_RUNNER_LOCAL,
+    WF_RUNNER_SLURM
+};
+
 enum wf_schedule {
     WF_SCHEDULE_CONSTANT,
     WF_SCHEDULE_COSINE,
@@ -146,9 +152,10 @@ struct weft_settings {
         int64_t every;   /* or WF_AUTO; 0 is only at the end */
     } eval;
     struct {
-        int objective;  /* enum wf_objective */
-        int64_t steps;  /* or WF_AUTO */
-        int64_t epochs; /* or WF_AUTO */
+        int objective;   /* enum wf_objective */
+        int64_t steps;   /* or WF_AUTO */
+        int64_t epochs;  /* or WF_AUTO */
+        int64_t stop_at; /* 0 is never */
         int64_t seed;
         int64_t batch_size;
         int64_t micro_batch_size; /* or WF_AUTO */
@@ -171,6 +178,14 @@ struct weft_settings {
         double memory_gib; /* or WF_AUTO */
         int format;        /* enum wf_plan_format */
     } plan;
+    struct {
+        char *cases;
+        bool update;
+        char *dir;
+        char *junit;
+        int runner; /* enum wf_check_runner */
+        char *launcher;
+    } check;
     int64_t show; /* 0 prints JSON */
     char *prompt;
     bool chat;
@@ -184,6 +199,9 @@ struct weft_settings {
 
 /* Refuses settings that are each in range but conflict, such as two sources for the model. */
 weft_status wf_settings_check(const weft_settings *settings);
+
+/* A copy whose paths mean the same from any working folder. */
+weft_status wf_settings_anchor(weft_settings **out, const weft_settings *settings);
 
 /* YAML that weft_settings_load turns back into exactly these values, for the keys that any of
  * `commands` (weft_command bits) uses. `*out` is the caller's to wf_free. */

@@ -149,6 +149,9 @@ const wf_setting wf_setting_table[] = {
      .commands = TRAIN, UPWARD, .help = "The run's length in optimizer steps."},
     {FIELD(train.epochs), DECIDES_LENGTH, COUNT(1), .commands = TRAIN, UPWARD,
      .help = "The run's length in passes over the data, in place of train.steps."},
+    {FIELD(train.stop_at), COUNT(0), .initial = "0", .commands = TRAIN, FREE,
+     .help = "Saves and stops after this step, with the schedule still that of the whole run; 0 "
+             "is never. Resuming goes on from there."},
     {FIELD(train.seed), SEED, .initial = "0", .commands = COMPUTE | DATA,
      .help = "Decides the initial weights and the order of the data."},
     {FIELD(train.batch_size), INTEGER(1, 16777216), .initial = "8", .commands = PACK | PLAN,
@@ -231,6 +234,24 @@ const wf_setting wf_setting_table[] = {
      .help = "The memory that one rank has, in GiB."},
     {FIELD(plan.format), CHOICE("text or json", "text", "json"), .initial = "text",
      .commands = PLAN, FREE, .help = "How the plan is printed."},
+
+    {FIELD(check.cases), .type = WF_SETTING_NAME, .takes_list = true, .values = "a list of names",
+     .derived = "all", .commands = CHECK, FREE,
+     .help = "The cases to run, as in dense,mesh-*. Those that they are compared with run too."},
+    {FIELD(check.update), .type = WF_SETTING_BOOLEAN, .values = "true or false", .initial = "false",
+     .commands = CHECK, FREE,
+     .help =
+         "Stores what the chosen cases measure as their baselines, if their other checks pass."},
+    {FIELD(check.dir), PATH, .derived = "runs/check/ and the suite's name", .commands = CHECK, FREE,
+     .help = "Where the cases' runs and logs go. A case's folder is emptied before it runs."},
+    {FIELD(check.junit), PATH, .derived = "junit.xml in check.dir", .commands = CHECK, FREE,
+     .help = "The JUnit XML file to write."},
+    {FIELD(check.runner), CHOICE("auto, local or slurm", "auto", "local", "slurm"),
+     .initial = "auto", .commands = CHECK, FREE,
+     .help = "Where steps run. auto sends those that have resources to Slurm."},
+    {FIELD(check.launcher), NAME, .initial = "mpirun", .commands = CHECK, FREE,
+     .help = "What starts a local step on several ranks: words with spaces between, to which -n "
+             "and the number are added."},
 
     {FIELD(show), COUNT(0), .initial = "0", .commands = DATA, FREE,
      .help = "Prints this many rows as text, with the targets highlighted, in place of JSON."},

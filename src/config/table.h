@@ -70,6 +70,10 @@ weft_status wf_setting_parse_number(double *out, const wf_setting *setting, cons
 /* Copies a path or NULL. No shell expands the ~ in a YAML file, or after a dotted key. */
 weft_status wf_setting_expand_home(char **out, const char *path);
 
+/* If the field holds paths, makes them absolute. Relative ones start at `base`, or for NULL at the
+ * working folder. Names on the hub and URLs stay as they are. */
+weft_status wf_setting_anchor(const wf_setting *setting, weft_settings *settings, const char *base);
+
 /* Text that parses to exactly the field's value, for the caller to wf_free; NULL if it has none. */
 weft_status wf_setting_format(char **out, const wf_setting *setting, const weft_settings *settings);
 

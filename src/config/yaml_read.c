@@ -16,7 +16,7 @@ enum {
 
 typedef struct reader {
     const char *path;
-    yaml_document_t document;
+    yaml_document_t *document;
     weft_settings *settings;
     size_t *lines; /* for each row of the table, the line that set it, or 0 */
 } reader;
@@ -77,7 +77,7 @@ const char *wf_yaml_scalar(const yaml_node_t *node) {
     return strlen(text) == node->data.scalar.length ? text : NULL;
 }
 
-static bool is_null(const yaml_node_t *node) {
+bool wf_yaml_is_null(const yaml_node_t *node) {
     static const char *const spellings[] = {"", "~", "null", "Null", "NULL"};
     const char *text = wf_yaml_scalar(node);
     for (size_t i = 0; text && i < WF_COUNT(spellings); i++)
@@ -96,7 +96,7 @@ static weft_status read_list(reader *in, const wf_setting *setting, const yaml_n
     WF_CHECK(wf_buffer_format(&list, "["));
     for (const yaml_node_item_t *item = node->data.sequence.items.start;
          item < node->data.sequence.items.top; item++) {
-        const char *text = wf_yaml_scalar(yaml_document_get_node(&in->document, *item));
+        const char *text = wf_yaml_scalar(yaml_document_get_node(in->document, *item));
         if (!text || list.length > LARGEST_FILE)
             WF_CHECK(refuse_shape(setting));
         WF_CHECK(wf_buffer_format(&list, "%s%s", list.length > 1 ? ", " : "", text));
@@ -112,7 +112,7 @@ static weft_status read_paths(reader *in, const wf_setting *setting, const yaml_
     wf_paths paths;
     char *text = NULL;
     weft_status status;
-    WF_CHECK(wf_paths_read(&paths, &in->document, node));
+    WF_CHECK(wf_paths_read(&paths, in->document, node));
     WF_CHECK(wf_paths_format(&text, &paths));
     status = wf_setting_parse(setting, in->settings, text);
 done:
@@ -122,7 +122,7 @@ done:
 }
 
 static weft_status read_value(reader *in, const char *key, const yaml_node_t *node, size_t line) {
-    if (is_null(node) && wf_setting_is_section(key))
+    if (wf_yaml_is_null(node) && wf_setting_is_section(key))
         return WEFT_OK;
     const wf_setting *setting;
     WF_TRY(wf_setting_find(&setting, key));
@@ -138,7 +138,8 @@ static weft_status read_value(reader *in, const char *key, const yaml_node_t *no
         return read_paths(in, setting, node);
     if (!wf_yaml_scalar(node))
         return refuse_shape(setting);
-    return wf_setting_parse(setting, in->settings, is_null(node) ? NULL : wf_yaml_scalar(node));
+    return wf_setting_parse(setting, in->settings,
+                            wf_yaml_is_null(node) ? NULL : wf_yaml_scalar(node));
 }
 
 /* Whether to look for keys inside a value. One level of an unknown group is entered too, so that
@@ -155,8 +156,8 @@ static bool is_group(const char *section, const char *key, const yaml_node_t *no
 static weft_status read_mapping(reader *in, const char *section, const yaml_node_t *node);
 
 static weft_status read_pair(reader *in, const char *section, const yaml_node_pair_t *pair) {
-    const yaml_node_t *name = yaml_document_get_node(&in->document, pair->key);
-    const yaml_node_t *value = yaml_document_get_node(&in->document, pair->value);
+    const yaml_node_t *name = yaml_document_get_node(in->document, pair->key);
+    const yaml_node_t *value = yaml_document_get_node(in->document, pair->value);
     size_t line = name->start_mark.line + 1;
     if (!wf_yaml_scalar(name) || !*wf_yaml_scalar(name))
         return wf_fail(WEFT_ERROR_SETTINGS, "%s:%zu: a key must be a name", in->path, line);
@@ -178,9 +179,15 @@ static weft_status read_mapping(reader *in, const char *section, const yaml_node
     return WEFT_OK;
 }
 
+weft_status wf_yaml_read_settings(weft_settings *settings, size_t *lines, const char *origin,
+                                  yaml_document_t *document, const yaml_node_t *mapping,
+                                  const char *section) {
+    return read_mapping(&(reader){origin, document, settings, lines}, section, mapping);
+}
+
 static weft_status read_root(reader *in) {
-    const yaml_node_t *root = yaml_document_get_root_node(&in->document);
-    if (!root || is_null(root))
+    const yaml_node_t *root = yaml_document_get_root_node(in->document);
+    if (!root || wf_yaml_is_null(root))
         return wf_fail(WEFT_ERROR_SETTINGS, "%s is empty; write settings in it or leave it out",
                        in->path);
     if (root->type != YAML_MAPPING_NODE)
@@ -190,16 +197,17 @@ static weft_status read_root(reader *in) {
 }
 
 static weft_status read_document(reader *in, const wf_buffer *bytes) {
-    WF_TRY(wf_yaml_load(&in->document, bytes->data, bytes->length, in->path));
+    WF_TRY(wf_yaml_load(in->document, bytes->data, bytes->length, in->path));
     weft_status status = read_root(in);
-    yaml_document_delete(&in->document);
+    yaml_document_delete(in->document);
     return status;
 }
 
 weft_status weft_settings_load(weft_settings *settings, const char *path) {
     WF_REQUIRE(settings);
     WF_REQUIRE(path);
-    reader in = {.path = path};
+    yaml_document_t document;
+    reader in = {.path = path, .document = &document};
     wf_buffer bytes = {0};
     weft_status status;
     WF_CHECK(wf_file_load(&bytes, path, LARGEST_FILE));

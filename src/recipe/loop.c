@@ -168,6 +168,7 @@ static weft_status take_steps(wf_loop *loop, wf_feed *feed, stopper *stop) {
             WF_TRY(save(loop, false));
             plan_next_save(loop, feed);
         }
+        feed->stopped = feed->stopped || loop->step == settings->train.stop_at;
     }
     return WEFT_OK;
 }

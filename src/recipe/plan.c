@@ -44,6 +44,11 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
                        "%s holds a run of %" PRId64 " steps, which %s would shorten to %" PRId64
                        "; a run can only grow, so raise it or choose another run.dir",
                        settings->run.dir, stored->train.steps, key, steps);
+    if (settings->train.stop_at >= steps)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "train.stop_at=%" PRId64 " is not before the run's last step, %" PRId64
+                       "; lower it or leave it out",
+                       settings->train.stop_at, steps);
     settings->train.steps = steps;
     settings->train.epochs = WF_AUTO;
     if (settings->eval.every == WF_AUTO)

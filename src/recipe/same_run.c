@@ -2,105 +2,15 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "config/paths.h"
 #include "config/table.h"
 #include "io/file.h"
 #include "io/hub.h"
 #include "io/path.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
-
-/* ---- Paths ---- */
-
-static weft_status append_folder(wf_buffer *out, const char *folder, bool escape_for_glob) {
-    for (const char *at = folder; *at; at++)
-        WF_TRY(wf_buffer_format(out, escape_for_glob && strchr("*?[", *at) ? "[%c]" : "%c", *at));
-    return wf_buffer_format(out, "%s", wf_text_ends_with(folder, "/") ? "" : "/");
-}
-
-/* Resolves the longest run of leading folders that exists. The last name stays as it is, since a
- * link's own name and neighbours matter: they give a file's format and a tokenizer's config. */
-static weft_status append_anchored(wf_buffer *out, const char *path, bool is_glob) {
-    size_t length = strlen(path);
-    while (length > 1 && path[length - 1] == '/')
-        length--;
-    for (size_t cut = length; cut-- > 0;) {
-        if (cut > 0 && path[cut - 1] != '/')
-            continue;
-        char *folder;
-        WF_TRY(wf_text_format(&folder, "%.*s.", (int)cut, path));
-        char *resolved = realpath(folder, NULL);
-        wf_free(folder);
-        if (!resolved)
-            continue;
-        weft_status status = append_folder(out, resolved, is_glob);
-        free(resolved);
-        WF_TRY(status);
-        return wf_buffer_append(out, path + cut, length - cut);
-    }
-    return wf_fail_system(errno, "cannot find the folder that holds %s", path);
-}
-
-static weft_status append_data_paths(wf_buffer *out, const char *value) {
-    wf_paths paths;
-    weft_status status = wf_paths_parse(&paths, value);
-    for (size_t i = 0; status == WEFT_OK && i < paths.count; i++) {
-        char *path = paths.items[i].path;
-        wf_buffer anchored = {0};
-        status = append_anchored(&anchored, path, strpbrk(path, "*?[") && !wf_path_exists(path));
-        paths.items[i].path = anchored.data;
-        wf_free(path);
-    }
-    char *text = NULL;
-    if (status == WEFT_OK)
-        status = wf_paths_format(&text, &paths);
-    if (status == WEFT_OK)
-        status = wf_buffer_format(out, "%s", text);
-    wf_free(text);
-    wf_paths_release(&paths);
-    return status;
-}
-
-static bool may_be_on_hub(const wf_setting *setting) {
-    return setting->offset == offsetof(weft_settings, model.path) ||
-           setting->offset == offsetof(weft_settings, model.config) ||
-           setting->offset == offsetof(weft_settings, tokenizer.path);
-}
-
-static weft_status anchor_path(weft_settings *settings, const wf_setting *setting) {
-    char *path;
-    WF_TRY(wf_setting_format(&path, setting, settings));
-    bool is_data = setting->type == WF_SETTING_PATHS;
-    wf_buffer anchored = {0};
-    weft_status status = WEFT_OK;
-    if (path && !(is_data && wf_is_synthetic(path)) &&
-        !(may_be_on_hub(setting) && wf_hub_is_id(path))) {
-        WF_CHECK(is_data ? append_data_paths(&anchored, path)
-                         : append_anchored(&anchored, path, false));
-        status = wf_setting_parse(setting, settings, anchored.data);
-    }
-done:
-    wf_buffer_release(&anchored);
-    wf_free(path);
-    return status;
-}
-
-weft_status wf_settings_anchor(weft_settings **out, const weft_settings *settings) {
-    weft_status status = weft_settings_copy(out, settings);
-    for (size_t i = 0; status == WEFT_OK && i < wf_setting_table_size; i++)
-        if (wf_setting_table[i].type == WF_SETTING_PATH ||
-            wf_setting_table[i].type == WF_SETTING_PATHS)
-            status = anchor_path(*out, &wf_setting_table[i]);
-    if (status != WEFT_OK) {
-        weft_settings_free(*out);
-        *out = NULL;
-    }
-    return status;
-}
 
 /* ---- Settings ---- */
 
@@ -123,6 +33,7 @@ weft_settings wf_settings_portable(const weft_settings *resolved, const weft_set
     weft_settings portable = *resolved;
     portable.run.threads = given->run.threads;
     portable.train.micro_batch_size = given->train.micro_batch_size;
+    portable.train.stop_at = 0; /* which is one start's business, not the run's */
     return portable;
 }
 

@@ -5,9 +5,6 @@
 #include "io/json.h"
 #include "recipe/inputs.h"
 
-/* A copy whose paths mean the same from any working folder. */
-weft_status wf_settings_anchor(weft_settings **out, const weft_settings *settings);
-
 /* Gives each number or choice that is still automatic the value that `resolved` has. */
 weft_status wf_settings_inherit(weft_settings *settings, const weft_settings *resolved);
 

@@ -49,6 +49,20 @@ def test_a_signal_saves_and_stops(weft, number):
     assert curve("my run") == curve("whole")
 
 
+def test_stop_at_stops_at_that_step_and_the_same_command_resumes(weft):
+    args = ["train", *ON_IDS, "train.steps=9", "eval.fraction=0.2", "eval.every=2"]
+    weft(*args, "run.dir=whole")
+    assert "stopped after step 4" in weft(*args, "run.dir=run", "train.stop_at=4").stderr
+    assert curve("run") == curve("whole")[:4]
+    assert checkpoints("run")[-1].name == "step-00000004"
+    assert not Path("run/model").exists()
+    weft("train", "run/config.yaml", "run.dir=again")
+    weft(*args, "run.dir=run", "train.stop_at=4")
+    assert_same_run("run", "whole")
+    assert_same_run("again", "whole")
+    assert_refused(weft(*args, "train.stop_at=9", check=False), 2, "train.stop_at=9")
+
+
 def test_a_signal_while_reading_the_data_stops_at_once(weft):
     Path("long.txt").write_text(Path("text.txt").read_text() * 10_000)
     with started(weft, "train", *ON_TEXT, "data.path=long.txt", "run.dir=run") as process:
