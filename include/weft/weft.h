@@ -11,6 +11,7 @@
 #include <weft/model.h>
 #include <weft/run.h>
 #include <weft/settings.h>
+#include <weft/sync.h>
 #include <weft/tensor.h>
 #include <weft/tokenizer.h>
 #include <weft/world.h>

@@ -156,7 +156,7 @@ static weft_status list(repository *r, const char *revision, int attempts) {
     wf_hub_reply reply;
     weft_status status;
     WF_CHECK(wf_buffer_format(&route, "/api/models/%s/revision/", r->id));
-    WF_CHECK(wf_hub_escape(&route, revision));
+    WF_CHECK(wf_http_escape(&route, revision));
     WF_CHECK(wf_buffer_append(&text, "", 0));
     WF_CHECK(ask(&reply, r, &(wf_hub_request){route.data, keep_listing, &text, 0, attempts}));
     WF_CHECK(wf_json_parse(&listing, text.data, text.length, "the server's answer"));
@@ -219,7 +219,7 @@ static weft_status require(repository *r, const char *name) {
     wf_hub_reply described;
     weft_status status;
     WF_CHECK(wf_buffer_format(&route, "/%s/resolve/%s/", r->id, r->cache.commit));
-    WF_CHECK(wf_hub_escape(&route, name));
+    WF_CHECK(wf_http_escape(&route, name));
     WF_CHECK(ask(&described, r, &(wf_hub_request){route.data, .attempts = ATTEMPTS}));
     status = wf_hub_cache_download(&r->cache, r->client, route.data, name, &described);
 done:

@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "io/http_curl.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,25 +12,18 @@
 #include <time.h>
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
-#define UNRESERVED "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~"
 
 enum {
     MOST_REDIRECTS = 10,
-    CONNECT_SECONDS = 10,
     STALL_SECONDS = 30,
     FIRST_PAUSE_MS = 500,
     LONGEST_PAUSE_MS = 60000
 };
 
-/* "scheme://host:port": who is at an address, and all of it that a message may show. */
-typedef struct origin {
-    char text[320];
-} origin;
-
 struct wf_hub_client {
     CURL *curl;
     char *endpoint;
-    origin home;
+    wf_origin home;
     struct curl_slist *authorization; /* NULL without a token */
     char reason[CURL_ERROR_SIZE];
 };
@@ -50,31 +43,6 @@ typedef struct transfer {
 const char *wf_hub_variable(const char *name) {
     const char *value = getenv(name);
     return value && value[0] ? value : NULL;
-}
-
-weft_status wf_hub_escape(wf_buffer *route, const char *text) {
-    for (const char *at = text; *at; at++)
-        WF_TRY(
-            wf_buffer_format(route, strchr(UNRESERVED, *at) ? "%c" : "%%%02X", (unsigned char)*at));
-    return WEFT_OK;
-}
-
-/* False unless it is an http or https address. */
-static bool find_origin(origin *out, const char *address) {
-    CURLU *url = curl_url();
-    char *scheme = NULL, *host = NULL, *port = NULL;
-    bool found = url && curl_url_set(url, CURLUPART_URL, address, 0) == CURLUE_OK &&
-                 curl_url_get(url, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
-                 curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
-                 curl_url_get(url, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK &&
-                 (strcmp(scheme, "http") == 0 || strcmp(scheme, "https") == 0) &&
-                 snprintf(out->text, sizeof out->text, "%s://%s:%s", scheme, host, port) <
-                     (int)sizeof out->text;
-    curl_free(scheme);
-    curl_free(host);
-    curl_free(port);
-    curl_url_cleanup(url);
-    return found;
 }
 
 /* ---- What arrives ---- */
@@ -130,49 +98,31 @@ static size_t take_body(char *bytes, size_t one, size_t size, void *user) {
 /* ---- Opening ---- */
 
 static bool set_options(wf_hub_client *client) {
-    static const char *const bundles[] = {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"};
-    const char *bundle = NULL, *folder = wf_hub_variable("SSL_CERT_DIR");
-    for (size_t i = 0; !bundle && i < WF_COUNT(bundles); i++)
-        bundle = wf_hub_variable(bundles[i]);
     const char *timeout = wf_hub_variable("HF_HUB_DOWNLOAD_TIMEOUT");
     long stall = timeout ? strtol(timeout, NULL, 10) : 0;
-    char agent[64];
-    snprintf(agent, sizeof agent, "weft/%s", weft_version());
     CURL *curl = client->curl;
-    return !curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L) &&
-           !curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->reason) &&
-           !curl_easy_setopt(curl, CURLOPT_USERAGENT, agent) &&
-           !curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS) &&
-           !curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L) &&
-           !curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall > 0 ? stall : STALL_SECONDS) &&
+    return !curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall > 0 ? stall : STALL_SECONDS) &&
            !curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header) &&
-           !curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body) &&
-           !(bundle && curl_easy_setopt(curl, CURLOPT_CAINFO, bundle)) &&
-           !(folder && curl_easy_setopt(curl, CURLOPT_CAPATH, folder));
+           !curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
 }
 
 static weft_status set_token(wf_hub_client *client, const char *token) {
-    for (const char *at = token; *at; at++)
-        if (*at <= ' ' || *at > '~')
-            return wf_fail(WEFT_ERROR_SETTINGS,
-                           "the hub token has a space or a character that no token has; set "
-                           "HF_TOKEN, or log in, again");
-    char *header;
-    WF_TRY(wf_text_format(&header, "Authorization: Bearer %s", token));
-    client->authorization = curl_slist_append(NULL, header);
-    wf_free(header);
-    return client->authorization ? WEFT_OK : wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+    if (!wf_curl_is_token(token))
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "the hub token has a space or a character that no token has; set "
+                       "HF_TOKEN, or log in, again");
+    return wf_curl_add_token(&client->authorization, token);
 }
 
 static weft_status set_up(wf_hub_client *client, const char *token) {
-    client->curl = curl_easy_init();
+    client->curl = wf_curl_open(client->reason);
     if (!client->curl || !set_options(client))
         return wf_fail(WEFT_ERROR_IO, "cannot set up libcurl");
     const char *endpoint = wf_hub_variable("HF_ENDPOINT");
     WF_TRY(wf_text_copy(&client->endpoint, endpoint ? endpoint : DEFAULT_ENDPOINT));
     while (wf_text_ends_with(client->endpoint, "/"))
         client->endpoint[strlen(client->endpoint) - 1] = '\0';
-    if (!find_origin(&client->home, client->endpoint))
+    if (!wf_origin_find(&client->home, client->endpoint))
         return wf_fail(WEFT_ERROR_SETTINGS, "HF_ENDPOINT must be an address, as " DEFAULT_ENDPOINT);
     return token ? set_token(client, token) : WEFT_OK;
 }
@@ -222,20 +172,17 @@ static weft_status hop(char **next, transfer *t, const char *address) {
     const wf_hub_client *client = t->client;
     *next = NULL;
     t->is_passing = false;
-    origin there;
-    if (!find_origin(&there, address) || (wf_text_starts_with(client->home.text, "https") &&
-                                          !wf_text_starts_with(there.text, "https")))
+    wf_origin there;
+    if (!wf_origin_find(&there, address) || (wf_text_starts_with(client->home.text, "https") &&
+                                             !wf_text_starts_with(there.text, "https")))
         return wf_fail(WEFT_ERROR_IO, "%s redirects to a malformed or insecure address",
                        client->home.text);
     CURLcode result = perform(t, address, strcmp(there.text, client->home.text) == 0);
     WF_TRY(wf_failure_take(&t->sink_failure));
     if (result != CURLE_OK) {
-        bool is_trust =
-            result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE;
-        t->is_passing = !is_trust && (result != CURLE_COULDNT_RESOLVE_HOST || t->offset > 0);
-        return wf_fail(WEFT_ERROR_IO, "cannot reach %s (%s)%s", there.text,
-                       client->reason[0] ? client->reason : curl_easy_strerror(result),
-                       is_trust ? "; SSL_CERT_FILE names the certificates to trust" : "");
+        t->is_passing =
+            !wf_curl_is_distrust(result) && (result != CURLE_COULDNT_RESOLVE_HOST || t->offset > 0);
+        return wf_curl_fail(result, client->reason, &there);
     }
     long code = t->reply->code;
     bool is_described = !t->request->sink && t->linked.etag[0] && t->linked.size >= 0;

@@ -2,7 +2,7 @@
 #ifndef WF_IO_HUB_CLIENT_H
 #define WF_IO_HUB_CLIENT_H
 
-#include "base/text.h"
+#include "io/http_client.h"
 
 typedef struct wf_hub_client wf_hub_client;
 
@@ -11,12 +11,9 @@ typedef struct wf_hub_client wf_hub_client;
 weft_status wf_hub_client_open(wf_hub_client **out, const char *token);
 void wf_hub_client_close(wf_hub_client *client);
 
-/* Takes part of a successful body, which starts `offset` bytes into the whole. */
-typedef weft_status (*wf_hub_sink)(const char *bytes, size_t size, int64_t offset, void *user);
-
 typedef struct wf_hub_request {
     const char *route; /* what follows the endpoint, already escaped */
-    wf_hub_sink sink;  /* NULL asks only for the headers */
+    wf_http_sink sink; /* NULL asks only for the headers */
     void *user;
     int64_t offset; /* bytes that the sink already has; a server may start from 0 all the same */
     int attempts;   /* in a row that bring nothing new */
@@ -32,9 +29,6 @@ typedef struct wf_hub_reply {
 /* Follows redirects, and after a passing failure waits and goes on from where it stopped. Any
  * answer but success is WEFT_ERROR_IO, which `out` tells more about. */
 weft_status wf_hub_send(wf_hub_reply *out, wf_hub_client *client, const wf_hub_request *request);
-
-/* Appends `text` as one part of a route. */
-weft_status wf_hub_escape(wf_buffer *route, const char *text);
 
 /* A variable of the environment; NULL if it is not set or is empty. */
 const char *wf_hub_variable(const char *name);
