@@ -40,6 +40,10 @@ wf_box wf_layout_seen_by(const wf_layout *layout, const wf_mesh *peer) {
             box.shape.dims[dim] = share + (axis->coordinate < extra);
         }
     }
+    for (int a = 0; a < peer->axis_count; a++)
+        if (layout->placements[a].kind == WF_HELD &&
+            layout->placements[a].holder != peer->axes[a].coordinate)
+            box.shape.dims[0] = 0;
     return box;
 }
 

@@ -9,13 +9,15 @@
 typedef enum wf_placement_kind {
     WF_REPLICATED, /* zero, so that a tensor nobody annotated is replicated */
     WF_SPLIT,
-    WF_PARTIAL /* the value is the sum over the axis, not yet taken */
+    WF_PARTIAL, /* the value is the sum over the axis, not yet taken */
+    WF_HELD /* one rank has it and the others have no rows; checkpoints take it, resharding not */
 } wf_placement_kind;
 
 typedef struct wf_placement {
     wf_placement_kind kind;
-    int dim;   /* which one WF_SPLIT cuts */
-    int depth; /* among axes that cut one dimension, the least cuts first, then the earliest */
+    int dim;    /* which one WF_SPLIT cuts */
+    int depth;  /* among axes that cut one dimension, the least cuts first, then the earliest */
+    int holder; /* the coordinate that WF_HELD names */
 } wf_placement;
 
 typedef struct wf_layout {
