@@ -101,6 +101,15 @@ typedef struct wf_matmul_args {
     bool transpose_a, transpose_b;
 } wf_matmul_args;
 
+/* out = x x^T + addend, or x^T x + addend when transposed, at about half a matmul's cost. */
+typedef struct wf_gram_args {
+    float *out;          /* [size, size], exactly symmetric */
+    const float *x;      /* [size, depth], or [depth, size] when transposed */
+    const float *addend; /* [size, size], symmetric, or NULL; may be out */
+    int64_t size, depth;
+    bool transpose;
+} wf_gram_args;
+
 /* Turns each head's pairs (i, i + turned / 2) by the angles of the token's position, where turned =
  * head_size - unturned. */
 typedef struct wf_rotary_args {
@@ -188,6 +197,14 @@ typedef struct wf_add_args {
     int64_t count;
 } wf_add_args;
 
+/* out = a_factor * a + b_factor * b. */
+typedef struct wf_mix_args {
+    float *out; /* may be a or b */
+    const float *a, *b;
+    int64_t count;
+    float a_factor, b_factor;
+} wf_mix_args;
+
 /* The output projection and its log-softmax, in chunks, over only the rows that have a target.
  * Logits are (x weight^T) / temperature, the product bit for bit as matmul gives it. With `d_x`,
  * the same pass also goes backward from the given derivatives. */
@@ -226,6 +243,15 @@ typedef struct wf_adamw_args {
     double gradient_scale, learning_rate, beta1, beta2, epsilon, weight_decay;
 } wf_adamw_args;
 
+/* Moves the moments as AdamW does, and replaces the gradient by what AdamW would subtract at a rate
+ * of 1 without decay. */
+typedef struct wf_adam_direction_args {
+    float *gradient, *first_moment, *second_moment;
+    int64_t count;
+    int64_t updates;
+    double beta1, beta2, epsilon;
+} wf_adam_direction_args;
+
 /* weights -= learning_rate * (gradient * gradient_scale + weight_decay * weights). */
 typedef struct wf_sgd_args {
     float *weights;
@@ -244,6 +270,7 @@ typedef struct wf_kernels {
     void (*bias)(wf_device *device, const wf_bias_args *args);
     void (*bias_backward)(wf_device *device, const wf_bias_backward_args *args);
     void (*matmul)(wf_device *device, const wf_matmul_args *args);
+    void (*gram)(wf_device *device, const wf_gram_args *args);
     void (*rotary)(wf_device *device, const wf_rotary_args *args);
     void (*attention)(wf_device *device, const wf_attention_args *args);
     void (*attention_backward)(wf_device *device, const wf_attention_backward_args *args);
@@ -251,9 +278,11 @@ typedef struct wf_kernels {
     void (*activate_backward)(wf_device *device, const wf_activate_backward_args *args);
     void (*scale)(wf_device *device, const wf_scale_args *args);
     void (*add)(wf_device *device, const wf_add_args *args);
+    void (*mix)(wf_device *device, const wf_mix_args *args);
     void (*head)(wf_device *device, const wf_head_args *args);
     void (*log_softmax)(wf_device *device, const wf_log_softmax_args *args);
     void (*adamw)(wf_device *device, const wf_adamw_args *args);
+    void (*adam_direction)(wf_device *device, const wf_adam_direction_args *args);
     void (*sgd)(wf_device *device, const wf_sgd_args *args);
     double (*sum_squares)(wf_device *device, const float *values, int64_t count);
 

@@ -77,6 +77,17 @@ const kernel_case kernel_cases[] = {
     CASE(case_sum_squares, 0, 13),
     CASE(case_sum_squares, LARGE, 300007),
 
+    CASE(case_gram, 0, 1, 1),
+    CASE(case_gram, ADDEND, 5, 0),
+    CASE(case_gram, ADDEND, 37, 9),
+    CASE(case_gram, TRANSPOSE_A, 50, 7),
+    CASE(case_gram, LARGE, 96, 401),
+    CASE(case_gram, TRANSPOSE_A | ADDEND | LARGE, 211, 270),
+    CASE(case_mix, 0, 21),
+    CASE(case_mix, LARGE, 50001),
+    CASE(case_adam_direction, 0, 35, 1),
+    CASE(case_adam_direction, LARGE, 50001, 12),
+
     CASE(case_log_softmax, 0, 0, 4),
     CASE(case_log_softmax, 0, 3, 1),
     CASE(case_log_softmax, TEMPERATURE, 4, 45),

@@ -51,6 +51,10 @@ void case_log_softmax(trial *t, const kernel_case *c); /* rows, width */
 void case_head(trial *t, const kernel_case *c);        /* targets, width, vocabulary */
 void case_attention(trial *t, const kernel_case *c);   /* heads, KV heads, head size, lengths... */
 
+void case_gram(trial *t, const kernel_case *c);           /* size, depth */
+void case_mix(trial *t, const kernel_case *c);            /* count */
+void case_adam_direction(trial *t, const kernel_case *c); /* count, updates */
+
 /* From the sizes of an attention case. */
 wf_attention_shape attention_shape(trial *t, const int64_t *sizes);
 

@@ -38,6 +38,16 @@ void wf_cpu_add(wf_device *device, const wf_add_args *args) {
     wf_cpu_run_ranges(wf_cpu_of(device), add_range, args, args->count, 2);
 }
 
+static void mix_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_mix_args *args = job;
+    isa->mix(args->out + first, args->a + first, args->a_factor, args->b + first, args->b_factor,
+             count);
+}
+
+void wf_cpu_mix(wf_device *device, const wf_mix_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), mix_range, args, args->count, 2);
+}
+
 static void adamw_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_adamw_args *args = job;
     double updates = (double)args->updates;
@@ -56,6 +66,23 @@ static void adamw_range(const wf_isa *isa, const void *job, int64_t first, int64
 
 void wf_cpu_adamw(wf_device *device, const wf_adamw_args *args) {
     wf_cpu_run_ranges(wf_cpu_of(device), adamw_range, args, args->count, 2);
+}
+
+/* It is AdamW's step with the gradient for a weight, at a rate of -1 and a decay that leaves none.
+ */
+void wf_cpu_adam_direction(wf_device *device, const wf_adam_direction_args *args) {
+    wf_cpu_adamw(device, &(wf_adamw_args){.weights = args->gradient,
+                                          .first_moment = args->first_moment,
+                                          .second_moment = args->second_moment,
+                                          .gradient = args->gradient,
+                                          .count = args->count,
+                                          .updates = args->updates,
+                                          .gradient_scale = 1,
+                                          .learning_rate = -1,
+                                          .beta1 = args->beta1,
+                                          .beta2 = args->beta2,
+                                          .epsilon = args->epsilon,
+                                          .weight_decay = -1});
 }
 
 static void sgd_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {

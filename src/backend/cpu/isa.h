@@ -80,6 +80,8 @@ typedef struct wf_isa {
     void (*fill)(float *out, float value, int64_t count);
     void (*add)(float *out, const float *a, const float *b, int64_t count);
     void (*scale)(float *out, const float *x, float factor, int64_t count);
+    void (*mix)(float *out, const float *a, float a_factor, const float *b, float b_factor,
+                int64_t count);
     void (*divide)(float *out, const float *x, float divisor, int64_t count);
     void (*subtract)(float *out, const float *x, float amount, int64_t count);
     /* Adds the rows of `x` to `out`, their own sum being taken first. */

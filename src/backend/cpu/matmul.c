@@ -19,6 +19,7 @@ typedef struct pass {
     const float *addend;
     int64_t start, depth;   /* the slice */
     int64_t blocks, strips; /* of columns and of rows: whole register tiles, shared out evenly */
+    bool is_lower;          /* what lies above the diagonal may be left out */
 } pass;
 
 /* An odd number of cache lines, so that the rows fall in different sets. */
@@ -107,10 +108,14 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf
                           .a_step = 1,
                           .b_stride = isa->panel_columns,
                           .ahead = &worker->ahead};
+    int64_t needed = p->is_lower ? row + product.rows - column : product.columns;
+    if (needed <= 0)
+        return;
     if (worker->packed_block != block) {
         pack_block(isa, p, worker->panels, column, product.columns);
         worker->packed_block = block;
     }
+    product.columns = wf_min(product.columns, wf_round_up(needed, isa->panel_columns));
     if (args->transpose_a) {
         product.a = worker->strip;
         product.a_stride = strip_stride(p->depth);
@@ -154,8 +159,7 @@ static void copy_addend(const wf_isa *isa, const void *job, int64_t first, int64
         isa->fill(args->out + first, 0, count);
 }
 
-void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args) {
-    const wf_cpu *cpu = wf_cpu_of(device);
+static void multiply(const wf_cpu *cpu, const wf_matmul_args *args, bool is_lower) {
     if (args->m == 0 || args->n == 0 || args->k == 0) {
         wf_cpu_run_ranges(cpu, copy_addend, args, args->m * args->n, 1);
         return;
@@ -163,11 +167,51 @@ void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args) {
     int64_t limit = args->transpose_a ? TRANSPOSED_DEPTH : cpu->isa->max_depth;
     int64_t slices = wf_divide_up(args->k, limit);
     int64_t depth = wf_round_up(wf_divide_up(args->k, slices), WF_LINE_FLOATS);
-    pass p = {.args = args, .addend = args->addend, .blocks = count_blocks(cpu, args, depth)};
+    pass p = {.args = args, .addend = args->addend, .is_lower = is_lower};
+    p.blocks = count_blocks(cpu, args, depth);
     p.strips = count_strips(cpu, args, p.blocks);
     int64_t cost = args->n * depth * (1 + args->m / WF_PRODUCTS_PER_COST);
     for (; p.start < args->k; p.start += depth, p.addend = args->out) {
         p.depth = wf_min(depth, args->k - p.start);
         wf_cpu_run(cpu, multiply_strip, &p, p.blocks * p.strips, cost);
     }
+}
+
+void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args) {
+    multiply(wf_cpu_of(device), args, false);
+}
+
+/* Fills one band of rows, to the right of the diagonal, from the columns below it. */
+static void mirror_band(const wf_cpu *cpu, const void *job, int64_t index, wf_worker *worker) {
+    (void)worker;
+    const wf_gram_args *args = job;
+    int64_t size = args->size, first = index * WF_LINE_FLOATS;
+    int64_t end = wf_min(first + WF_LINE_FLOATS, size);
+    int64_t whole = (size - end) / WF_LINE_FLOATS * WF_LINE_FLOATS; /* a transpose pads the rest */
+    float *out = args->out;
+    if (whole > 0)
+        cpu->isa->transpose(out + first * size + end, size, out + end * size + first, size, whole,
+                            end - first);
+    for (int64_t row = first; row < end; row++) {
+        for (int64_t column = row + 1; column < end; column++)
+            out[row * size + column] = out[column * size + row];
+        for (int64_t column = end + whole; column < size; column++)
+            out[row * size + column] = out[column * size + row];
+    }
+}
+
+void wf_cpu_gram(wf_device *device, const wf_gram_args *args) {
+    const wf_cpu *cpu = wf_cpu_of(device);
+    wf_matmul_args product = {.out = args->out,
+                              .a = args->x,
+                              .b = args->x,
+                              .addend = args->addend,
+                              .m = args->size,
+                              .n = args->size,
+                              .k = args->depth,
+                              .transpose_a = args->transpose,
+                              .transpose_b = !args->transpose};
+    multiply(cpu, &product, true);
+    wf_cpu_run(cpu, mirror_band, args, wf_divide_up(args->size, WF_LINE_FLOATS),
+               args->size * args->size);
 }

@@ -29,6 +29,16 @@ static void scale(float *out, const float *x, float factor, int64_t count) {
         vec_store_some(out + i, vec_load_some(x + i, count - i) * factor, count - i);
 }
 
+static void mix(float *out, const float *a, float a_factor, const float *b, float b_factor,
+                int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        int64_t left = count - i;
+        vec term = vec_load_some(b + i, left) * b_factor;
+        vec_store_some(out + i, vec_fma(vec_load_some(a + i, left), vec_splat(a_factor), term),
+                       left);
+    }
+}
+
 static void divide(float *out, const float *x, float divisor, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES)
         vec_store_some(out + i, vec_load_some(x + i, count - i) / divisor, count - i);

@@ -29,6 +29,7 @@ const wf_isa ISA_TABLE = {
     .fill = fill,
     .add = add,
     .scale = scale,
+    .mix = mix,
     .divide = divide,
     .subtract = subtract,
     .add_rows = add_rows,
