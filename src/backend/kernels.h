@@ -110,6 +110,104 @@ typedef struct wf_gram_args {
     bool transpose;
 } wf_gram_args;
 
+/* ---- Experts. How many rows each has is data: `counts` stay on the device. ---- */
+
+enum {
+    WF_MAX_EXPERTS = 2048
+};
+
+/* A token's choices are its `top_k` largest logits, largest first, and of equal ones the earliest.
+ * Whatever the logits hold, they are different experts. Their weights are their probabilities under
+ * the softmax of all the logits, which `normalize` divides by their sum. */
+typedef struct wf_route_args {
+    float *weights;      /* [tokens, top_k] */
+    int32_t *choices;    /* [tokens, top_k] */
+    const float *logits; /* [tokens, experts] */
+    int64_t tokens, experts, top_k;
+    bool normalize;
+} wf_route_args;
+
+typedef struct wf_route_backward_args {
+    float *d_logits;
+    const float *d_weights, *weights, *logits;
+    const int32_t *choices;
+    int64_t tokens, experts, top_k;
+    bool normalize;
+} wf_route_backward_args;
+
+/* How often the tokens of each row of a batch chose each expert. */
+typedef struct wf_tally_choices_args {
+    float *tallies;            /* [rows, experts] */
+    const int32_t *choices;    /* [tokens, top_k] */
+    const int32_t *token_rows; /* [tokens], rising */
+    int64_t tokens, rows, experts, top_k;
+} wf_tally_choices_args;
+
+/* With p the softmax of a token's logits and n its row's tally, its balance loss is
+ * experts * top_k * (p . n) / sum(n), and its z-loss is logsumexp(logits)^2. `d_logits` is the
+ * gradient of token_weight * (balance_factor * balance loss + z_factor * z-loss). */
+typedef struct wf_router_loss_args {
+    float *losses;   /* [tokens, 2], in that order; or NULL */
+    float *d_logits; /* [tokens, experts] or NULL */
+    const float *logits, *tallies;
+    const int32_t *token_rows;
+    const float *token_weights; /* [tokens], with d_logits */
+    int64_t tokens, experts, top_k;
+    float balance_factor, z_factor;
+} wf_router_loss_args;
+
+/* A stable sort by expert. */
+typedef struct wf_sort_choices_args {
+    int32_t *places;        /* [count]: where each choice comes in the sorted order */
+    int32_t *counts;        /* [experts] */
+    const int32_t *choices; /* [count] */
+    int64_t count, experts;
+} wf_sort_choices_args;
+
+/* out[places[t, j]] = weights[t, j] * x[t], and products[t, j] = x[t] . partners[places[t, j]].
+ * With both, it is the backward pass of combining. */
+typedef struct wf_dispatch_args {
+    float *out;            /* [tokens * top_k, width]; may be partners */
+    float *products;       /* [tokens, top_k] or NULL */
+    const float *x;        /* [tokens, width] */
+    const int32_t *places; /* [tokens, top_k]: a permutation */
+    const float *weights;  /* [tokens, top_k], or NULL for ones */
+    const float *partners; /* as `out`, with products */
+    int64_t tokens, top_k, width;
+} wf_dispatch_args;
+
+/* out[t] = the sum of weights[t, j] * x[places[t, j]] in the order of j, and then + addend[t]. */
+typedef struct wf_combine_args {
+    float *out;            /* [tokens, width] */
+    const float *x;        /* [tokens * top_k, width] */
+    const int32_t *places; /* [tokens, top_k] */
+    const float *weights;  /* [tokens, top_k], or NULL for ones */
+    const float *addend;   /* [tokens, width] or NULL; may be out */
+    int64_t tokens, top_k, width;
+} wf_combine_args;
+
+/* Rows lie in runs, one for each source and expert. This reorders the runs from source by source to
+ * expert by expert, or with `inverse` back again. */
+typedef struct wf_regroup_args {
+    float *out; /* [rows, width] */
+    const float *x;
+    const int32_t *counts; /* [sources, experts], adding up to `rows` */
+    int64_t rows, width, sources, experts;
+    bool inverse;
+} wf_regroup_args;
+
+/* One matmul for each group of consecutive rows, each bit for bit as matmul gives it. The counts
+ * cut m, and b is [groups, ...]. With transpose_a they cut k instead, and it is `out` and `addend`
+ * that are [groups, m, n]. A count may be 0. */
+typedef struct wf_grouped_matmul_args {
+    wf_matmul_args all;
+    const int32_t *counts; /* [groups], adding up to the size that they cut */
+    int64_t groups;
+    void *workspace;
+} wf_grouped_matmul_args;
+
+/* ---- Positions and attention ---- */
+
 /* Turns each head's pairs (i, i + turned / 2) by the angles of the token's position, where turned =
  * head_size - unturned. */
 typedef struct wf_rotary_args {
@@ -161,6 +259,8 @@ typedef struct wf_attention_backward_args {
     wf_attention_shape shape;
     void *workspace;
 } wf_attention_backward_args;
+
+/* ---- Activations, the head and the optimizers ---- */
 
 typedef enum wf_activation {
     WF_ACTIVATION_SILU,
@@ -271,6 +371,15 @@ typedef struct wf_kernels {
     void (*bias_backward)(wf_device *device, const wf_bias_backward_args *args);
     void (*matmul)(wf_device *device, const wf_matmul_args *args);
     void (*gram)(wf_device *device, const wf_gram_args *args);
+    void (*route)(wf_device *device, const wf_route_args *args);
+    void (*route_backward)(wf_device *device, const wf_route_backward_args *args);
+    void (*tally_choices)(wf_device *device, const wf_tally_choices_args *args);
+    void (*router_loss)(wf_device *device, const wf_router_loss_args *args);
+    void (*sort_choices)(wf_device *device, const wf_sort_choices_args *args);
+    void (*dispatch)(wf_device *device, const wf_dispatch_args *args);
+    void (*combine)(wf_device *device, const wf_combine_args *args);
+    void (*regroup)(wf_device *device, const wf_regroup_args *args);
+    void (*grouped_matmul)(wf_device *device, const wf_grouped_matmul_args *args);
     void (*rotary)(wf_device *device, const wf_rotary_args *args);
     void (*attention)(wf_device *device, const wf_attention_args *args);
     void (*attention_backward)(wf_device *device, const wf_attention_backward_args *args);
@@ -289,6 +398,8 @@ typedef struct wf_kernels {
     /* In bytes. */
     int64_t (*rms_norm_backward_workspace)(const wf_device *device,
                                            const wf_rms_norm_backward_args *args);
+    int64_t (*grouped_matmul_workspace)(const wf_device *device,
+                                        const wf_grouped_matmul_args *args);
     int64_t (*attention_workspace)(const wf_device *device, const wf_attention_args *args);
     int64_t (*attention_backward_workspace)(const wf_device *device,
                                             const wf_attention_backward_args *args);

@@ -16,6 +16,9 @@ enum {
     TEMPERATURE = 1 << 7,
     EXTREME = 1 << 8, /* inputs whose exponentials overflow or vanish */
     FROZEN = 1 << 15, /* the weight takes no gradient */
+    NORMALIZE = 1 << 16,
+    TIES = 1 << 17, /* all the logits are equal */
+    UNWEIGHTED = 1 << 18,
     GELU = 1 << 9,
     UNGATED = 1 << 10,
     WEIGHT_OFFSET = 1 << 11,
@@ -54,6 +57,12 @@ void case_attention(trial *t, const kernel_case *c);   /* heads, KV heads, head 
 void case_gram(trial *t, const kernel_case *c);           /* size, depth */
 void case_mix(trial *t, const kernel_case *c);            /* count */
 void case_adam_direction(trial *t, const kernel_case *c); /* count, updates */
+
+void case_route(trial *t, const kernel_case *c);       /* tokens, experts, top k */
+void case_router_loss(trial *t, const kernel_case *c); /* tokens, experts, top k, rows */
+void case_combine(trial *t, const kernel_case *c);     /* tokens, top k, width */
+void case_regroup(trial *t, const kernel_case *c);     /* sources, experts, width, unit of rows */
+void case_grouped_matmul(trial *t, const kernel_case *c); /* n, m or k, groups, counts... */
 
 /* From the sizes of an attention case. */
 wf_attention_shape attention_shape(trial *t, const int64_t *sizes);

@@ -60,6 +60,15 @@ void wf_cpu_bias(wf_device *device, const wf_bias_args *args);
 void wf_cpu_bias_backward(wf_device *device, const wf_bias_backward_args *args);
 void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args);
 void wf_cpu_gram(wf_device *device, const wf_gram_args *args);
+void wf_cpu_route(wf_device *device, const wf_route_args *args);
+void wf_cpu_route_backward(wf_device *device, const wf_route_backward_args *args);
+void wf_cpu_tally_choices(wf_device *device, const wf_tally_choices_args *args);
+void wf_cpu_router_loss(wf_device *device, const wf_router_loss_args *args);
+void wf_cpu_sort_choices(wf_device *device, const wf_sort_choices_args *args);
+void wf_cpu_dispatch(wf_device *device, const wf_dispatch_args *args);
+void wf_cpu_combine(wf_device *device, const wf_combine_args *args);
+void wf_cpu_regroup(wf_device *device, const wf_regroup_args *args);
+void wf_cpu_grouped_matmul(wf_device *device, const wf_grouped_matmul_args *args);
 void wf_cpu_rotary(wf_device *device, const wf_rotary_args *args);
 void wf_cpu_attention(wf_device *device, const wf_attention_args *args);
 void wf_cpu_attention_backward(wf_device *device, const wf_attention_backward_args *args);
@@ -77,6 +86,8 @@ double wf_cpu_sum_squares(wf_device *device, const float *values, int64_t count)
 
 int64_t wf_cpu_rms_norm_backward_workspace(const wf_device *device,
                                            const wf_rms_norm_backward_args *args);
+int64_t wf_cpu_grouped_matmul_workspace(const wf_device *device,
+                                        const wf_grouped_matmul_args *args);
 int64_t wf_cpu_attention_workspace(const wf_device *device, const wf_attention_args *args);
 int64_t wf_cpu_attention_backward_workspace(const wf_device *device,
                                             const wf_attention_backward_args *args);

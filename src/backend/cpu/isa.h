@@ -104,6 +104,8 @@ typedef struct wf_isa {
      * `direction` is 1 or -1. */
     void (*rotate)(float *out, const float *x, const float *angles, float direction, int64_t heads,
                    int64_t head_size, int64_t turned);
+    /* Tokens [first, first + count). */
+    void (*combine)(const wf_combine_args *args, int64_t first, int64_t count);
     /* Elements [first, first + count). */
     void (*activate)(const wf_activate_args *args, int64_t first, int64_t count);
     void (*activate_backward)(const wf_activate_backward_args *args, int64_t first, int64_t count);

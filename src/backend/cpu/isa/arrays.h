@@ -59,6 +59,22 @@ static void add_rows(float *out, const float *x, int64_t stride, int64_t rows, i
     }
 }
 
+static void combine(const wf_combine_args *args, int64_t first, int64_t count) {
+    const wf_combine_args a = *args;
+    for (int64_t t = first; t < first + count; t++) {
+        for (int64_t i = 0; i < a.width; i += LANES) {
+            int64_t left = a.width - i;
+            vec sum = vec_splat(0);
+            for (int64_t j = t * a.top_k; j < (t + 1) * a.top_k; j++)
+                sum = vec_fma(vec_splat(a.weights ? a.weights[j] : 1),
+                              vec_load_some(a.x + a.places[j] * a.width + i, left), sum);
+            if (a.addend)
+                sum += vec_load_some(a.addend + t * a.width + i, left);
+            vec_store_some(a.out + t * a.width + i, sum, left);
+        }
+    }
+}
+
 static double sum_values(const float *x, int64_t count) {
     double total = 0;
     for (int64_t start = 0; start < count; start += SUM_BLOCK) {

@@ -42,6 +42,7 @@ const wf_isa ISA_TABLE = {
     .normalize = normalize,
     .normalize_backward = normalize_backward,
     .rotate = rotate,
+    .combine = combine,
     .activate = activate,
     .activate_backward = activate_backward,
     .adamw = adamw,

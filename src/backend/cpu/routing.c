@@ -1,0 +1,171 @@
+/* Kernels that choose each token's experts, and that move its features to them and back. */
+#include "backend/cpu/cpu.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Fills `out` with the softmax of `logits`, and returns their log-sum-exp. */
+static float softmax(const wf_isa *isa, float *out, const float *logits, int64_t count) {
+    float highest = isa->maximum(logits, count);
+    float total = (float)isa->exp_sum(out, logits, highest, count);
+    isa->divide(out, out, total, count);
+    return highest + logf(total);
+}
+
+/* An insertion sort that keeps the best few. The first ones always get in, so whatever the logits
+ * hold, the choices are different experts. */
+static void choose(int32_t *best, const float *logits, int64_t experts, int64_t top_k) {
+    for (int64_t e = 0; e < experts; e++) {
+        int64_t place = wf_min(e, top_k);
+        for (; place > 0 && logits[e] > logits[best[place - 1]]; place--)
+            if (place < top_k)
+                best[place] = best[place - 1];
+        if (place < top_k)
+            best[place] = (int32_t)e;
+    }
+}
+
+static void route_tokens(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_route_args *args = job;
+    float probabilities[WF_MAX_EXPERTS];
+    for (int64_t t = first; t < first + count; t++) {
+        const float *logits = args->logits + t * args->experts;
+        int32_t *choices = args->choices + t * args->top_k;
+        float *weights = args->weights + t * args->top_k, total = 0;
+        softmax(isa, probabilities, logits, args->experts);
+        choose(choices, logits, args->experts, args->top_k);
+        for (int64_t j = 0; j < args->top_k; j++)
+            total += weights[j] = probabilities[choices[j]];
+        for (int64_t j = 0; args->normalize && j < args->top_k; j++)
+            weights[j] /= total;
+    }
+}
+
+void wf_cpu_route(wf_device *device, const wf_route_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), route_tokens, args, args->tokens, 32 * args->experts);
+}
+
+/* Normalised, the weights are a softmax of the chosen logits alone. */
+static void route_tokens_backward(const wf_isa *isa, const void *job, int64_t first,
+                                  int64_t count) {
+    const wf_route_backward_args *args = job;
+    for (int64_t t = first; t < first + count; t++) {
+        const int32_t *choices = args->choices + t * args->top_k;
+        const float *weights = args->weights + t * args->top_k;
+        const float *d_weights = args->d_weights + t * args->top_k;
+        float *d_logits = args->d_logits + t * args->experts, expected = 0;
+        for (int64_t j = 0; j < args->top_k; j++)
+            expected += weights[j] * d_weights[j];
+        if (args->normalize) {
+            isa->fill(d_logits, 0, args->experts);
+        } else {
+            softmax(isa, d_logits, args->logits + t * args->experts, args->experts);
+            isa->scale(d_logits, d_logits, -expected, args->experts);
+        }
+        for (int64_t j = 0; j < args->top_k; j++)
+            d_logits[choices[j]] = weights[j] * (d_weights[j] - expected);
+    }
+}
+
+void wf_cpu_route_backward(wf_device *device, const wf_route_backward_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), route_tokens_backward, args, args->tokens,
+                      8 * args->experts);
+}
+
+void wf_cpu_tally_choices(wf_device *device, const wf_tally_choices_args *args) {
+    wf_cpu_of(device)->isa->fill(args->tallies, 0, args->rows * args->experts);
+    for (int64_t t = 0; t < args->tokens; t++) {
+        float *tally = args->tallies + args->token_rows[t] * args->experts;
+        for (int64_t j = 0; j < args->top_k; j++)
+            tally[args->choices[t * args->top_k + j]]++;
+    }
+}
+
+static void router_loss_tokens(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_router_loss_args *args = job;
+    const int64_t experts = args->experts;
+    float probabilities[WF_MAX_EXPERTS];
+    for (int64_t t = first; t < first + count; t++) {
+        const float *tally = args->tallies + args->token_rows[t] * experts;
+        float logsumexp = softmax(isa, probabilities, args->logits + t * experts, experts);
+        float unit = (float)((double)(experts * args->top_k) / isa->sum(tally, experts));
+        float balance = unit * (float)isa->dot(probabilities, tally, experts);
+        if (args->losses) {
+            args->losses[2 * t] = balance;
+            args->losses[2 * t + 1] = logsumexp * logsumexp;
+        }
+        if (!args->d_logits)
+            continue;
+        float d_balance = args->token_weights[t] * args->balance_factor;
+        float d_logsumexp = args->token_weights[t] * args->z_factor * 2 * logsumexp;
+        for (int64_t e = 0; e < experts; e++)
+            args->d_logits[t * experts + e] =
+                probabilities[e] * (d_balance * (unit * tally[e] - balance) + d_logsumexp);
+    }
+}
+
+void wf_cpu_router_loss(wf_device *device, const wf_router_loss_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), router_loss_tokens, args, args->tokens,
+                      16 * args->experts);
+}
+
+void wf_cpu_sort_choices(wf_device *device, const wf_sort_choices_args *args) {
+    (void)device;
+    int32_t next[WF_MAX_EXPERTS];
+    memset(args->counts, 0, (size_t)args->experts * sizeof *args->counts);
+    for (int64_t i = 0; i < args->count; i++)
+        args->counts[args->choices[i]]++;
+    for (int32_t e = 0, start = 0; e < args->experts; start += args->counts[e++])
+        next[e] = start;
+    for (int64_t i = 0; i < args->count; i++)
+        args->places[i] = next[args->choices[i]]++;
+}
+
+static void dispatch_tokens(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const wf_dispatch_args *args = job;
+    for (int64_t i = first * args->top_k; i < (first + count) * args->top_k; i++) {
+        const float *x = args->x + i / args->top_k * args->width;
+        int64_t offset = args->places[i] * args->width;
+        if (args->products)
+            args->products[i] = (float)isa->dot(x, args->partners + offset, args->width);
+        if (args->weights)
+            isa->scale(args->out + offset, x, args->weights[i], args->width);
+        else
+            memcpy(args->out + offset, x, (size_t)args->width * sizeof(float));
+    }
+}
+
+void wf_cpu_dispatch(wf_device *device, const wf_dispatch_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), dispatch_tokens, args, args->tokens,
+                      (1 + args->top_k) * args->width);
+}
+
+static void combine_tokens(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    isa->combine(job, first, count);
+}
+
+void wf_cpu_combine(wf_device *device, const wf_combine_args *args) {
+    wf_cpu_run_ranges(wf_cpu_of(device), combine_tokens, args, args->tokens,
+                      (1 + args->top_k) * args->width);
+}
+
+static void regroup_run(const wf_cpu *cpu, const void *job, int64_t index, wf_worker *worker) {
+    (void)cpu;
+    (void)worker;
+    const wf_regroup_args *args = job;
+    int64_t own_expert = index % args->experts, by_source = 0, by_expert = 0;
+    for (int64_t i = 0; i < args->sources * args->experts; i++) {
+        int64_t expert = i % args->experts;
+        by_source += i < index ? args->counts[i] : 0;
+        by_expert +=
+            expert < own_expert || (expert == own_expert && i < index) ? args->counts[i] : 0;
+    }
+    memcpy(args->out + (args->inverse ? by_source : by_expert) * args->width,
+           args->x + (args->inverse ? by_expert : by_source) * args->width,
+           (size_t)(args->counts[index] * args->width) * sizeof(float));
+}
+
+void wf_cpu_regroup(wf_device *device, const wf_regroup_args *args) {
+    wf_cpu_run(wf_cpu_of(device), regroup_run, args, args->sources * args->experts,
+               2 * args->rows * args->width);
+}
