@@ -1,12 +1,12 @@
 /* One setting's value, from text and to text. */
 #include "config/table.h"
 
+#include "base/c_locale.h"
 #include "base/memory.h"
 #include "config/paths.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,18 +25,6 @@ static weft_status refuse(const wf_setting *setting, const char *text) {
 
 /* ---- Numbers, always with a decimal point whatever the host's locale ---- */
 
-static weft_status enter_c_locale(locale_t *previous) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        return wf_fail(WEFT_ERROR_MEMORY, "out of memory");
-    *previous = uselocale(plain);
-    return WEFT_OK;
-}
-
-static void leave_c_locale(locale_t previous) {
-    freelocale(uselocale(previous));
-}
-
 static bool in_range(const wf_range *range, double value) {
     bool above = range->least_excluded ? value > range->least : value >= range->least;
     bool below = range->most_excluded ? value < range->most : value <= range->most;
@@ -45,10 +33,10 @@ static bool in_range(const wf_range *range, double value) {
 
 weft_status wf_setting_parse_number(double *out, const wf_setting *setting, const char *text) {
     locale_t previous;
-    WF_TRY(enter_c_locale(&previous));
+    WF_TRY(wf_c_locale_enter(&previous));
     char *end;
     double value = strtod(text, &end);
-    leave_c_locale(previous);
+    wf_c_locale_leave(previous);
     bool decimal = text[strspn(text, "0123456789+-.eE")] == '\0';
     if (!decimal || end == text || *end || !isfinite(value) || !in_range(&setting->range, value))
         return refuse(setting, text);
@@ -74,14 +62,14 @@ static weft_status parse_integer(int64_t *out, const wf_setting *setting, const 
 /* Short, exact, and with a point before any exponent, without which YAML 1.1 sees a string. */
 static weft_status format_number(char **out, double value) {
     locale_t previous;
-    WF_TRY(enter_c_locale(&previous));
+    WF_TRY(wf_c_locale_enter(&previous));
     char text[32];
     for (int digits = 15; digits <= 17; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, value);
         if (strtod(text, NULL) == value)
             break;
     }
-    leave_c_locale(previous);
+    wf_c_locale_leave(previous);
     size_t mantissa = strcspn(text, "e");
     bool needs_point = text[mantissa] && !strchr(text, '.');
     return wf_text_format(out, "%.*s%s%s", (int)mantissa, text, needs_point ? ".0" : "",

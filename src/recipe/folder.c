@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "io/metrics_file.h"
 #include "io/path.h"
 #include "io/publish.h"
 #include "recipe/same_run.h"
@@ -12,14 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#define METRICS "metrics.jsonl"
 #define TENSORBOARD "tensorboard"
 #define DEFAULT_PARENT "runs"
-
-#define FORMAT_NAME "weft-run"
-enum {
-    FORMAT_VERSION = 1
-};
 
 static weft_status remove_entry(const wf_run_folder *folder, const char *name) {
     char *path;
@@ -31,33 +26,11 @@ static weft_status remove_entry(const wf_run_folder *folder, const char *name) {
 
 /* ---- run.json ---- */
 
-static weft_status check_record(const json_t *record, const char *path) {
-    const char *format = json_string_value(json_object_get(record, "format"));
-    const json_t *settings = json_object_get(record, "settings");
-    if (json_integer_value(json_object_get(record, "version")) > FORMAT_VERSION)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s is from a later version of Weft than %s", path,
-                       weft_version());
-    if (!format || strcmp(format, FORMAT_NAME) != 0 || (settings && !json_is_object(settings)) ||
-        !json_is_object(json_object_get(record, "fingerprints")))
-        return wf_fail(WEFT_ERROR_FORMAT, "%s does not describe a run", path);
-    return WEFT_OK;
-}
-
 /* `*out` is NULL when there is none. */
 static weft_status read_record(json_t **out, const char *folder) {
-    *out = NULL;
-    if (!wf_folder_has(folder, WF_RUN_RECORD))
-        return WEFT_OK;
-    char *path;
-    WF_TRY(wf_path_join(&path, folder, WF_RUN_RECORD));
-    weft_status status = wf_json_load(out, path);
-    if (status == WEFT_OK)
-        status = check_record(*out, path);
-    wf_free(path);
+    weft_status status = wf_run_record_read(out, folder);
     if (status == WEFT_OK)
         return WEFT_OK;
-    json_decref(*out);
-    *out = NULL;
     return wf_fail(status, "%s; restore that file, or choose another run.dir", weft_last_error());
 }
 
@@ -108,8 +81,8 @@ static weft_status refuse_foreign(const wf_run_folder *folder, const char *name)
 }
 
 static weft_status refuse_any_foreign(const wf_run_folder *folder) {
-    static const char *const names[] = {WF_RUN_CONFIG, METRICS,      WF_RUN_CHECKPOINTS,
-                                        TENSORBOARD,   WF_RUN_MODEL, WF_RUN_ADAPTER};
+    static const char *const names[] = {WF_RUN_CONFIG, WF_METRICS_FILE, WF_RUN_CHECKPOINTS,
+                                        TENSORBOARD,   WF_RUN_MODEL,    WF_RUN_ADAPTER};
     for (size_t i = 0; i < WF_COUNT(names); i++)
         WF_TRY(refuse_foreign(folder, names[i]));
     return WEFT_OK;
@@ -241,8 +214,9 @@ weft_status wf_run_folder_claim(wf_run_folder *folder, json_t *fingerprints,
         WF_TRY(remove_entry(folder, WF_RUN_TOKENIZER));
 
     json_decref(folder->record);
-    folder->record = json_pack("{ss si sO sb}", "format", FORMAT_NAME, "version", FORMAT_VERSION,
-                               "fingerprints", fingerprints, "learned_tokenizer", learns_tokenizer);
+    folder->record =
+        json_pack("{ss si sO sb}", "format", WF_RUN_FORMAT, "version", WF_RUN_FORMAT_VERSION,
+                  "fingerprints", fingerprints, "learned_tokenizer", learns_tokenizer);
     folder->claimed = true;
     if (!folder->record)
         return wf_fail(WEFT_ERROR_MEMORY, "out of memory");
@@ -314,7 +288,7 @@ weft_status wf_run_folder_hand_over(bool *has_checkpoint, wf_run_folder *folder)
                            "that folder as model.path and choose another run.dir",
                            folder->path);
         wf_log_info("%s has no checkpoint yet, so the run starts over", folder->path);
-        WF_TRY(remove_entry(folder, METRICS));
+        WF_TRY(remove_entry(folder, WF_METRICS_FILE));
         WF_TRY(remove_entry(folder, TENSORBOARD));
     }
     wf_file_close(&folder->lock);

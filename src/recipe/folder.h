@@ -5,13 +5,13 @@
 #ifndef WF_RECIPE_FOLDER_H
 #define WF_RECIPE_FOLDER_H
 
+#include "config/run_record.h"
 #include "config/settings.h"
 #include "io/file.h"
 #include "io/json.h"
 
 #include <weft/tokenizer.h>
 
-#define WF_RUN_RECORD "run.json"
 #define WF_RUN_CONFIG "config.yaml"
 #define WF_RUN_TOKENIZER "tokenizer"
 #define WF_RUN_MODEL "model"
