@@ -28,6 +28,8 @@ endif()
 
 # Tests link this archive, to reach inside. Everything else links the shared library.
 add_library(weft_internal STATIC ${library_sources})
+include(cmake/Page.cmake)
+weft_embed_page(weft_internal)
 target_include_directories(weft_internal PUBLIC include src)
 target_compile_definitions(weft_internal PRIVATE WF_VERSION="${PROJECT_VERSION}")
 target_link_libraries(weft_internal PUBLIC PkgConfig::DEPENDENCIES OpenMP::OpenMP_C Threads::Threads m)

@@ -9,6 +9,7 @@
 #include <weft/loss.h>
 #include <weft/metrics.h>
 #include <weft/model.h>
+#include <weft/report.h>
 #include <weft/run.h>
 #include <weft/settings.h>
 #include <weft/sync.h>

@@ -25,7 +25,7 @@ from weft.generation import Sample
 from weft.loader import Loader, LoaderInfo
 from weft.loss import CrossEntropy, LossInput, LossOutput
 from weft.metrics import Last, Max, Mean, Min, Sum
-from weft.run import TrainPlan, TrainResult, evaluate, export, plan, train
+from weft.run import TrainPlan, TrainResult, evaluate, export, plan, report, train
 from weft.tensor import Mesh, Tensor
 from weft.tokenizer import Tokenizer
 from weft.world import Traffic, World, traffic
@@ -76,6 +76,7 @@ __all__ = [
     "evaluate",
     "export",
     "plan",
+    "report",
     "traffic",
     "train",
 ]

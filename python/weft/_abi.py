@@ -455,6 +455,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_run_open_loader": (Status, POINTER(loader_p), settings_p, c_int),
     "weft_train": (Status, POINTER(weft_train_result), settings_p, POINTER(weft_train_options)),
     "weft_export": (Status, settings_p),
+    "weft_report": (Status, POINTER(text_p), settings_p, POINTER(c_char_p), c_size_t),
     "weft_checkpoint_export": (Status, settings_p, c_char_p, c_char_p),
     "weft_plan": (Status, POINTER(text_p), settings_p),
     "weft_evaluate": (Status, POINTER(metrics_p), settings_p, POINTER(weft_evaluate_options)),

@@ -118,6 +118,18 @@ def export(*settings: Settings) -> None:
         worker.drop()
 
 
+def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+    """Does what `weft report` does, and returns the page's path."""
+    native = _settings.to_native([] if out is None else [{"out": out}])
+    encoded = [os.fsencode(run) for run in runs]
+    if any(b"\0" in run for run in encoded):
+        raise ValueError("a run's path has a zero byte in it")
+    paths = (ctypes.c_char_p * len(runs))(*encoded)
+    with freeing(_abi.text_p(), lib.weft_free) as page:
+        lib.weft_report(page, native, paths, len(runs))
+        return Path(os.fsdecode(ctypes.string_at(page)))
+
+
 def plan(*settings: Settings) -> dict[str, Any]:
     """Does what `weft plan` does, and returns its JSON report."""
     native = _settings.to_native([*settings, {"plan.format": "json"}])

@@ -27,7 +27,7 @@ typedef struct cli_command {
 } cli_command;
 
 extern const cli_command cli_train, cli_eval, cli_generate, cli_data, cli_tokenize, cli_plan,
-    cli_export;
+    cli_export, cli_report;
 
 /* Returns a failure to the caller. */
 #define CLI_TRY(call)                                                                              \

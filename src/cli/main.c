@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 static const cli_command *const commands[] = {&cli_train,    &cli_eval, &cli_generate, &cli_data,
-                                              &cli_tokenize, &cli_plan, &cli_export};
+                                              &cli_tokenize, &cli_plan, &cli_export,   &cli_report};
 
 enum {
     COMMAND_COUNT = sizeof commands / sizeof(const cli_command *)

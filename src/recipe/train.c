@@ -13,6 +13,8 @@
 #include "recipe/same_run.h"
 #include "recipe/untrained.h"
 
+#include <weft/report.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -185,13 +187,23 @@ static weft_status export_to(training *run, const char *name,
     return status;
 }
 
+/* The run is whole without its page, which `weft report` can write later. */
+static void write_report(const training *run) {
+    const char *folder = run->folder.absolute_path;
+    if (weft_report(NULL, NULL, &folder, 1) != WEFT_OK)
+        wf_log_warning("the run has no report, which `weft report` can still write: %s",
+                       weft_last_error());
+}
+
 static weft_status export_model(training *run) {
     wf_team *team = &run->loop.team;
     if (run->inputs.model_info.lora_rank > 0)
         WF_TRY(export_to(run, WF_RUN_ADAPTER, weft_engine_export_adapter));
     WF_TRY(export_to(run, WF_RUN_MODEL, weft_engine_export));
-    return wf_team_leads(team) ? wf_run_folder_mark_exported(&run->folder, run->loop.step)
-                               : WEFT_OK;
+    if (!wf_team_leads(team))
+        return WEFT_OK;
+    write_report(run);
+    return wf_run_folder_mark_exported(&run->folder, run->loop.step);
 }
 
 static weft_status train(weft_train_result *result, training *run, const weft_settings *given) {

@@ -1,0 +1,59 @@
+#include "report/page.h"
+
+#include "io/publish.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+/* From cmake/Page.cmake: page.html with its styles and scripts in place. */
+extern const unsigned char wf_page_template[];
+
+/* How page.html begins, in every version. */
+#define SIGNATURE "<!doctype html><!-- weft report -->"
+#define DATA_MARK "<!-- data -->"
+
+weft_status wf_page_check_path(const char *path) {
+    struct stat found;
+    if (lstat(path, &found) != 0 || (S_ISREG(found.st_mode) && found.st_size == 0))
+        return WEFT_OK;
+    char start[sizeof SIGNATURE] = "";
+    if (S_ISREG(found.st_mode)) {
+        wf_file file;
+        size_t count;
+        WF_TRY(wf_file_open(&file, path, WF_FILE_READ));
+        weft_status status = wf_file_read(&count, start, sizeof start - 1, &file);
+        wf_file_close(&file);
+        WF_TRY(status);
+    }
+    if (strcmp(start, SIGNATURE) == 0)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_SETTINGS,
+                   "%s is not a report, and would be overwritten; name another file with out=FILE",
+                   path);
+}
+
+/* JSON has a < only inside strings, and with none the text cannot end its script element. */
+static weft_status append_data(wf_buffer *page, const char *data) {
+    for (;;) {
+        size_t plain = strcspn(data, "<");
+        WF_TRY(wf_buffer_append(page, data, plain));
+        if (!data[plain])
+            return WEFT_OK;
+        WF_TRY(wf_buffer_format(page, "\\u003c"));
+        data += plain + 1;
+    }
+}
+
+weft_status wf_page_publish(const char *path, const char *data) {
+    const char *template = (const char *)wf_page_template;
+    const char *mark = strstr(template, DATA_MARK);
+    wf_buffer page = {0};
+    weft_status status;
+    WF_CHECK(wf_buffer_append(&page, template, (size_t)(mark - template)));
+    WF_CHECK(append_data(&page, data));
+    WF_CHECK(wf_buffer_format(&page, "%s", mark + strlen(DATA_MARK)));
+    status = wf_publish_file(path, page.data, page.length);
+done:
+    wf_buffer_release(&page);
+    return status;
+}
