@@ -334,6 +334,24 @@ typedef struct wf_log_softmax_args {
     float temperature;
 } wf_log_softmax_args;
 
+/* One token, to be chosen from a row of log-probabilities. */
+typedef struct wf_draw {
+    int64_t row;
+    int64_t limit;  /* only ids below this, which is from 1 to the width */
+    double top_p;   /* only the fewest likeliest ids that hold this share; 0 takes the likeliest */
+    double uniform; /* in [0, 1): a place along those ids' probabilities, in the order of the ids */
+    int32_t id;     /* the result, or -1 if the row is not finite */
+    float logprob;  /* the row's, at that id */
+} wf_draw;
+
+/* Of ids that are equally likely, the lower counts as the likelier. */
+typedef struct wf_sample_args {
+    wf_draw *draws;        /* [count], on the host, and filled in when the kernel returns */
+    const float *logprobs; /* [rows, width] */
+    int64_t count, width;
+    void *workspace;
+} wf_sample_args;
+
 /* With g = gradient * gradient_scale, as torch.optim.AdamW. */
 typedef struct wf_adamw_args {
     float *weights, *first_moment, *second_moment;
@@ -390,6 +408,7 @@ typedef struct wf_kernels {
     void (*mix)(wf_device *device, const wf_mix_args *args);
     void (*head)(wf_device *device, const wf_head_args *args);
     void (*log_softmax)(wf_device *device, const wf_log_softmax_args *args);
+    void (*sample)(wf_device *device, const wf_sample_args *args);
     void (*adamw)(wf_device *device, const wf_adamw_args *args);
     void (*adam_direction)(wf_device *device, const wf_adam_direction_args *args);
     void (*sgd)(wf_device *device, const wf_sgd_args *args);
@@ -404,6 +423,7 @@ typedef struct wf_kernels {
     int64_t (*attention_backward_workspace)(const wf_device *device,
                                             const wf_attention_backward_args *args);
     int64_t (*head_workspace)(const wf_device *device, const wf_head_args *args);
+    int64_t (*sample_workspace)(const wf_device *device, const wf_sample_args *args);
 
     /* Floats in one page of one layer: keys and values, for all KV heads. */
     int64_t (*kv_page_elements)(const wf_device *device, int64_t kv_heads, int64_t head_size);

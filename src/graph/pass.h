@@ -31,6 +31,7 @@ typedef struct wf_pass {
 
     /* Generation. */
     const wf_kv_pages *caches; /* by layer */
+    const float *temperatures; /* [outputs], on the host, in place of `temperature` */
     float *distributions;      /* [outputs, vocabulary]: log-probabilities */
 } wf_pass;
 

@@ -1,9 +1,6 @@
 #include "support/small_engine.h"
 
-#include "base/memory.h"
-#include "serve/sampler.h"
-
-#include <math.h>
+#include <float.h>
 #include <string.h>
 
 static weft_sample sample_of(const weft_completion *completion, size_t prompt) {
@@ -82,27 +79,52 @@ static void any_stop_id_ends_a_sample(void **state) {
     assert_ok(weft_engine_close(engine));
 }
 
-static void sampling_follows_the_nucleus(void **state) {
+static void a_prompts_own_seed_frees_it_from_the_rest_of_the_call(void **state) {
     (void)state;
-    const float logprobs[] = {logf(0.15F), logf(0.5F), logf(0.05F), logf(0.3F)};
-    static const struct {
-        double top_p;
-        int counts[4];
-    } cases[] = {{1, {150, 500, 50, 300}}, {0.7, {0, 625, 0, 375}}, {0.01, {0, 1000, 0, 0}}};
-    wf_candidate candidates[4];
-    int32_t id;
-    for (size_t c = 0; c < WF_COUNT(cases); c++) {
-        wf_sampler sampler = {.vocab_size = 4, .top_p = cases[c].top_p, .candidates = candidates};
-        int counts[4] = {0};
-        for (int i = 0; i < 1000; i++) {
-            assert_ok(wf_sample(&id, &sampler, logprobs, (i + 0.5) / 1000));
-            counts[id]++;
-        }
-        assert_memory_equal(counts, cases[c].counts, sizeof counts);
-    }
-    wf_sampler greedy = {.vocab_size = 2, .is_greedy = true};
-    assert_fails(wf_sample(&id, &greedy, (const float[]){NAN, NAN}, 0), WEFT_ERROR_DIVERGED,
+    weft_engine *engine = small_engine("");
+    const int32_t *prompts[] = {(int32_t[]){4, 5}, (int32_t[]){7, 8, 9}};
+    weft_generate_options options = {.struct_size = sizeof options,
+                                     .prompt_count = 2,
+                                     .prompts = prompts,
+                                     .prompt_lengths = (size_t[]){2, 3},
+                                     .max_tokens = 12,
+                                     .temperature = 1,
+                                     .n = 3,
+                                     .seeds = (uint64_t[]){11, 12}};
+    weft_completion *both, *second;
+    assert_ok(weft_engine_generate(&both, engine, &options));
+    options.prompt_count = 1;
+    options.prompts++;
+    options.prompt_lengths++;
+    options.seeds++;
+    options.n = 2;
+    assert_ok(weft_engine_generate(&second, engine, &options));
+    const size_t size = 12 * sizeof(int32_t);
+    assert_memory_equal(sample_of(both, 3).ids, sample_of(second, 0).ids, size);
+    assert_memory_equal(sample_of(both, 4).ids, sample_of(second, 1).ids, size);
+    assert_memory_not_equal(sample_of(both, 3).ids, sample_of(both, 4).ids, size);
+    weft_completion_free(both);
+    weft_completion_free(second);
+    options.n = SIZE_MAX;
+    assert_fails(weft_engine_generate(&both, engine, &options), WEFT_ERROR_ARGUMENT, "n times");
+    assert_ok(weft_engine_close(engine));
+}
+
+static void logits_that_overflow_are_reported(void **state) {
+    (void)state;
+    weft_engine *engine = small_engine("");
+    weft_parameter_info norm = WEFT_INIT(weft_parameter_info);
+    assert_ok(weft_engine_parameter_find(&norm, engine, "model.norm.weight"));
+    float values[256];
+    for (size_t i = 0; i < 256; i++)
+        values[i] = FLT_MAX;
+    assert_ok(weft_engine_write_parameter(engine, norm.name, values, (size_t)norm.elements));
+    weft_generate_options options = {sizeof options, 1, (const int32_t *[]){(int32_t[]){1}},
+                                     (size_t[]){1},  4, .n = 2};
+    weft_completion *completion;
+    assert_fails(weft_engine_generate(&completion, engine, &options), WEFT_ERROR_DIVERGED,
                  "not finite");
+    assert_ok(weft_engine_close(engine));
 }
 
 static void a_stop_id_that_cannot_come_is_reported(void **state) {
@@ -127,7 +149,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(the_cache_gives_the_trainers_logprobs_exactly),
         test_in_scratch(any_stop_id_ends_a_sample),
-        cmocka_unit_test(sampling_follows_the_nucleus),
+        test_in_scratch(a_prompts_own_seed_frees_it_from_the_rest_of_the_call),
+        test_in_scratch(logits_that_overflow_are_reported),
         test_in_scratch(a_stop_id_that_cannot_come_is_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

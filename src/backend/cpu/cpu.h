@@ -79,6 +79,7 @@ void wf_cpu_add(wf_device *device, const wf_add_args *args);
 void wf_cpu_mix(wf_device *device, const wf_mix_args *args);
 void wf_cpu_head(wf_device *device, const wf_head_args *args);
 void wf_cpu_log_softmax(wf_device *device, const wf_log_softmax_args *args);
+void wf_cpu_sample(wf_device *device, const wf_sample_args *args);
 void wf_cpu_adamw(wf_device *device, const wf_adamw_args *args);
 void wf_cpu_adam_direction(wf_device *device, const wf_adam_direction_args *args);
 void wf_cpu_sgd(wf_device *device, const wf_sgd_args *args);
@@ -92,6 +93,7 @@ int64_t wf_cpu_attention_workspace(const wf_device *device, const wf_attention_a
 int64_t wf_cpu_attention_backward_workspace(const wf_device *device,
                                             const wf_attention_backward_args *args);
 int64_t wf_cpu_head_workspace(const wf_device *device, const wf_head_args *args);
+int64_t wf_cpu_sample_workspace(const wf_device *device, const wf_sample_args *args);
 int64_t wf_cpu_kv_page_elements(const wf_device *device, int64_t kv_heads, int64_t head_size);
 
 #endif

@@ -157,6 +157,7 @@ static const wf_kernels kernels = {
     .mix = wf_cpu_mix,
     .head = wf_cpu_head,
     .log_softmax = wf_cpu_log_softmax,
+    .sample = wf_cpu_sample,
     .adamw = wf_cpu_adamw,
     .adam_direction = wf_cpu_adam_direction,
     .sgd = wf_cpu_sgd,
@@ -166,6 +167,7 @@ static const wf_kernels kernels = {
     .attention_workspace = wf_cpu_attention_workspace,
     .attention_backward_workspace = wf_cpu_attention_backward_workspace,
     .head_workspace = wf_cpu_head_workspace,
+    .sample_workspace = wf_cpu_sample_workspace,
     .kv_page_elements = wf_cpu_kv_page_elements,
 };
 

@@ -106,12 +106,18 @@ static bool distribution_shape(const wf_signature *s) {
 }
 
 static void distribution_run(const wf_call *call) {
-    wf_log_softmax_args args = {.out = call->pass->distributions,
-                                .x = call->in[0].data,
-                                .rows = call->in[0].rows,
-                                .width = call->in[0].width,
-                                .temperature = call->pass->temperature};
-    call->device->kernels->log_softmax(call->device, &args);
+    const float *logits = call->in[0].data, *temperatures = call->pass->temperatures;
+    int64_t rows = call->in[0].rows, width = call->in[0].width;
+    for (int64_t first = 0, end = 0; first < rows; first = end) {
+        while (end < rows && temperatures[end] == temperatures[first])
+            end++;
+        wf_log_softmax_args args = {.out = call->pass->distributions + first * width,
+                                    .x = logits + first * width,
+                                    .rows = end - first,
+                                    .width = width,
+                                    .temperature = temperatures[first]};
+        call->device->kernels->log_softmax(call->device, &args);
+    }
 }
 
 static const wf_op distribution = {.name = "distribution",
