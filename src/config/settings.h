@@ -98,10 +98,14 @@ typedef struct wf_optimizer_settings {
 } wf_optimizer_settings;
 
 typedef struct wf_mesh_settings {
-    int64_t data, fsdp, sequence, tensor; /* each may be WF_AUTO */
+    int64_t data, fsdp, sequence, tensor, expert; /* each may be WF_AUTO */
     bool keep_gathered;
     double timeout;
 } wf_mesh_settings;
+
+typedef struct wf_moe_settings {
+    double balance_coef, z_coef; /* each may be WF_AUTO */
+} wf_moe_settings;
 
 /* The names that the data gives its fields; NULL for the usual one. */
 typedef struct wf_columns {
@@ -166,6 +170,7 @@ struct weft_settings {
     struct {
         double beta;
     } dpo;
+    wf_moe_settings moe;
     wf_optimizer_settings optimizer;
     wf_mesh_settings mesh;
     struct {

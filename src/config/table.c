@@ -68,7 +68,8 @@ const wf_setting wf_setting_table[] = {
      .help = "A config.json, or org/name on the hub, to start from random weights."},
     {FIELD(model.preset), DECIDES_MODEL, NAME,
      .derived = WF_DEFAULT_PRESET ", when no other model is named", .commands = ALL | PLAN,
-     .help = "A built-in size, to start from random weights: micro, tiny, small or smol."},
+     .help = "A built-in size, to start from random weights: micro, tiny, small or smol, or "
+             "with experts micro-moe or tiny-moe."},
     {FIELD(model.revision), NAME, .derived = "main", .commands = ALL | PLAN | EXPORT,
      .help = "The branch, tag or commit of a model on the hub. A run keeps to the commit that it "
              "began on."},
@@ -174,6 +175,11 @@ const wf_setting wf_setting_table[] = {
      .initial = TEXT_OF(WF_DEFAULT_DPO_BETA), .commands = TRAIN,
      .help = "How strongly dpo holds the model to the one that it started as."},
 
+    {FIELD(moe.balance_coef), NOT_NEGATIVE, .derived = "the config's router_aux_loss_coef",
+     .commands = TRAIN, .help = "With experts: the weight of the loss that evens out their load."},
+    {FIELD(moe.z_coef), NOT_NEGATIVE, .derived = "0", .commands = TRAIN,
+     .help = "With experts: the weight of the loss that keeps the routers' logits small."},
+
     {FIELD(optimizer.name), CHOICE("adamw or sgd", "adamw", "sgd"),
      .absent = LIST("muon", "shampoo", "soap"), .initial = "adamw", .commands = TRAIN | PLAN,
      .help = "The optimizer. sgd has no momentum."},
@@ -212,6 +218,8 @@ const wf_setting wf_setting_table[] = {
      .help = "Ranks that share out the tokens of the same rows."},
     {FIELD(mesh.tensor), RANKS, .derived = "1", .commands = COMPUTE | PLAN, FREE,
      .help = "Ranks that share out each layer's heads and MLP, and the vocabulary."},
+    {FIELD(mesh.expert), RANKS, .derived = "1", .commands = COMPUTE | PLAN, FREE,
+     .help = "Ranks that take rows of their own and share out each layer's experts."},
     {FIELD(mesh.keep_gathered), .type = WF_SETTING_BOOLEAN, .values = "true or false",
      .initial = "false", .commands = TRAIN | PLAN, FREE,
      .help =

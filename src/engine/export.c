@@ -12,6 +12,7 @@ static weft_status open_engine(weft_engine **out, const weft_settings *given,
     weft_settings settings = *given;
     settings.run.dir = NULL;
     settings.mesh.data = settings.mesh.fsdp = settings.mesh.sequence = settings.mesh.tensor = 1;
+    settings.mesh.expert = 1;
     settings.data.seq_len = settings.train.micro_batch_size = 1;
     settings.model.config = settings.model.preset = NULL;
     const json_t *state = wf_checkpoint_describe(checkpoint)->state;

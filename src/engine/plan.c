@@ -25,8 +25,11 @@ enum {
 
 int64_t wf_plan_ranks(const weft_settings *settings) {
     const wf_mesh_settings *mesh = &settings->mesh;
-    return wf_size_multiply(wf_size_multiply(wf_max(mesh->data, 1), wf_max(mesh->fsdp, 1)),
-                            wf_max(mesh->sequence, 1) * wf_max(mesh->tensor, 1));
+    const int64_t sizes[] = {mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert};
+    int64_t ranks = 1;
+    for (size_t i = 0; i < WF_COUNT(sizes); i++)
+        ranks = wf_size_multiply(ranks, wf_max(sizes[i], 1));
+    return ranks;
 }
 
 static int64_t process_bytes(const weft_settings *settings, int64_t rows_of_all) {
@@ -193,8 +196,9 @@ static weft_status write_report(json_t *report, weft_model *model, const weft_se
                        json_integer(wf_model_count_elements(model, model->layouts))));
     WF_TRY(wf_json_set(report, "ranks", json_integer(wf_plan_ranks(settings))));
     WF_TRY(wf_json_set(report, "mesh",
-                       json_pack("{si si si si}", "data", (int)mesh->data, "fsdp", (int)mesh->fsdp,
-                                 "sequence", (int)mesh->sequence, "tensor", (int)mesh->tensor)));
+                       json_pack("{si si si si si}", "data", (int)mesh->data, "fsdp",
+                                 (int)mesh->fsdp, "sequence", (int)mesh->sequence, "tensor",
+                                 (int)mesh->tensor, "expert", (int)mesh->expert)));
     WF_TRY(wf_json_set(report, "batch_size", json_integer(settings->train.batch_size)));
     WF_TRY(wf_json_set(report, "seq_len", json_integer(settings->data.seq_len)));
     WF_TRY(wf_json_set(report, "micro_batch_size", json_integer(plan->rows)));
@@ -215,7 +219,7 @@ static weft_status write_report(json_t *report, weft_model *model, const weft_se
 static weft_status report_on(wf_buffer *out, weft_model *model, const weft_settings *given) {
     weft_settings settings = *given;
     int64_t *sizes[] = {&settings.mesh.data, &settings.mesh.fsdp, &settings.mesh.sequence,
-                        &settings.mesh.tensor};
+                        &settings.mesh.tensor, &settings.mesh.expert};
     for (size_t i = 0; i < WF_COUNT(sizes); i++)
         *sizes[i] = wf_max(*sizes[i], 1);
     settings.run.threads = wf_system_threads(settings.run.threads);

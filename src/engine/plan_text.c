@@ -31,15 +31,15 @@ static weft_status add_summary(wf_buffer *out, const json_t *report) {
     const json_t *mesh = json_object_get(report, "mesh");
     int64_t ranks = number(report, "ranks"), passes = number(report, "passes");
     int64_t rows = number(report, "batch_size");
-    int64_t row_ranks = number(mesh, "data") * number(mesh, "fsdp");
+    int64_t row_ranks = number(mesh, "data") * number(mesh, "fsdp") * number(mesh, "expert");
     WF_TRY(wf_buffer_format(out, "model:  %s parameters\n",
                             wf_label_count(number(report, "parameters")).text));
     WF_TRY(wf_buffer_format(out,
                             "mesh:   %s rank%s (data=%" PRId64 " fsdp=%" PRId64 " sequence=%" PRId64
-                            " tensor=%" PRId64 ")\n",
+                            " tensor=%" PRId64 " expert=%" PRId64 ")\n",
                             wf_label_count(ranks).text, ranks == 1 ? "" : "s", number(mesh, "data"),
-                            number(mesh, "fsdp"), number(mesh, "sequence"),
-                            number(mesh, "tensor")));
+                            number(mesh, "fsdp"), number(mesh, "sequence"), number(mesh, "tensor"),
+                            number(mesh, "expert")));
     WF_TRY(wf_buffer_format(out,
                             "step:   %" PRId64 " rows of %" PRId64 " tokens, in %" PRId64
                             " pass%s of up to %" PRId64 " on a rank\n",

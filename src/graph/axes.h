@@ -9,6 +9,7 @@
 typedef enum wf_training_axis {
     WF_AXIS_DATA,
     WF_AXIS_FSDP,
+    WF_AXIS_EXPERT,
     WF_AXIS_SEQUENCE,
     WF_AXIS_TENSOR,
     WF_AXIS_KV_COPIES,
@@ -16,8 +17,9 @@ typedef enum wf_training_axis {
 } wf_training_axis;
 
 enum {
-    WF_ROW_AXES = WF_AXIS(WF_AXIS_DATA) | WF_AXIS(WF_AXIS_FSDP), /* each takes rows of a batch */
-    WF_TOKEN_AXES = WF_ROW_AXES | WF_AXIS(WF_AXIS_SEQUENCE),     /* each has tokens of its own */
+    /* Each takes rows of a batch. */
+    WF_ROW_AXES = WF_AXIS(WF_AXIS_DATA) | WF_AXIS(WF_AXIS_FSDP) | WF_AXIS(WF_AXIS_EXPERT),
+    WF_TOKEN_AXES = WF_ROW_AXES | WF_AXIS(WF_AXIS_SEQUENCE), /* each has tokens of its own */
     WF_FEATURE_AXES = WF_AXIS(WF_AXIS_TENSOR) | WF_AXIS(WF_AXIS_KV_COPIES)
 };
 

@@ -20,6 +20,15 @@ typedef enum wf_biases {
     WF_BIAS_NORMS = 8
 } wf_biases;
 
+/* Zeroed, the model has none. */
+typedef struct wf_experts_config {
+    int64_t count, top_k, mlp_width;
+    bool normalizes; /* the chosen experts' weights */
+    double balance_coef;
+    int64_t layers;               /* that have experts in place of an MLP */
+    bool in_layer[WF_MAX_LAYERS]; /* which those are */
+} wf_experts_config;
+
 typedef struct wf_model_config {
     const wf_family *family;
     int64_t vocab_size, width, mlp_width, layers;
@@ -37,6 +46,7 @@ typedef struct wf_model_config {
     bool slides[WF_MAX_LAYERS]; /* by layer: whether it sees only the window */
     wf_rope rope;               /* without one, positions are learned */
     wf_rope local_rope;         /* for the layers that slide, if they have their own */
+    wf_experts_config experts;
 } wf_model_config;
 
 /* Where `*json` is of a model with parts beside its language model, replaces it with that one's

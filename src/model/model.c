@@ -255,7 +255,7 @@ weft_status wf_model_open_with(weft_model **out, const weft_settings *settings,
     if (status != WEFT_OK)
         WF_CHECK(wf_fail_within(status, "%s", origin));
     model->default_row_length = wf_min(usable_positions(&model->config), LONGEST_DEFAULT_ROW);
-    WF_CHECK(wf_model_lay_out(model, &(wf_mesh_settings){1, 1, 1, 1}));
+    WF_CHECK(wf_model_lay_out(model, &(wf_mesh_settings){1, 1, 1, 1, 1}));
     *out = model;
     model = NULL;
 done:

@@ -83,8 +83,8 @@ static weft_status announce_model(const wf_loop *loop) {
     const wf_mesh_settings *mesh = &loop->settings->mesh;
     if (ranks > 1)
         wf_log_info("mesh:    %d ranks: data=%" PRId64 " fsdp=%" PRId64 " sequence=%" PRId64
-                    " tensor=%" PRId64,
-                    ranks, mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor);
+                    " tensor=%" PRId64 " expert=%" PRId64,
+                    ranks, mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert);
     return WEFT_OK;
 }
 

@@ -39,9 +39,9 @@ weft_settings wf_settings_portable(const weft_settings *resolved, const weft_set
 
 void wf_settings_forget_mesh(weft_settings *settings, const weft_settings *stored, int ranks) {
     wf_mesh_settings *mesh = &settings->mesh;
-    int64_t *sizes[] = {&mesh->data, &mesh->fsdp, &mesh->sequence, &mesh->tensor};
+    int64_t *sizes[] = {&mesh->data, &mesh->fsdp, &mesh->sequence, &mesh->tensor, &mesh->expert};
     int64_t before[] = {stored->mesh.data, stored->mesh.fsdp, stored->mesh.sequence,
-                        stored->mesh.tensor};
+                        stored->mesh.tensor, stored->mesh.expert};
     int64_t product = 1;
     for (size_t i = 0; i < WF_COUNT(sizes); i++)
         product = wf_size_multiply(product, wf_max(*sizes[i], 1));

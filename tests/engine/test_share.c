@@ -10,7 +10,7 @@ static void rows_go_to_ranks_by_their_cost(void **state) {
     weft_settings *settings = small_settings("");
     weft_model *model;
     assert_ok(weft_model_open(&model, settings));
-    assert_ok(wf_model_lay_out(model, &(wf_mesh_settings){2, 1, 1, 1}));
+    assert_ok(wf_model_lay_out(model, &(wf_mesh_settings){2, 1, 1, 1, 1}));
     const char *const layouts[] = {"100|100|25 25 25 25|25 25 25 25",
                                    "100|25 25 25 25|100|25 25 25 25"};
     for (int code = 0; code < 4; code++) {
@@ -33,7 +33,7 @@ static void rows_go_to_ranks_by_their_cost(void **state) {
 static void a_mesh_that_does_not_fit_is_refused_with_some_that_do(void **state) {
     (void)state;
     wf_model_config config = {.heads = 9, .kv_heads = 3, .mlp_width = 64, .vocab_size = 64};
-    wf_mesh_settings sizes = {WF_AUTO, WF_AUTO, WF_AUTO, WF_AUTO};
+    wf_mesh_settings sizes = {WF_AUTO, WF_AUTO, WF_AUTO, WF_AUTO, WF_AUTO};
     assert_ok(wf_mesh_resolve(&sizes, &config, 6));
     assert_true(sizes.data == 1 && sizes.fsdp == 6 && sizes.sequence == 1 && sizes.tensor == 1);
     assert_fails(wf_mesh_resolve(&sizes, &config, 4), WEFT_ERROR_SETTINGS, "needs 6 ranks");

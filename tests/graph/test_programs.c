@@ -150,7 +150,7 @@ static void fusion_leaves_no_addition(void **state) {
 
 static void faulty_graphs_are_caught(void **state) {
     (void)state;
-    wf_mesh mesh = wf_training_mesh(&(wf_mesh_settings){1, 1, 1, 1}, 1);
+    wf_mesh mesh = wf_training_mesh(&(wf_mesh_settings){1, 1, 1, 1, 1}, 1);
     wf_graph graph;
     wf_graph_begin(&graph, &mesh, WF_PURPOSE_TRAIN, (wf_capacity){8, 8, 8, 8});
     wf_dim rows = {.size = 5};
