@@ -36,7 +36,7 @@ configure-neon:
 	    -DCMAKE_TOOLCHAIN_FILE="$(CURDIR)/cmake/neon/aarch64.cmake" -DCMOCKA_PREFIX="$$cmocka"
 
 test: configure-tests ## the C unit tests, then whole runs through the command and Python
-	@scripts/packages.sh pytest
+	@scripts/packages.sh pytest slurm
 	cmake --build $(BUILD)
 	$(CTEST) --test-dir $(BUILD)
 	python=$$(scripts/python.sh pytest numpy) && "$$python" $(PYTEST) tests --ignore=tests/reference

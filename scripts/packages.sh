@@ -29,6 +29,10 @@ pytest  iproute2                package  iproute2
 pytest  g++                     program  c++
 pytest  python3-pytest          python   pytest numpy
 pytest  python3-numpy           python   pytest numpy
+slurm   munge                   daemon   munged
+slurm   slurm-client            program  sbatch
+slurm   slurmctld               daemon   slurmctld
+slurm   slurmd                  daemon   slurmd
 venv    python3-venv            python   venv ensurepip
 format  clang-format            program  clang-format
 format  git                     program  git
@@ -46,6 +50,7 @@ END
 }
 
 has_program() { command -v "$1"; }
+has_daemon() { PATH=$PATH:/usr/sbin:/usr/local/sbin command -v "$1"; }
 has_library() { pkg-config --exists "$1"; }
 has_header() { echo "#include <$1>" | "${CC:-cc}" -E -; }
 has_python() { scripts/python.sh "$@"; }
@@ -78,6 +83,13 @@ apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Loc
 # One dead repository fails the update, while the one that we need may be fine.
 "${apt[@]}" update >&2 || say "apt-get update failed; trying with the package lists as they are"
 "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2
+
+# The tests start their own copies of these daemons. Debian has just made each a system service.
+for service in munge slurmctld slurmd; do
+    if [[ " ${missing[*]} " == *" $service "* && -d /run/systemd/system ]]; then
+        "${as_root[@]}" systemctl disable --now "$service" >&2
+    fi
+done
 
 find_missing "$@"
 ((${#missing[@]} == 0)) || die "installed, but still not found (check PATH): ${missing[*]}"

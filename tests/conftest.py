@@ -9,6 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 import pytest
+from slurm_cluster import running_cluster
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("WEFT_BUILD") or ROOT / "build").resolve()
@@ -121,6 +122,24 @@ def mpirun():
     if not launcher or not (BUILD / "lib" / "libweft-mpi.so").exists():
         pytest.fail(f"{BUILD} was built without MPI: `make test` installs it")
     return Launcher(launcher[1])
+
+
+@pytest.fixture(scope="session")
+def slurm_cluster():
+    with running_cluster(Launcher.settings) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(slurm_cluster, monkeypatch):
+    """A real Slurm of one node, which the programs that the test starts will find."""
+    for name in list(os.environ):
+        if name.startswith(("SLURM", "SBATCH_", "SRUN_", "SQUEUE_", "SCANCEL_")):
+            monkeypatch.delenv(name)
+    for name, value in slurm_cluster.environment.items():
+        monkeypatch.setenv(name, value)
+    yield slurm_cluster
+    slurm_cluster.cancel_all()
 
 
 @pytest.fixture(scope="session")

@@ -84,6 +84,30 @@ enum wf_plan_format {
     WF_PLAN_JSON
 };
 
+enum wf_launcher {
+    WF_LAUNCHER_AUTO,
+    WF_LAUNCHER_PMIX,
+    WF_LAUNCHER_PMI2,
+    WF_LAUNCHER_SRUN,
+    WF_LAUNCHER_MPIRUN
+};
+
+extern const char *const wf_launcher_names[];
+
+typedef struct wf_slurm_settings {
+    int64_t nodes, tasks, cpus_per_task; /* each may be WF_AUTO */
+    char *memory_per_task;
+    int64_t gpus_per_task;
+    char *time;
+    int64_t signal_seconds; /* or WF_AUTO; 0 is no warning */
+    bool requeue;
+    char *partition, *account, *qos;
+    int64_t nice;
+    char *name;
+    int launcher;                /* enum wf_launcher */
+    char *environment, *options; /* as config/words.h stores them */
+} wf_slurm_settings;
+
 typedef struct wf_optimizer_settings {
     int name;  /* enum wf_optimizer_name */
     double lr; /* or WF_AUTO */
@@ -178,6 +202,11 @@ struct weft_settings {
         int64_t keep;  /* 0 keeps all */
         char *path;
     } checkpoint;
+    wf_slurm_settings slurm;
+    struct {
+        bool print;
+        bool wait;
+    } submit;
     char *out;
     struct {
         double memory_gib; /* or WF_AUTO */

@@ -24,6 +24,7 @@
 #define RANKS INTEGER(1, 1048576)
 #define PATH .type = WF_SETTING_PATH, .values = "a path"
 #define PATHS .type = WF_SETTING_PATHS, .values = "a path or a list"
+#define WORDS(words) .type = WF_SETTING_WORDS, .values = words
 #define NAME .type = WF_SETTING_NAME, .values = "a name"
 
 #define DECIDES_MODEL .decides = "the model"
@@ -50,6 +51,7 @@ enum {
     ALL = READ | GENERATE
 };
 
+const char *const wf_launcher_names[] = {"auto", "pmix", "pmi2", "srun", "mpirun", NULL};
 const char *const wf_packing_names[] = {"concat", "best_fit", "none", NULL};
 
 const wf_setting wf_setting_table[] = {
@@ -234,6 +236,50 @@ const wf_setting wf_setting_table[] = {
      .help = "How many checkpoints are kept; 0 keeps all."},
     {FIELD(checkpoint.path), PATH, .derived = "the newest in run.dir", .commands = EXPORT, FREE,
      .help = "What to export: a checkpoint, a folder of them, or a run's folder."},
+
+    {FIELD(slurm.nodes), RANKS, .derived = "as many as Slurm needs", .commands = SUBMIT, FREE,
+     .help = "The nodes to ask for."},
+    {FIELD(slurm.tasks), RANKS, .derived = "the mesh's ranks, else one for each node",
+     .commands = SUBMIT, FREE, .help = "The ranks, over all nodes."},
+    {FIELD(slurm.cpus_per_task), INTEGER(1, 4096), .derived = "run.threads, else Slurm's one",
+     .commands = SUBMIT, FREE, .help = "The CPUs of each rank, as Slurm counts them."},
+    {FIELD(slurm.memory_per_task), .type = WF_SETTING_NAME, .values = "a size, as 800M or 16G",
+     .derived = "the cluster's", .commands = SUBMIT, FREE, .help = "The memory of each rank."},
+    {FIELD(slurm.gpus_per_task), INTEGER(0, 1024), .initial = "0", .commands = SUBMIT, FREE,
+     .help = "The GPUs of each rank."},
+    {FIELD(slurm.time), .type = WF_SETTING_NAME, .values = "a time, as 30m, 1d12h or 04:00:00",
+     .derived = "the partition's", .commands = SUBMIT, FREE,
+     .help = "The time limit of each start of the job."},
+    {FIELD(slurm.signal_seconds), INTEGER(0, 65535),
+     .derived = "300, or a quarter of slurm.time if that is less", .commands = SUBMIT, FREE,
+     .help = "How long before its time limit the job saves and stops; 0 runs up to the limit."},
+    {FIELD(slurm.requeue), .type = WF_SETTING_BOOLEAN, .values = "true or false", .initial = "true",
+     .commands = SUBMIT, FREE,
+     .help = "After its time limit or a pre-emption, the job queues again and resumes."},
+    {FIELD(slurm.partition), NAME, .derived = "the cluster's", .commands = SUBMIT, FREE,
+     .help = "The partition, or several with commas between."},
+    {FIELD(slurm.account), NAME, .derived = "the user's", .commands = SUBMIT, FREE,
+     .help = "The account to charge."},
+    {FIELD(slurm.qos), NAME, .derived = "the account's", .commands = SUBMIT, FREE,
+     .help = "The quality of service, which is how a user asks for a higher priority."},
+    {FIELD(slurm.nice), INTEGER(0, 2147483645), .initial = "0", .commands = SUBMIT, FREE,
+     .help = "Lowers the job's priority by this much."},
+    {FIELD(slurm.name), NAME, .derived = "the last part of run.dir", .commands = SUBMIT, FREE,
+     .help = "The job's name in the queue."},
+    {FIELD(slurm.launcher), .type = WF_SETTING_CHOICE, .choices = wf_launcher_names,
+     .values = "auto, pmix, pmi2, srun or mpirun", .initial = "auto", .commands = SUBMIT, FREE,
+     .help = "What starts the ranks: srun with that --mpi, srun with the cluster's default, or "
+             "mpirun. auto tries them in that order."},
+    {FIELD(slurm.environment), WORDS("a mapping, or a list of NAME=value"), .commands = SUBMIT,
+     FREE, .help = "Variables for the ranks, on top of those of the shell that submits."},
+    {FIELD(slurm.options), WORDS("a list of --name or --name=value"), .commands = SUBMIT, FREE,
+     .help = "More options for sbatch, as in [--exclusive, --constraint=ib]."},
+
+    {FIELD(submit.print), .type = WF_SETTING_BOOLEAN, .values = "true or false", .initial = "false",
+     .commands = SUBMIT, FREE, .help = "Prints the job's script, and submits nothing."},
+    {FIELD(submit.wait), .type = WF_SETTING_BOOLEAN, .values = "true or false", .initial = "false",
+     .commands = SUBMIT, FREE,
+     .help = "Shows the job's log until it ends, through any requeues, and fails if it does."},
 
     {FIELD(out), PATH, .commands = EXPORT, FREE, .help = "The Hugging Face folder to write."},
 

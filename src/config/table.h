@@ -13,6 +13,7 @@ typedef enum wf_setting_type {
     WF_SETTING_SET,     /* unsigned: a bit for each of `choices` */
     WF_SETTING_PATH,    /* char *, never empty */
     WF_SETTING_PATHS,   /* char *: a path or a list, as config/paths.h stores it */
+    WF_SETTING_WORDS,   /* char *: a list of texts, as config/words.h stores it */
     WF_SETTING_NAME,    /* char *, never empty */
     WF_SETTING_TEXT     /* char *, taken exactly as written */
 } wf_setting_type;

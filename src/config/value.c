@@ -4,6 +4,7 @@
 #include "base/c_locale.h"
 #include "base/memory.h"
 #include "config/paths.h"
+#include "config/words.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -182,9 +183,10 @@ static weft_status parse_text(char **out, const wf_setting *setting, const char 
     if (text && !is_utf8(text))
         return wf_fail(WEFT_ERROR_SETTINGS, "%s is not valid UTF-8", setting->key);
     char *copy;
-    weft_status status = setting->type == WF_SETTING_PATHS  ? wf_paths_normalize(&copy, text)
-                         : setting->type == WF_SETTING_PATH ? wf_setting_expand_home(&copy, text)
-                                                            : wf_text_copy(&copy, text);
+    weft_status status = setting->type == WF_SETTING_PATHS   ? wf_paths_normalize(&copy, text)
+                         : setting->type == WF_SETTING_WORDS ? wf_words_normalize(&copy, text)
+                         : setting->type == WF_SETTING_PATH  ? wf_setting_expand_home(&copy, text)
+                                                             : wf_text_copy(&copy, text);
     if (status != WEFT_OK)
         return wf_fail_within(status, "%s", setting->key);
     wf_free(*out);
@@ -196,7 +198,8 @@ static weft_status parse_text(char **out, const wf_setting *setting, const char 
 
 bool wf_setting_holds_text(const wf_setting *setting) {
     return setting->type == WF_SETTING_PATH || setting->type == WF_SETTING_PATHS ||
-           setting->type == WF_SETTING_NAME || setting->type == WF_SETTING_TEXT;
+           setting->type == WF_SETTING_WORDS || setting->type == WF_SETTING_NAME ||
+           setting->type == WF_SETTING_TEXT;
 }
 
 bool wf_setting_has_value(const wf_setting *setting, const weft_settings *settings) {

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "config/paths.h"
+#include "config/words.h"
 #include "config/yaml_text.h"
 #include "io/file.h"
 
@@ -121,6 +122,15 @@ done:
     return status;
 }
 
+static weft_status read_words(reader *in, const wf_setting *setting, const yaml_node_t *node) {
+    char *text;
+    weft_status status = wf_words_read(&text, in->document, node);
+    status = status == WEFT_OK ? wf_setting_parse(setting, in->settings, text)
+                               : wf_fail_within(status, "%s", setting->key);
+    wf_free(text);
+    return status;
+}
+
 static weft_status read_value(reader *in, const char *key, const yaml_node_t *node, size_t line) {
     if (wf_yaml_is_null(node) && wf_setting_is_section(key))
         return WEFT_OK;
@@ -136,6 +146,8 @@ static weft_status read_value(reader *in, const char *key, const yaml_node_t *no
         return read_list(in, setting, node);
     if (node->type == YAML_SEQUENCE_NODE && setting->type == WF_SETTING_PATHS)
         return read_paths(in, setting, node);
+    if (node->type != YAML_SCALAR_NODE && setting->type == WF_SETTING_WORDS)
+        return read_words(in, setting, node);
     if (!wf_yaml_scalar(node))
         return refuse_shape(setting);
     return wf_setting_parse(setting, in->settings,

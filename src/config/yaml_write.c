@@ -47,7 +47,8 @@ static weft_status write_value(wf_buffer *out, const wf_setting *setting,
     char *value;
     WF_TRY(wf_setting_format(&value, setting, settings));
     const char *unset = setting->derived && !wf_setting_holds_text(setting) ? "auto" : "null";
-    bool is_list = setting->type == WF_SETTING_PATHS && wf_paths_is_list(value);
+    bool is_list = setting->type == WF_SETTING_WORDS ||
+                   (setting->type == WF_SETTING_PATHS && wf_paths_is_list(value));
     weft_status status = value && wf_setting_holds_text(setting) && !is_list
                              ? wf_yaml_quote(out, value)
                              : wf_buffer_format(out, "%s", value ? value : unset);
