@@ -42,6 +42,7 @@ test: configure-tests ## the C unit tests, then whole runs through the command a
 	python=$$(scripts/python.sh pytest numpy) && "$$python" $(PYTEST) tests --ignore=tests/reference
 
 test-reference: all ## compare with PyTorch and transformers, which it installs apart
+	@scripts/packages.sh browser
 	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" $(PYTEST) tests/reference
 
 test-sanitize: ## the C tests under ASan and UBSan, and the engine's under ThreadSanitizer

@@ -33,6 +33,8 @@ slurm   munge                   daemon   munged
 slurm   slurm-client            program  sbatch
 slurm   slurmctld               daemon   slurmctld
 slurm   slurmd                  daemon   slurmd
+browser chromium                program  chromium
+browser fonts-dejavu-core       package  fonts-dejavu-core
 venv    python3-venv            python   venv ensurepip
 format  clang-format            program  clang-format
 format  git                     program  git

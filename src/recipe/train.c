@@ -190,7 +190,9 @@ static weft_status export_to(training *run, const char *name,
 /* The run is whole without its page, which `weft report` can write later. */
 static void write_report(const training *run) {
     const char *folder = run->folder.absolute_path;
-    if (weft_report(NULL, NULL, &folder, 1) != WEFT_OK)
+    if (weft_report(NULL, NULL, &folder, 1) == WEFT_OK)
+        wf_log_info("the curves are in %s/report.html", run->folder.path);
+    else
         wf_log_warning("the run has no report, which `weft report` can still write: %s",
                        weft_last_error());
 }

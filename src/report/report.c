@@ -56,9 +56,9 @@ weft_status weft_report(char **written, const weft_settings *settings, const cha
                         size_t path_count) {
     if (written)
         *written = NULL;
+    WF_REQUIRE(paths);
     if (path_count == 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a report needs at least one run");
-    WF_REQUIRE(paths);
     wf_names runs = {0};
     wf_buffer data = {0};
     char *page = NULL;

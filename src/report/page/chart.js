@@ -5,8 +5,8 @@ const MOST_DOTS = 60; // a series with few points, such as validation, marks eac
 
 class Chart {
   // `metrics` are [name, label]; each has its own style of line.
-  constructor({ title, metrics, unit = NUMBER, wide = false }, view) {
-    Object.assign(this, { metrics, unit, view });
+  constructor({ title, metrics, unit = NUMBER, wide = false, fromZero = false }, view) {
+    Object.assign(this, { metrics, unit, fromZero, view });
     this.plot = svg("svg", { class: "plot", tabindex: 0, role: "img", "aria-label": title });
     this.note = html("span", { class: "note" });
     const keys = metrics.length < 2 ? [] : metrics.map(([, label], style) => html("span", {},
@@ -37,6 +37,7 @@ class Chart {
       low = Math.min(low, value);
       high = Math.max(high, value);
     }
+    if (this.fromZero && !log && low <= high) low = Math.min(low, 0);
     const box = this.box = { left: MARGIN.left, right: width - MARGIN.right, top: MARGIN.top, bottom: height - MARGIN.bottom };
     this.x = linearScale(range, [box.left, box.right], Math.max(2, (box.right - box.left) / 70), axis === "step" ? STEPS : TIME);
     this.y = low > high ? { at: () => NaN, ticks: [] }

@@ -6,8 +6,8 @@ const MAIN_CHARTS = [
   ["Loss", /^loss$/, { wide: true }],
   ["Gradient norm", /^grad_norm$/],
   ["Learning rate", /^lr$/],
-  ["Tokens per second", /^tokens_per_second$/],
-  ["Peak memory", /^peak_memory_bytes$/],
+  ["Tokens per second", /^tokens_per_second$/, { fromZero: true }],
+  ["Peak memory", /^peak_memory_bytes$/, { fromZero: true }],
   ["Expert load", /^expert_load/],
 ];
 

@@ -1,6 +1,6 @@
 // A scale takes values to pixels (`at`) and back (`valueAt`), and knows its labelled ticks.
 
-// Labels take just the digits that it needs to write each tick exactly.
+// One digit more than tells the ticks apart writes each of them exactly.
 function labelled(values, unit) {
   const labels = (digits) => values.map((value) => unit.format(value, digits));
   let digits = 3;
@@ -9,7 +9,7 @@ function labelled(values, unit) {
 }
 
 function evenTicks(low, high, count, unit) {
-  const step = unit.step(high / count - low / count), ticks = [];
+  const step = unit.step(high / count - low / count, high), ticks = [];
   for (let i = Math.ceil(low / step); i * step <= high && ticks.length <= count + 1; i++) {
     ticks.push(i * step + 0);
   }

@@ -1,5 +1,5 @@
-// Numbers for people. A unit has `format(value, digits)`, and `step(least)`: the roundest
-// distance between ticks that is no smaller.
+// Numbers for people. A unit has `format(value, digits)`, and `step(least, near)`: the roundest
+// distance between ticks around `near` that is no smaller than `least`.
 
 function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
@@ -15,9 +15,12 @@ function formatNumber(value, digits) {
 // `sizes` are [size, suffix], largest first.
 const sizeFor = (sizes, value) => sizes.find(([size]) => Math.abs(value) >= size) ?? sizes.at(-1);
 
-function scaledUnit(sizes, step) {
+function scaledUnit(sizes) {
   return {
-    step: step ?? ((least) => sizeFor(sizes, least)[0] * roundStep(least / sizeFor(sizes, least)[0])),
+    step(least, near) {
+      const [size] = sizeFor(sizes, near);
+      return size * roundStep(least / size);
+    },
     format(value, digits) {
       const [size, suffix] = sizeFor(sizes, value);
       return Math.abs(value) >= 1e18 ? formatNumber(value, digits) : formatNumber(value / size, digits) + suffix;

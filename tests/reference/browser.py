@@ -29,7 +29,7 @@ class Browser:
 
     def __init__(self, profile):
         program = shutil.which("chromium")
-        assert program, "chromium is missing: `make test` installs it"
+        assert program, "chromium is missing: `make test-reference` installs it"
         # The protocol's pipes must be the browser's descriptors 3 and 4.
         script = 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1'
         self.process = subprocess.Popen(
