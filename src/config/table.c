@@ -281,7 +281,8 @@ const wf_setting wf_setting_table[] = {
      .commands = SUBMIT, FREE,
      .help = "Shows the job's log until it ends, through any requeues, and fails if it does."},
 
-    {FIELD(out), PATH, .commands = EXPORT, FREE, .help = "The Hugging Face folder to write."},
+    {FIELD(out), PATH, .commands = EXPORT | REPORT, FREE,
+     .help = "What to write: for export a Hugging Face folder, for report an HTML file."},
 
     {FIELD(plan.memory_gib), NUMBER("a number above 0", 0, 1e9, .least_excluded = true),
      .derived = "what this machine has available", .commands = PLAN, FREE,
