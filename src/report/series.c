@@ -10,11 +10,12 @@ static bool share_a_point(const wf_series *series, int64_t step, int64_t other) 
 
 /* There is room for another point. */
 static void append(wf_series *series, wf_series_point next) {
-    wf_series_point *last = series->count ? &series->points[series->count - 1] : NULL;
-    if (!last || !share_a_point(series, last->last_step, next.last_step)) {
+    if (series->count == 0 ||
+        !share_a_point(series, series->points[series->count - 1].last_step, next.last_step)) {
         series->points[series->count++] = next;
         return;
     }
+    wf_series_point *last = &series->points[series->count - 1];
     last->last_step = next.last_step;
     last->seconds = next.seconds;
     last->finite += next.finite;

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -130,7 +131,7 @@ def test_zoom_time_smoothing_and_the_keyboard(show):
 
     def roughness(selector):
         heights = [y for _, y in vertices(page, selector)]
-        return max(abs(a - b) for a, b in zip(heights[100:], heights[101:], strict=False))
+        return max(abs(a - b) for a, b in pairwise(heights[100:]))
 
     choose("smoothing", 0.9)
     assert roughness(".line:not(.raw)") < roughness(".line.raw") / 4
@@ -142,7 +143,14 @@ def test_reward_and_expert_load_appear_where_there_are_any(show):
     page = show("rl", "moe")
     assert page.each("#charts h2") == ["Reward", "Loss", "Expert load"]
     drawn = page.each("#charts .series", "it.dataset.run + it.dataset.metric")
-    assert drawn == ["0reward", "0eval_reward", "0loss", "1loss", "1expert_load_max", "1expert_load_min"]
+    assert drawn == [
+        "0reward",
+        "0eval_reward",
+        "0loss",
+        "1loss",
+        "1expert_load_max",
+        "1expert_load_min",
+    ]
 
 
 def test_what_cannot_be_drawn_is_pointed_out(show):
@@ -153,7 +161,10 @@ def test_what_cannot_be_drawn_is_pointed_out(show):
     write_run("run", 10, values, {"train.steps": "1000"})
     write_run("unstarted", 0, values)
     page = show("run", "unstarted")
-    assert table(page, "#runs")[1:] == [["run", "10 of 1,000", "1", "8"], ["unstarted", "0", "", ""]]
+    assert table(page, "#runs")[1:] == [
+        ["run", "10 of 1,000", "1", "8"],
+        ["unstarted", "0", "", ""],
+    ]
     assert hover(page, "5") == [["run", "not finite", "step 5"]]
     assert page.each(f"{LOSS} .line", "it.getAttribute('d').split('M').length - 1") == [2]
     page.click("#others summary")
@@ -208,5 +219,7 @@ def test_a_million_steps_make_a_light_page_that_shows_one_spike(show):
     page = show("run")
     assert Path("page.html").stat().st_size < 200_000
     assert len(vertices(page, ".line")) <= 2048
-    assert min(y for _, y in vertices(page, ".band")) == pytest.approx(ticks(page, "y")["50"], abs=0.1)
+    assert min(y for _, y in vertices(page, ".band")) == pytest.approx(
+        ticks(page, "y")["50"], abs=0.1
+    )
     assert hover(page, "600,000")[0][2] == "mean of steps 599,553 to 600,064, from 2 to 50"
