@@ -22,6 +22,8 @@ build   libzstd-dev             library  libzstd
 build   libcurl4-openssl-dev    library  libcurl
 build   libmicrohttpd-dev       library  libmicrohttpd
 build   libssl-dev              library  libcrypto
+build   liblapacke-dev          library  lapacke
+build   libopenblas-serial-dev  package  libopenblas-serial-dev
 build   libopenmpi-dev          program  mpicc
 build   openmpi-bin             program  mpiexec
 test    libcmocka-dev           library  cmocka

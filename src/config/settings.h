@@ -63,7 +63,10 @@ enum wf_objective {
 
 enum wf_optimizer_name {
     WF_OPTIMIZER_ADAMW,
-    WF_OPTIMIZER_SGD
+    WF_OPTIMIZER_SGD,
+    WF_OPTIMIZER_MUON,
+    WF_OPTIMIZER_SHAMPOO,
+    WF_OPTIMIZER_SOAP
 };
 
 enum wf_check_runner {
@@ -119,6 +122,7 @@ typedef struct wf_optimizer_settings {
     int schedule;         /* enum wf_schedule, or WF_AUTO */
     int64_t warmup_steps; /* or WF_AUTO */
     double final_lr_ratio;
+    int64_t block_size, precondition_start, precondition_every; /* each may be WF_AUTO */
 } wf_optimizer_settings;
 
 typedef struct wf_mesh_settings {

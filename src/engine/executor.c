@@ -32,10 +32,23 @@ static int64_t parameter_bytes(const wf_executor *executor) {
     return wf_tensor_set_bytes(executor->model->layouts, executor->model->outline.parameter_count);
 }
 
+/* What training takes beside the weights and the passes. */
+static wf_memory_needs training_needs(const wf_executor *executor) {
+    size_t count = executor->model->outline.parameter_count;
+    const wf_preconditioner_needs *blocks = &executor->preconditioner.needs;
+    int64_t slots = wf_size_multiply(wf_tensor_set_bytes(executor->slot_layouts, count),
+                                     (int64_t)executor->optimizer->slot_count);
+    return (wf_memory_needs){.gradients =
+                                 wf_tensor_set_bytes(executor->model->gradient_layouts, count),
+                             .optimizer = wf_size_add(slots, blocks->state),
+                             .activations = blocks->scratch,
+                             .communication = blocks->exchange.buffer_bytes};
+}
+
 static int64_t training_state_bytes(const wf_executor *executor) {
-    const weft_model *model = executor->model;
-    int64_t each = wf_tensor_set_bytes(model->gradient_layouts, model->outline.parameter_count);
-    return wf_size_multiply(each, 1 + (int64_t)executor->optimizer->slot_count);
+    wf_memory_needs needs = training_needs(executor);
+    return wf_size_add(wf_size_add(needs.gradients, needs.optimizer),
+                       wf_size_add(needs.activations, needs.communication));
 }
 
 /* The weights, gradients and optimizer state that training needs and does not have yet. */
@@ -124,16 +137,15 @@ static int64_t column_bytes(wf_capacity capacity) {
 
 weft_status wf_executor_rehearse(wf_program **out, wf_memory_needs *needs,
                                  const wf_executor *executor) {
-    const weft_model *model = executor->model;
     wf_capacity capacity;
     WF_TRY(batch_capacity(&capacity, executor, executor->rows, executor->row_length));
     WF_TRY(build(out, executor, WF_PURPOSE_TRAIN, capacity));
+    *needs = training_needs(executor);
     needs->weights = parameter_bytes(executor);
-    needs->gradients = wf_tensor_set_bytes(model->gradient_layouts, model->outline.parameter_count);
-    needs->optimizer = training_state_bytes(executor) - needs->gradients;
-    needs->communication = wf_program_communication_bytes(*out);
-    needs->activations = wf_size_add(wf_program_arena_bytes(*out) - needs->communication,
-                                     list_bytes(capacity) + column_bytes(capacity));
+    int64_t buffers = wf_program_communication_bytes(*out);
+    needs->communication = wf_size_add(needs->communication, buffers);
+    needs->activations += list_bytes(capacity) + column_bytes(capacity);
+    needs->activations = wf_size_add(needs->activations, wf_program_arena_bytes(*out) - buffers);
     return WEFT_OK;
 }
 
@@ -149,6 +161,25 @@ static void choose_rows(wf_executor *executor, int64_t whole_batch) {
         if (executor->rows == 1 || wf_executor_check_training(executor) != WEFT_ERROR_MEMORY)
             return;
     }
+}
+
+static weft_status lay_out_optimizer(wf_executor *executor, wf_optimizer_settings *settings) {
+    const weft_model *model = executor->model;
+    WF_TRY(wf_optimizer_resolve(settings));
+    wf_block_plan plan = {.parameters = model->outline.parameters,
+                          .parameter_count = model->outline.parameter_count,
+                          .mesh = &model->mesh,
+                          .method = executor->optimizer->matrices,
+                          .block_size = settings->block_size,
+                          .bucket_elements = WF_BUCKET_ELEMENTS};
+    WF_TRY(wf_preconditioner_open(&executor->preconditioner, &plan, executor->device));
+    WF_TRY(WF_NEW(executor->slot_layouts, plan.parameter_count));
+    for (size_t p = 0; p < plan.parameter_count; p++) {
+        executor->slot_layouts[p] = model->gradient_layouts[p];
+        if (wf_preconditioner_covers(&executor->preconditioner, p))
+            executor->slot_layouts[p].shape.dims[0] = 0;
+    }
+    return WEFT_OK;
 }
 
 weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings) {
@@ -168,6 +199,7 @@ weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
                          .row_length = settings->data.seq_len};
     settings->run.threads = wf_system_threads(settings->run.threads);
     WF_TRY(wf_cpu_open(&out->device, (int)settings->run.threads, NULL));
+    WF_TRY(lay_out_optimizer(out, &settings->optimizer));
     if (out->rows == WF_AUTO)
         choose_rows(out, settings->train.batch_size);
     return WEFT_OK;
@@ -178,6 +210,8 @@ weft_status wf_executor_connect(wf_executor *executor) {
     WF_TRY(wf_mesh_group(&executor->token_ranks, mesh, WF_TOKEN_AXES));
     WF_TRY(wf_mesh_group(&executor->feature_ranks, mesh, WF_FEATURE_AXES));
     WF_TRY(wf_mesh_group(&executor->all_ranks, mesh, WF_ALL_AXES));
+    WF_TRY(
+        wf_group_agree(executor->all_ranks, wf_preconditioner_connect(&executor->preconditioner)));
     /* Ranks may have found different amounts of memory. */
     double fewest = -(double)executor->rows;
     WF_TRY(wf_group_max(executor->all_ranks, &fewest, 1));
@@ -207,6 +241,7 @@ static void release_training_state(wf_executor *executor) {
     wf_tensor_set_release(&executor->gradients);
     for (size_t i = 0; i < WF_MAX_SLOTS; i++)
         wf_tensor_set_release(&executor->slots[i]);
+    wf_preconditioner_release(&executor->preconditioner);
 }
 
 void wf_executor_close(wf_executor *executor) {
@@ -217,6 +252,8 @@ void wf_executor_close(wf_executor *executor) {
     wf_program_free(executor->scorer);
     wf_tensor_set_release(&executor->weights);
     release_training_state(executor);
+    wf_preconditioner_close(&executor->preconditioner);
+    wf_free(executor->slot_layouts);
     wf_device_buffer_release(&executor->arena, device);
     wf_device_buffer_release(&executor->token_list, device);
     wf_device_buffer_release(&executor->columns, device);
@@ -249,10 +286,12 @@ weft_status wf_executor_allocate_training_state(wf_executor *executor) {
     if (executor->gradients.data)
         return WEFT_OK;
     WF_TRY(check_room(executor, missing_state_bytes(executor), "gradients and optimizer state"));
-    const wf_layout *layouts = executor->model->gradient_layouts;
-    weft_status status = allocate_set(&executor->gradients, executor, layouts);
+    weft_status status =
+        allocate_set(&executor->gradients, executor, executor->model->gradient_layouts);
     for (size_t i = 0; status == WEFT_OK && i < executor->optimizer->slot_count; i++)
-        status = allocate_set(&executor->slots[i], executor, layouts);
+        status = allocate_set(&executor->slots[i], executor, executor->slot_layouts);
+    if (status == WEFT_OK)
+        status = wf_preconditioner_allocate(&executor->preconditioner);
     if (status != WEFT_OK)
         release_training_state(executor);
     return status;

@@ -6,7 +6,7 @@
 #include "engine/batch.h"
 #include "graph/program.h"
 #include "model/model.h"
-#include "optim/optimizer.h"
+#include "optim/preconditioner.h"
 #include "spmd/tensor_set.h"
 
 /* Device memory that only grows. Zeroed, it is empty. */
@@ -42,6 +42,8 @@ typedef struct wf_executor {
 
     wf_tensor_set weights;
     wf_tensor_set gradients, slots[WF_MAX_SLOTS]; /* empty until training needs them */
+    wf_preconditioner preconditioner;
+    wf_layout *slot_layouts; /* the gradients', but with no rows where that has the parameter */
 
     int64_t rows, row_length;     /* what these two take on each rank along WF_ROW_AXES */
     wf_program *trainer, *scorer; /* NULL until first used */

@@ -43,10 +43,43 @@ static int64_t process_bytes(const weft_settings *settings, int64_t rows_of_all)
 static int64_t checkpoint_copy_bytes(const wf_executor *executor) {
     const weft_model *model = executor->model;
     int64_t elements = 0;
-    for (size_t p = 0; p < model->outline.parameter_count; p++)
+    for (size_t p = 0; p < model->outline.parameter_count; p++) {
+        int64_t slots = wf_size_multiply(wf_checkpoint_owned(&executor->slot_layouts[p]).count,
+                                         (int64_t)executor->optimizer->slot_count);
         elements = wf_size_add(elements, wf_checkpoint_owned(&model->gradient_layouts[p]).count);
-    return wf_size_multiply(elements,
-                            (int64_t)((1 + executor->optimizer->slot_count) * sizeof(float)));
+        elements = wf_size_add(elements, slots);
+    }
+    return wf_size_add(wf_size_multiply(elements, sizeof(float)),
+                       executor->preconditioner.needs.state);
+}
+
+/* Makes the passes' traffic a step's, and adds the optimizer's. */
+static weft_status complete_traffic(wf_plan *plan, const wf_preconditioner *blocks) {
+    const wf_exchange_needs *needs = &blocks->needs.exchange;
+    const wf_planned_traffic legs[WF_EXCHANGE_LEGS] = {
+        [WF_GRADIENTS_TO_OWNERS] = {.name = "blocks' gradients",
+                                    .kind = WF_ALL_TO_ALL,
+                                    .axes = blocks->table.shard_axes},
+        [WF_DIRECTIONS_TO_SHARDS] = {.name = "blocks' directions",
+                                     .kind = WF_ALL_TO_ALL,
+                                     .axes = blocks->table.shard_axes},
+        [WF_DIRECTIONS_TO_COPIES] = {
+            .name = "blocks' directions", .kind = WF_ALL_GATHER, .axes = blocks->table.copy_axes}};
+    size_t capacity = plan->traffic_count;
+    WF_TRY(WF_RESERVE(plan->traffic, capacity, plan->traffic_count + WF_EXCHANGE_LEGS));
+    for (wf_planned_traffic *t = plan->traffic; t < plan->traffic + plan->traffic_count; t++) {
+        t->count = wf_size_multiply(t->count, plan->passes);
+        t->bytes_sent = wf_size_multiply(t->bytes_sent, plan->passes);
+    }
+    for (int leg = 0; needs->buckets > 0 && leg < WF_EXCHANGE_LEGS; leg++) {
+        if (!legs[leg].axes)
+            continue;
+        wf_planned_traffic *t = &plan->traffic[plan->traffic_count++];
+        *t = legs[leg];
+        t->count = needs->buckets;
+        t->bytes_sent = needs->bytes_sent[leg];
+    }
+    return WEFT_OK;
 }
 
 static weft_status measure(wf_plan *out, const wf_executor *executor,
@@ -65,7 +98,7 @@ static weft_status measure(wf_plan *out, const wf_executor *executor,
                              needs->activations, needs->communication, out->process};
     for (size_t i = 0; i < WF_COUNT(parts); i++)
         out->total = wf_size_add(out->total, parts[i]);
-    return status;
+    return status == WEFT_OK ? complete_traffic(out, &executor->preconditioner) : status;
 }
 
 weft_status wf_plan_make(wf_plan *out, weft_model *model, const weft_settings *settings,
@@ -169,8 +202,7 @@ static weft_status list_traffic(json_t *list, const wf_plan *plan, const wf_mesh
         const wf_planned_traffic *t = &plan->traffic[i];
         json_t *row =
             json_pack("{ss ss s[] sI sI}", "name", t->name, "collective", kinds[t->kind], "axes",
-                      "calls", (json_int_t)wf_size_multiply(t->count, plan->passes), "bytes_sent",
-                      (json_int_t)wf_size_multiply(t->bytes_sent, plan->passes));
+                      "calls", (json_int_t)t->count, "bytes_sent", (json_int_t)t->bytes_sent);
         WF_TRY(wf_json_append(list, row));
         for (int axis = 0; axis < mesh->axis_count; axis++)
             if (t->axes & WF_AXIS(axis))

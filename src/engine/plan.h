@@ -4,14 +4,15 @@
 
 #include "engine/executor.h"
 
-/* Bytes on rank 0, which is never given less than another. */
+/* Bytes on rank 0, which is never given less than another, but with the most blocks that any owns.
+ */
 typedef struct wf_plan {
     int64_t rows, passes; /* on one rank: rows in a pass, and passes in a step */
     wf_memory_needs needs;
     int64_t process;
     int64_t total;
     int64_t checkpoint_copy;     /* not in the total: a save does without it if it must */
-    wf_planned_traffic *traffic; /* of one pass */
+    wf_planned_traffic *traffic; /* of one step */
     size_t traffic_count;
 } wf_plan;
 

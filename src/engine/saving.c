@@ -12,23 +12,34 @@ typedef struct tensor_list {
     size_t count;
 } tensor_list;
 
-/* A frozen parameter is not saved: it stays as the model was opened. */
+/* A frozen parameter is not saved: it stays as the model was opened. Nor is a slot that has no
+ * rows, since the parameter's state is in blocks. */
 static void list_set(tensor_list *list, const char *group, const wf_tensor_set *set,
                      const weft_model *model) {
     for (size_t p = 0; p < set->count; p++)
-        if (!model->outline.parameters[p].is_frozen)
+        if (!model->outline.parameters[p].is_frozen && set->tensors[p].layout.shape.dims[0] > 0)
             list->items[list->count++] =
                 (wf_checkpoint_tensor){group, model->outline.parameters[p].name, &set->tensors[p]};
+}
+
+static void list_blocks(tensor_list *list, const wf_preconditioner *blocks) {
+    const wf_block_method *method = blocks->table.plan.method;
+    for (size_t i = 0; i < blocks->state.count; i++)
+        list->items[list->count++] = (wf_checkpoint_tensor){
+            method->states[i % method->state_count].name, blocks->names[i / method->state_count],
+            &blocks->state.tensors[i]};
 }
 
 /* Every checkpoint holds the optimizer's state, even before its first update, so that restoring one
  * leaves nothing of the engine's past. */
 static weft_status list_tensors(tensor_list *out, wf_executor *executor, bool with_gradients) {
     WF_TRY(wf_executor_allocate_training_state(executor));
-    WF_TRY(WF_NEW(out->items, (2 + WF_MAX_SLOTS) * executor->weights.count));
+    WF_TRY(WF_NEW(out->items, (2 + WF_MAX_SLOTS) * executor->weights.count +
+                                  executor->preconditioner.state.count));
     list_set(out, "model", &executor->weights, executor->model);
     for (size_t i = 0; i < executor->optimizer->slot_count; i++)
         list_set(out, executor->optimizer->slot_names[i], &executor->slots[i], executor->model);
+    list_blocks(out, &executor->preconditioner);
     if (with_gradients)
         list_set(out, "gradient", &executor->gradients, executor->model);
     return WEFT_OK;

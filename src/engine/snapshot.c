@@ -62,6 +62,31 @@ weft_status wf_snapshot_check_frozen(const json_t *state, const weft_engine *eng
                    "LoRA checkpoint needs the very model that it adapts");
 }
 
+/* What the state of blocks only makes sense beside: their size, and whether they have begun. */
+static const struct {
+    const char *name;
+    size_t offset; /* of an int64_t in wf_optimizer_settings */
+} block_fields[] = {
+    {"block_size", offsetof(wf_optimizer_settings, block_size)},
+    {"precondition_start", offsetof(wf_optimizer_settings, precondition_start)},
+};
+
+static json_int_t block_field(const weft_engine *engine, size_t index) {
+    return *(const int64_t *)((const char *)&engine->settings->optimizer +
+                              block_fields[index].offset);
+}
+
+static weft_status check_blocks(const json_t *state, const weft_engine *engine) {
+    for (size_t i = 0; i < WF_COUNT(block_fields); i++) {
+        json_int_t own = block_field(engine, i);
+        json_int_t saved = json_integer_value(json_object_get(state, block_fields[i].name));
+        if (own != WF_AUTO && saved != own)
+            return wf_fail(WEFT_ERROR_SETTINGS, "it was trained with optimizer.%s=%lld, not %lld",
+                           block_fields[i].name, saved, own);
+    }
+    return WEFT_OK;
+}
+
 static weft_status write_fields(json_t *state, const weft_engine *engine) {
     const wf_totals *totals = &engine->step_totals;
     json_t *config;
@@ -70,6 +95,9 @@ static weft_status write_fields(json_t *state, const weft_engine *engine) {
     WF_TRY(wf_json_set(state, "lora", describe_frozen(engine)));
     WF_TRY(wf_json_set(state, "is_for_chat", json_boolean(engine->model->is_for_chat)));
     WF_TRY(wf_json_set(state, "optimizer", json_string(engine->executor.optimizer->name)));
+    for (size_t i = 0; i < WF_COUNT(block_fields); i++)
+        if (block_field(engine, i) != WF_AUTO)
+            WF_TRY(wf_json_set(state, block_fields[i].name, json_integer(block_field(engine, i))));
     WF_TRY(wf_json_set(state, "applied_updates", json_integer(engine->applied_updates)));
     WF_TRY(wf_json_set(state, "has_gradient", json_boolean(totals->has_gradient)));
     WF_TRY(write_sums(state, &totals->sums));
@@ -179,6 +207,7 @@ weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_e
     if (strcmp(optimizer, engine->executor.optimizer->name) != 0)
         return wf_fail(WEFT_ERROR_SETTINGS, "it was trained with optimizer.name=%s, not %s",
                        optimizer, engine->executor.optimizer->name);
+    WF_TRY(check_blocks(state, engine));
     WF_TRY(wf_snapshot_check_model(model, &engine->model->config));
     WF_TRY(wf_snapshot_check_frozen(state, engine));
     out->applied_updates = updates;

@@ -24,6 +24,7 @@ weft_status wf_check_metric_names(const weft_metrics *metrics) {
                                       "skipped",
                                       "step_seconds",
                                       "tokens_per_second",
+                                      "failed_decompositions",
                                       "flops_per_second",
                                       "peak_memory_bytes"};
     double value;

@@ -19,6 +19,7 @@ typedef struct outcome {
     double peak_memory;
     bool is_measurable;      /* it has a weight, and is finite */
     const char *skip_reason; /* NULL when the update is applied */
+    int64_t failed_decompositions;
 } outcome;
 
 /* A shard that several ranks hold counts once. */
@@ -55,26 +56,39 @@ static weft_status judge(outcome *o, weft_engine *engine) {
     return WEFT_OK;
 }
 
-static void apply(weft_engine *engine, const outcome *o) {
+/* Only the loss of a rank makes it fail. */
+static weft_status apply(weft_engine *engine, outcome *o) {
     const wf_optimizer_settings *settings = &engine->settings->optimizer;
-    const wf_executor *executor = &engine->executor;
+    wf_executor *executor = &engine->executor;
     /* As torch.nn.utils.clip_grad_norm_. */
     double clip =
         settings->grad_clip > 0 ? fmin(settings->grad_clip / (o->gradient_norm + 1e-6), 1) : 1;
-    wf_update update = {.settings = settings,
+    wf_update common = {.settings = settings,
                         .updates = ++engine->applied_updates,
                         .gradient_scale = clip / engine->step_totals.sums.weight,
                         .learning_rate = o->learning_rate};
+    WF_TRY(wf_preconditioner_run(&o->failed_decompositions, &executor->preconditioner,
+                                 executor->gradients.tensors, &common));
+    if (o->failed_decompositions > 0)
+        wf_log_warning("step %" PRId64 ": the decomposition failed for %" PRId64
+                       " of the optimizer's blocks, which go on with their last one, or else with "
+                       "Adam's direction",
+                       o->step, o->failed_decompositions);
     for (size_t p = 0; p < executor->weights.count; p++) {
         if (executor->model->outline.parameters[p].is_frozen)
             continue;
+        wf_update update = common;
         update.weight = &executor->weights.tensors[p];
         update.gradient = &executor->gradients.tensors[p];
         for (size_t i = 0; i < executor->optimizer->slot_count; i++)
             update.slots[i] = &executor->slots[i].tensors[p];
         update.weight_decay = update.weight->layout.shape.rank > 1 ? settings->weight_decay : 0;
-        executor->optimizer->apply(&update);
+        /* A preconditioned gradient has become a direction, which only needs following. */
+        bool is_direction = wf_preconditioner_covers(&executor->preconditioner, p);
+        update.gradient_scale = is_direction ? 1 : common.gradient_scale;
+        (is_direction ? &wf_sgd : executor->optimizer)->apply(&update);
     }
+    return WEFT_OK;
 }
 
 static weft_status fill_row(weft_engine *engine, const outcome *o, double seconds) {
@@ -99,6 +113,9 @@ static weft_status fill_row(weft_engine *engine, const outcome *o, double second
         WF_TRY(weft_metrics_add_scalar(row, scalars[i].name, scalars[i].value, WEFT_REDUCE_LAST));
     if (o->skip_reason)
         WF_TRY(weft_metrics_add_scalar(row, "skipped", 1, WEFT_REDUCE_LAST));
+    if (o->failed_decompositions > 0)
+        WF_TRY(weft_metrics_add_scalar(row, "failed_decompositions",
+                                       (double)o->failed_decompositions, WEFT_REDUCE_LAST));
     WF_TRY(wf_metrics_merge(row, engine->step_totals.extras));
     return wf_metrics_merge(row, o->recorded);
 }
@@ -125,7 +142,7 @@ weft_status wf_engine_run_update(void *context) {
     if (o.skip_reason)
         wf_log_warning("step %" PRId64 " is skipped: %s", o.step, o.skip_reason);
     else
-        apply(engine, &o);
+        WF_TRY(apply(engine, &o));
     if (o.is_measurable)
         wf_spike_guard_add(&engine->spikes, o.measures);
     o.peak_memory = (double)wf_system_peak_memory();

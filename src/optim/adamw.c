@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* From scratch the best rate falls about as 1 / width: 2e-3 at 256. */
-static double default_rate(int64_t width, wf_regime regime) {
+double wf_adamw_default_rate(int64_t width, wf_regime regime) {
     const double rates[] = {[WF_REGIME_SCRATCH] = fmin(0.512 / (double)width, 4e-3),
                             [WF_REGIME_FINE_TUNE] = 2e-5,
                             [WF_REGIME_ADAPTER] = 2e-4,
@@ -11,7 +11,7 @@ static double default_rate(int64_t width, wf_regime regime) {
     return rates[regime];
 }
 
-static void apply(const wf_update *update) {
+void wf_adamw_apply(const wf_update *update) {
     wf_adamw_args args = {.weights = update->weight->data,
                           .first_moment = update->slots[0]->data,
                           .second_moment = update->slots[1]->data,
@@ -28,8 +28,4 @@ static void apply(const wf_update *update) {
     device->kernels->adamw(device, &args);
 }
 
-const wf_optimizer wf_adamw = {.name = "adamw",
-                               .slot_count = 2,
-                               .slot_names = {"first_moment", "second_moment"},
-                               .default_rate = default_rate,
-                               .apply = apply};
+const wf_optimizer wf_adamw = {.name = "adamw", WF_ADAMW_FIELDS};

@@ -1,7 +1,34 @@
 #include "optim/optimizer.h"
 
+#include "base/memory.h"
+#include "optim/block_method.h"
+
 const wf_optimizer *wf_optimizer_for(const wf_optimizer_settings *settings) {
     static const wf_optimizer *const optimizers[] = {
-        [WF_OPTIMIZER_ADAMW] = &wf_adamw, [WF_OPTIMIZER_SGD] = &wf_sgd};
+        [WF_OPTIMIZER_ADAMW] = &wf_adamw, [WF_OPTIMIZER_SGD] = &wf_sgd,
+        [WF_OPTIMIZER_MUON] = &wf_muon,   [WF_OPTIMIZER_SHAMPOO] = &wf_shampoo,
+        [WF_OPTIMIZER_SOAP] = &wf_soap,
+    };
     return optimizers[settings->name];
+}
+
+weft_status wf_optimizer_resolve(wf_optimizer_settings *settings) {
+    const wf_optimizer *optimizer = wf_optimizer_for(settings);
+    bool has_factors = optimizer->matrices && optimizer->matrices->factors;
+    const struct {
+        const char *name;
+        int64_t *value, usual;
+    } fields[] = {{"block_size", &settings->block_size, 1024},
+                  {"precondition_start", &settings->precondition_start, 10},
+                  {"precondition_every", &settings->precondition_every, 10}};
+    for (size_t i = 0; i < WF_COUNT(fields); i++) {
+        if (!has_factors && *fields[i].value != WF_AUTO)
+            return wf_fail(WEFT_ERROR_SETTINGS,
+                           "optimizer.%s does nothing under optimizer.name=%s; set it to null, or "
+                           "choose shampoo or soap",
+                           fields[i].name, optimizer->name);
+        if (has_factors && *fields[i].value == WF_AUTO)
+            *fields[i].value = fields[i].usual;
+    }
+    return WEFT_OK;
 }

@@ -37,10 +37,24 @@ typedef struct wf_optimizer {
 
     double (*default_rate)(int64_t width, wf_regime regime);
     void (*apply)(const wf_update *update);
+
+    /* Or NULL. It takes the layers' matrices, and the fields above serve the other parameters. */
+    const struct wf_block_method *matrices;
 } wf_optimizer;
 
-extern const wf_optimizer wf_adamw, wf_sgd;
+extern const wf_optimizer wf_adamw, wf_sgd, wf_muon, wf_shampoo, wf_soap;
+
+double wf_adamw_default_rate(int64_t width, wf_regime regime);
+void wf_adamw_apply(const wf_update *update);
+
+#define WF_ADAMW_FIELDS                                                                            \
+    .slot_count = 2, .slot_names = {"first_moment", "second_moment"},                              \
+    .default_rate = wf_adamw_default_rate, .apply = wf_adamw_apply
 
 const wf_optimizer *wf_optimizer_for(const wf_optimizer_settings *settings);
+
+/* Gives the settings of blocks their defaults, or refuses them if the optimizer has no use for
+ * them. */
+weft_status wf_optimizer_resolve(wf_optimizer_settings *settings);
 
 #endif

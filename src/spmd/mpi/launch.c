@@ -6,7 +6,6 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* The innermost launcher comes first: mpirun within a Slurm job starts its daemons as a step. Of
  * Slurm's variables, only a step has this one; a plain process in a batch script does not. */
@@ -30,29 +29,17 @@ wf_launch wf_launch_detect(void) {
     return (wf_launch){.least_ranks = 1};
 }
 
-/* A program that has the library linked into it, as the tests do, lies in a folder beside lib/. */
 static weft_status find_module(char **path) {
     const char *chosen = getenv("WEFT_MPI_MODULE");
     if (chosen && *chosen)
         return wf_text_copy(path, chosen);
-    static const char *const places[] = {"", "../lib/"};
-    char *folder;
-    WF_TRY(wf_system_code_folder(&folder));
-    weft_status status;
-    for (size_t i = 0; i < WF_COUNT(places); i++) {
-        WF_CHECK(wf_text_format(path, "%s/%slibweft-mpi.so", folder, places[i]));
-        if (access(*path, F_OK) == 0)
-            goto done;
-        wf_free(*path);
-        *path = NULL;
-    }
-    status = wf_fail(WEFT_ERROR_UNSUPPORTED,
-                     "this Weft was built without MPI (there is no libweft-mpi.so in %s); install "
-                     "Open MPI or MPICH with its headers, then build Weft again",
-                     folder);
-done:
-    wf_free(folder);
-    return status;
+    weft_status status = wf_system_find_module(path, "libweft-mpi.so");
+    if (status != WEFT_ERROR_NOT_FOUND)
+        return status;
+    return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                   "this Weft was built without MPI (%s); install Open MPI or MPICH with its "
+                   "headers, then build Weft again",
+                   weft_last_error());
 }
 
 weft_status wf_launch_load(const wf_mpi_module **out) {
