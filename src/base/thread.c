@@ -1,6 +1,8 @@
 #include "base/thread.h"
 
+#include <math.h>
 #include <signal.h>
+#include <time.h>
 
 weft_status wf_without_signals(weft_status (*work)(void *), void *argument) {
     sigset_t all, before;
@@ -28,4 +30,24 @@ weft_status wf_thread_start(pthread_t *out, void *(*body)(void *), void *argumen
     WF_TRY(wf_without_signals(create, &plan));
     *out = plan.thread;
     return WEFT_OK;
+}
+
+void wf_condition_init(pthread_cond_t *out) {
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(out, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+struct timespec wf_deadline_after(double seconds) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    double whole, fraction = modf(fmin(fmax(seconds, 0), 1e9) + (double)now.tv_nsec * 1e-9, &whole);
+    return (struct timespec){now.tv_sec + (time_t)whole, (long)(fraction * 1e9)};
+}
+
+void wf_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds) {
+    struct timespec deadline = wf_deadline_after(seconds);
+    pthread_cond_timedwait(condition, lock, &deadline);
 }

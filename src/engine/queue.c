@@ -3,9 +3,7 @@
 #include "base/memory.h"
 #include "base/thread.h"
 
-#include <math.h>
 #include <pthread.h>
-#include <time.h>
 
 typedef struct job {
     wf_job_fn run;
@@ -57,13 +55,9 @@ weft_status wf_queue_open(wf_queue **out, int64_t limit) {
     wf_queue *queue;
     WF_TRY(WF_NEW(queue, 1));
     queue->limit = limit;
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->submitted_one, NULL);
-    pthread_cond_init(&queue->finished_one, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    wf_condition_init(&queue->finished_one);
 
     weft_status status = WF_NEW(queue->jobs, limit);
     if (status == WEFT_OK)
@@ -86,15 +80,8 @@ void wf_queue_close(wf_queue *queue) {
     destroy(queue);
 }
 
-static struct timespec deadline_after(double seconds) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    double whole, fraction = modf(fmin(fmax(seconds, 0), 1e9) + (double)now.tv_nsec * 1e-9, &whole);
-    return (struct timespec){now.tv_sec + (time_t)whole, (long)(fraction * 1e9)};
-}
-
 bool wf_queue_wait(wf_queue *queue, int64_t outstanding, double seconds) {
-    struct timespec deadline = deadline_after(seconds);
+    struct timespec deadline = wf_deadline_after(seconds);
     pthread_mutex_lock(&queue->lock);
     int timed_out = 0;
     while (!timed_out && queue->submitted - queue->finished > outstanding)

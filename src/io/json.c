@@ -156,6 +156,17 @@ json_t *wf_json_sizes(const int64_t *sizes, int count) {
     return array;
 }
 
+json_t *wf_json_ids(const int32_t *ids, int64_t count) {
+    json_t *array = json_array();
+    int64_t added = 0;
+    while (added < count && json_array_append_new(array, json_integer(ids[added])) == 0)
+        added++;
+    if (added == count)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
 bool wf_json_read_bits(uint64_t *out, const json_t *value) {
     const char *digits = json_string_value(value);
     if (json_string_length(value) != 16 || strspn(digits, "0123456789abcdef") != 16)

@@ -41,6 +41,7 @@ weft_status wf_json_append(json_t *array, json_t *value);
  * The constructors give NULL on failure, and the readers false for anything else, or for NULL. */
 json_t *wf_json_bits(uint64_t bits);
 json_t *wf_json_sizes(const int64_t *sizes, int count);
+json_t *wf_json_ids(const int32_t *ids, int64_t count);
 bool wf_json_read_bits(uint64_t *out, const json_t *value);
 bool wf_json_read_shape(wf_shape *out, const json_t *value);
 
