@@ -274,6 +274,19 @@ class weft_evaluate_options(Sized):
     _fields_ = [("should_stop", should_stop_fn), ("user", c_void_p), ("world", world_p)]
 
 
+class weft_check_options(Sized):
+    _fields_ = [
+        ("program", c_char_p),
+        ("overrides", POINTER(c_char_p)),
+        ("should_stop", should_stop_fn),
+        ("user", c_void_p),
+    ]
+
+
+class weft_check_result(Sized):
+    _fields_ = [("table", text_p), ("passed", c_int64), ("failed", c_int64), ("skipped", c_int64)]
+
+
 class weft_mesh_info(Sized):
     _fields_ = [
         ("axis_count", c_size_t),
@@ -457,6 +470,13 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_export": (Status, settings_p),
     "weft_report": (Status, POINTER(text_p), settings_p, POINTER(c_char_p), c_size_t),
     "weft_checkpoint_export": (Status, settings_p, c_char_p, c_char_p),
+    "weft_check": (
+        Status,
+        POINTER(weft_check_result),
+        c_char_p,
+        settings_p,
+        POINTER(weft_check_options),
+    ),
     "weft_plan": (Status, POINTER(text_p), settings_p),
     "weft_evaluate": (Status, POINTER(metrics_p), settings_p, POINTER(weft_evaluate_options)),
 }

@@ -61,15 +61,27 @@ static weft_status displace_rivals(weft_settings *settings, const command_line *
     return WEFT_OK;
 }
 
-static weft_status apply_setting(weft_settings *settings, const command_line *line,
-                                 const char *argument) {
+/* Operands go before the first NULL, and the settings that are passed on before the second. */
+static void add_operand(cli_operands *operands, const char *argument, bool is_setting) {
+    const char **end = operands->paths + operands->count + 1;
+    while (*end)
+        end++;
+    const char **place = is_setting ? end : operands->paths + operands->count++;
+    memmove(place + 1, place, (size_t)(end - place) * sizeof *place);
+    *place = argument;
+}
+
+static weft_status apply_setting(weft_settings *settings, cli_operands *operands,
+                                 const command_line *line, const char *argument) {
     const char *equals = strchr(argument, '=');
     char key[256]; /* longer than any key, so one that is cut short stays unknown */
     snprintf(key, sizeof key, "%.*s", (int)(equals - argument), argument);
     weft_setting_info info = WEFT_INIT(weft_setting_info);
     CLI_TRY(weft_setting_find(&info, key));
     CLI_TRY(weft_settings_set(settings, key, equals + 1));
-    if (!(info.commands & line->command->id))
+    if (!(info.commands & line->command->id) && line->command->passes_settings_on)
+        add_operand(operands, argument, true);
+    else if (!(info.commands & line->command->id))
         console_line("note: `weft %s` does not use %s", line->command->name, key);
     return info.decides ? displace_rivals(settings, line, &info) : WEFT_OK;
 }
@@ -99,9 +111,9 @@ weft_status cli_read_arguments(weft_settings *settings, cli_operands *operands,
         bool is_file = !strchr(argument, '=') ||
                        ((command->operands || names_yaml(argument)) && access(argument, F_OK) == 0);
         if (!is_file)
-            CLI_TRY(apply_setting(settings, &line, argument));
+            CLI_TRY(apply_setting(settings, operands, &line, argument));
         else if (command->operands)
-            operands->paths[operands->count++] = argument;
+            add_operand(operands, argument, false);
         else
             CLI_TRY(apply_file(settings, argument));
     }

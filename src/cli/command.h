@@ -24,10 +24,13 @@ typedef struct cli_command {
      * help names them, and what takes them. There is at least one. */
     const char *operands;
     weft_status (*run_on)(const weft_settings *settings, size_t count, const char *const *operands);
+    /* Such a command may run others. The key=value arguments that it has no use for itself then
+     * follow the operands in that array, after a NULL, and another NULL ends them. */
+    bool passes_settings_on;
 } cli_command;
 
 extern const cli_command cli_train, cli_eval, cli_generate, cli_data, cli_tokenize, cli_plan,
-    cli_export, cli_report;
+    cli_export, cli_check, cli_report;
 
 /* Returns a failure to the caller. */
 #define CLI_TRY(call)                                                                              \
@@ -42,7 +45,7 @@ weft_status cli_fail(weft_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 typedef struct cli_operands {
-    const char **paths; /* with room for every argument */
+    const char **paths; /* zeroed, with room for every argument and two NULLs */
     size_t count;
 } cli_operands;
 

@@ -13,8 +13,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static const cli_command *const commands[] = {&cli_train,    &cli_eval, &cli_generate, &cli_data,
-                                              &cli_tokenize, &cli_plan, &cli_export,   &cli_report};
+static const cli_command *const commands[] = {&cli_train,  &cli_eval,     &cli_generate,
+                                              &cli_data,   &cli_tokenize, &cli_plan,
+                                              &cli_export, &cli_check,    &cli_report};
 
 enum {
     COMMAND_COUNT = sizeof commands / sizeof(const cli_command *)
@@ -87,7 +88,7 @@ static weft_status run_command(const cli_command *command, int count, char *cons
         if (asks_for_help(arguments[i]))
             return cli_print_help(command);
     weft_settings *settings = NULL;
-    cli_operands operands = {.paths = calloc((size_t)count + 1, sizeof *operands.paths)};
+    cli_operands operands = {.paths = calloc((size_t)count + 2, sizeof *operands.paths)};
     weft_status status = operands.paths ? weft_settings_new(&settings)
                                         : cli_fail(WEFT_ERROR_MEMORY, "out of memory");
     if (status == WEFT_OK)

@@ -25,6 +25,10 @@ bool output_reader_left(void) {
     return reader_left;
 }
 
+void output_forget_reader(void) {
+    reader_left = false;
+}
+
 weft_status output_bytes(const char *bytes, size_t size) {
     return check(is_muted || fwrite(bytes, 1, size, stdout) == size);
 }

@@ -18,4 +18,7 @@ weft_status output_flush(void);
 /* Whether a write failed because the reader had closed the pipe, as `head` does. */
 bool output_reader_left(void);
 
+/* For a command whose exit status is itself a result, which a reader's leaving must not change. */
+void output_forget_reader(void);
+
 #endif

@@ -1,0 +1,77 @@
+# Weft's own suite; docs/check.md says how to run it and where its tolerances come from.
+# The sentences in train.jsonl and test.jsonl were generated from a small grammar. Never edit them.
+version: 1
+
+defaults:
+  timeout: 300
+  environment:
+    OMPI_ALLOW_RUN_AS_ROOT: 1
+    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM: 1
+  settings:
+    model.config: dense.json
+    data: {path: train.jsonl, seq_len: 32}
+    eval: {path: test.jsonl, every: 8}
+    train: {steps: 16, batch_size: 6}
+    optimizer: {lr: 3.0e-3, warmup_steps: 2}
+    run.threads: 1
+
+cases:
+  dense:
+    steps:
+      - train
+      - &test {eval: {settings: {data.path: test.jsonl}}}
+    checks:
+      - &stored {metric: [loss, eval_loss, grad_norm], same_as: baseline, relative: 1.0e-5}
+      - {metric: [lr, tokens, eval.loss], same_as: baseline, relative: 1.0e-6}
+
+  resume:
+    steps:
+      - train: {stop_at: 5}
+      - resume: {stop_at: 11}
+      - resume
+      - *test
+    checks:
+      - {metric: [loss, eval_loss, grad_norm, eval.loss], same_as: dense}
+
+  recompute:
+    settings: {model.recompute: 1}
+    checks: &as-dense
+      - {metric: [loss, eval_loss, grad_norm], same_as: dense, relative: 1.0e-5}
+
+  compile-off:
+    settings: {model.compile: false}
+    checks: *as-dense
+
+  micro-batches:
+    settings: {train.micro_batch_size: 4, run.threads: 2}
+    checks: *as-dense
+
+  mesh-data:
+    settings: {mesh.data: 2}
+    checks: *as-dense
+
+  mesh-fsdp:
+    settings: {mesh.fsdp: 2}
+    checks: *as-dense
+
+  mesh-tensor:
+    settings: {mesh.tensor: 2}
+    checks: *as-dense
+
+  mesh-sequence:
+    settings: {mesh.sequence: 2}
+    checks: *as-dense
+
+  resume-on-another-mesh:
+    steps:
+      - train: {stop_at: 7, settings: {mesh.fsdp: 2}}
+      - resume
+    checks: *as-dense
+
+  lora:
+    settings: {model.lora.rank: 4, optimizer.lr: 1.0e-2}
+    checks: [*stored]
+
+  sgd:
+    settings: {optimizer.name: sgd, optimizer.lr: 0.3}
+    checks: [*stored]
