@@ -378,6 +378,31 @@ typedef struct wf_sgd_args {
     double gradient_scale, learning_rate, weight_decay;
 } wf_sgd_args;
 
+/* Block-wise int8. `packed` is a scale for each block, its largest magnitude over 127, and then a
+ * byte for each value: the nearest multiple of the scale. A block with a value that is not finite
+ * unpacks as NaNs. Every device gives the same bits. */
+enum {
+    WF_QUANTIZED_BLOCK = 256
+};
+
+static inline int64_t wf_quantized_words(int64_t count) {
+    return (count + WF_QUANTIZED_BLOCK - 1) / WF_QUANTIZED_BLOCK + (count + 3) / 4;
+}
+
+typedef struct wf_quantize_args {
+    float *packed;   /* [wf_quantized_words(count)] */
+    float *residual; /* x, less what `packed` unpacks as; may be x */
+    const float *x;
+    int64_t count;
+} wf_quantize_args;
+
+typedef struct wf_dequantize_args {
+    float *out;
+    const float *packed;
+    int64_t count;
+    bool accumulate;
+} wf_dequantize_args;
+
 typedef struct wf_kernels {
     void (*gather)(wf_device *device, const wf_gather_args *args);
     void (*gather_backward)(wf_device *device, const wf_gather_backward_args *args);
@@ -412,6 +437,8 @@ typedef struct wf_kernels {
     void (*adamw)(wf_device *device, const wf_adamw_args *args);
     void (*adam_direction)(wf_device *device, const wf_adam_direction_args *args);
     void (*sgd)(wf_device *device, const wf_sgd_args *args);
+    void (*quantize)(wf_device *device, const wf_quantize_args *args);
+    void (*dequantize)(wf_device *device, const wf_dequantize_args *args);
     double (*sum_squares)(wf_device *device, const float *values, int64_t count);
 
     /* In bytes. */

@@ -87,7 +87,33 @@ const wf_setting *wf_setting_rival(const wf_setting *setting, const weft_setting
     return NULL;
 }
 
+weft_status wf_settings_forget_islands(weft_settings *settings) {
+    settings->mesh.diloco = 1;
+    for (size_t i = 0; i < wf_setting_table_size; i++)
+        if (wf_text_starts_with(wf_setting_table[i].key, "diloco."))
+            WF_TRY(wf_setting_parse(&wf_setting_table[i], settings, NULL));
+    return WEFT_OK;
+}
+
+static weft_status check_islands(const weft_settings *settings) {
+    weft_settings plain = *settings;
+    WF_TRY(wf_settings_forget_islands(&plain));
+    const wf_diloco_settings *given = &settings->diloco, *usual = &plain.diloco;
+    const char *key = given->every != usual->every           ? "every"
+                      : given->lr != usual->lr               ? "lr"
+                      : given->momentum != usual->momentum   ? "momentum"
+                      : given->precision != usual->precision ? "precision"
+                                                             : NULL;
+    if (!key || settings->mesh.diloco > 1)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_SETTINGS,
+                   "diloco.%s has no effect without islands; remove it, or set mesh.diloco to "
+                   "their number",
+                   key);
+}
+
 weft_status wf_settings_check(const weft_settings *settings) {
+    WF_TRY(check_islands(settings));
     for (size_t i = 0; i < wf_setting_table_size; i++) {
         const wf_setting *setting = &wf_setting_table[i];
         const wf_setting *rival = wf_setting_rival(setting, settings);

@@ -82,6 +82,13 @@ enum wf_schedule {
     WF_SCHEDULE_WSD
 };
 
+enum wf_diloco_precision {
+    WF_DILOCO_FP32,
+    WF_DILOCO_INT8
+};
+
+extern const char *const wf_diloco_precision_names[];
+
 enum wf_plan_format {
     WF_PLAN_TEXT,
     WF_PLAN_JSON
@@ -129,7 +136,14 @@ typedef struct wf_mesh_settings {
     int64_t data, fsdp, sequence, tensor, expert; /* each may be WF_AUTO */
     bool keep_gathered;
     double timeout;
+    int64_t diloco; /* islands, each with the sizes above */
 } wf_mesh_settings;
+
+typedef struct wf_diloco_settings {
+    int64_t every;
+    double lr, momentum;
+    int precision; /* enum wf_diloco_precision */
+} wf_diloco_settings;
 
 typedef struct wf_moe_settings {
     double balance_coef, z_coef; /* each may be WF_AUTO */
@@ -201,6 +215,7 @@ struct weft_settings {
     wf_moe_settings moe;
     wf_optimizer_settings optimizer;
     wf_mesh_settings mesh;
+    wf_diloco_settings diloco;
     struct {
         int64_t every; /* or WF_AUTO; 0 is only at the end */
         int64_t keep;  /* 0 keeps all */
@@ -237,6 +252,10 @@ struct weft_settings {
 
 /* Refuses settings that are each in range but conflict, such as two sources for the model. */
 weft_status wf_settings_check(const weft_settings *settings);
+
+/* For using a run's settings with its finished model: mesh.diloco and diloco.* become the defaults.
+ * No text changes, so `settings` may be a shallow copy. */
+weft_status wf_settings_forget_islands(weft_settings *settings);
 
 /* A copy whose paths mean the same from any working folder. */
 weft_status wf_settings_anchor(weft_settings **out, const weft_settings *settings);

@@ -54,6 +54,8 @@ enum {
 const char *const wf_launcher_names[] = {"auto", "pmix", "pmi2", "srun", "mpirun", NULL};
 const char *const wf_packing_names[] = {"concat", "best_fit", "none", NULL};
 
+const char *const wf_diloco_precision_names[] = {"fp32", "int8", NULL};
+
 const wf_setting wf_setting_table[] = {
     {FIELD(run.dir), PATH, .derived = "a new folder under runs/", .commands = ALL | EXPORT, FREE,
      .help = "The run's folder. Commands other than train take the run's model or tokenizer "
@@ -232,6 +234,9 @@ const wf_setting wf_setting_table[] = {
      .help = "Ranks that share out each layer's heads and MLP, and the vocabulary."},
     {FIELD(mesh.expert), RANKS, .derived = "1", .commands = COMPUTE | PLAN, FREE,
      .help = "Ranks that take rows of their own and share out each layer's experts."},
+    {FIELD(mesh.diloco), RANKS, .initial = "1", .commands = TRAIN | PLAN,
+     .help = "Islands that train alone between DiLoCo's outer steps. Each is a mesh of the other "
+             "sizes."},
     {FIELD(mesh.keep_gathered), .type = WF_SETTING_BOOLEAN, .values = "true or false",
      .initial = "false", .commands = TRAIN | PLAN, FREE,
      .help =
@@ -239,6 +244,18 @@ const wf_setting wf_setting_table[] = {
     {FIELD(mesh.timeout), NUMBER("seconds, above 0", 0, 1e9, .least_excluded = true),
      .initial = "1800", .commands = COMPUTE, FREE,
      .help = "How long a rank waits for the others before it gives the job up."},
+
+    {FIELD(diloco.every), COUNT(1), .initial = "50", .commands = TRAIN | PLAN,
+     .help = "Steps that each island takes alone before an outer step."},
+    {FIELD(diloco.lr), NUMBER("a number above 0, up to 1e30", 0, 1e30, .least_excluded = true),
+     .initial = "0.7", .commands = TRAIN,
+     .help = "The outer step's rate. At 1, with no momentum, the islands take their average."},
+    {FIELD(diloco.momentum), BELOW_ONE, .initial = "0.9", .commands = TRAIN,
+     .help = "The outer step's Nesterov momentum."},
+    {FIELD(diloco.precision), .type = WF_SETTING_CHOICE, .values = "fp32 or int8",
+     .choices = wf_diloco_precision_names, .initial = "fp32", .commands = TRAIN | PLAN,
+     .help = "What an outer step sends, in both directions. int8 is a quarter of the size, and "
+             "carries its rounding errors into the next."},
 
     {FIELD(checkpoint.every), COUNT(0), .derived = "every three minutes", .commands = TRAIN, FREE,
      .help = "Steps between checkpoints. The end and a stop always have one; 0 means no other."},

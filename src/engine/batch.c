@@ -152,12 +152,27 @@ weft_status wf_batch_stage(wf_staged_batch *out, const weft_batch *batch,
                               .targets = targets,
                               .segment_ids = segments};
     WF_TRY(copy_arrays(out, &given, (size_t)cells));
+    out->given_rows = given.rows;
     out->checksum =
         XXH3_64bits_withSeed(ids, 3 * (size_t)cells * sizeof *ids, (uint64_t)given.rows);
     if (given.array_count > 0)
         out->checksum ^=
             XXH3_64bits(out->floats, given.array_count * (size_t)cells * sizeof(float));
     return WEFT_OK;
+}
+
+void wf_batch_keep_rows(wf_staged_batch *staged, int64_t first, int64_t stride) {
+    weft_batch *batch = &staged->batch;
+    int64_t length = batch->row_length, cells = batch->rows * length, kept = 0;
+    for (int64_t row = first; row < batch->rows; row += stride, kept++) {
+        for (int64_t i = 0; row != kept && i < 3; i++)
+            memcpy(staged->integers + i * cells + kept * length,
+                   staged->integers + i * cells + row * length, (size_t)length * sizeof(int32_t));
+        for (int64_t i = 0; row != kept && i < (int64_t)batch->array_count; i++)
+            memcpy(staged->floats + i * cells + kept * length,
+                   staged->floats + i * cells + row * length, (size_t)length * sizeof(float));
+    }
+    batch->rows = kept;
 }
 
 void wf_staged_batch_release(wf_staged_batch *staged) {

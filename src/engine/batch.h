@@ -36,6 +36,7 @@ void wf_token_list_add_document(wf_token_list *list, const int32_t *ids, int64_t
 typedef struct wf_staged_batch {
     weft_batch batch; /* with targets and segment_ids made explicit */
     uint64_t checksum;
+    int64_t given_rows; /* as the checksum, from before any were dropped */
 
     /* What `batch` points into. */
     int32_t *integers;
@@ -53,6 +54,9 @@ typedef struct wf_batch_limits {
 
 weft_status wf_batch_stage(wf_staged_batch *out, const weft_batch *batch,
                            const wf_batch_limits *limits);
+
+/* Keeps only rows first, first + stride and so on, which may be none. */
+void wf_batch_keep_rows(wf_staged_batch *staged, int64_t first, int64_t stride);
 void wf_staged_batch_release(wf_staged_batch *staged);
 
 /* The length of the document, or the run of padding, that starts at `cell` of a staged batch. */

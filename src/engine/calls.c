@@ -20,8 +20,10 @@ static weft_status check_caller(const weft_engine *engine) {
 
 static weft_status take_failure(weft_engine *engine) {
     weft_status status = wf_queue_take_failure(engine->queue);
-    if (status != WEFT_OK)
+    if (status != WEFT_OK) {
         wf_engine_catch_up(engine);
+        engine->has_unmet_work = true; /* however much this rank had queued */
+    }
     return status;
 }
 
@@ -31,12 +33,18 @@ void wf_engine_catch_up(weft_engine *engine) {
     engine->failed_job = NULL;
     engine->accepted_steps = engine->finished_steps;
     engine->accepted_batches = engine->step_totals.batches;
+    engine->accepted_rows = engine->step_totals.rows;
+    engine->has_islands_out_of_step = engine->islands && engine->islands->are_out_of_step;
 }
 
 weft_status wf_engine_check_whole(const weft_engine *engine) {
     if (engine->is_half_restored)
         return wf_fail(WEFT_ERROR_STATE, "a restore failed part of the way through, so the weights "
                                          "are mixed; restore a checkpoint before going on");
+    if (engine->has_islands_out_of_step)
+        return wf_fail(WEFT_ERROR_STATE,
+                       "the islands had come to different places when one of them "
+                       "failed; restore a checkpoint before going on");
     return WEFT_OK;
 }
 
@@ -45,7 +53,7 @@ weft_status wf_engine_enter(weft_engine *engine) {
     WF_TRY(take_failure(engine));
     /* Ranks would hear of it at different calls, so there it waits for a save, a wait or the close.
      */
-    bool is_alone = wf_group_size(engine->executor.all_ranks) == 1;
+    bool is_alone = wf_group_size(wf_engine_ranks(engine)) == 1;
     return is_alone ? wf_checkpoint_poll(engine->writer) : WEFT_OK;
 }
 
@@ -55,19 +63,61 @@ weft_status wf_engine_drain(weft_engine *engine) {
     return take_failure(engine);
 }
 
+/* Other islands hear of a job only if it fails. */
 static weft_status run_job(void *context) {
     const wf_job *job = context;
-    wf_executor *executor = &job->engine->executor;
-    executor->failure_is_shared = false;
-    return wf_executor_agree(executor, job->run(job->context));
+    weft_engine *engine = job->engine;
+    engine->executor.failure_is_shared = false;
+    if (engine->islands)
+        engine->islands->failure_has_crossed = false;
+    weft_status status = wf_executor_agree(&engine->executor, job->run(job->context));
+    return status == WEFT_OK ? status : wf_engine_agree(engine, status);
 }
 
-weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context) {
+static weft_status run_now(weft_engine *engine, wf_job_fn job, void *context) {
     WF_TRY(wf_engine_drain(engine));
+    engine->has_unmet_work = false;
     wf_job call = {engine, job, context};
     wf_queue_submit(engine->queue, run_job, &call);
     wf_queue_wait(engine->queue, 0, -1);
     return take_failure(engine);
+}
+
+typedef struct island_call {
+    weft_engine *engine;
+    wf_job_fn job;
+    void *context;
+    bool reads_model, runs_once;
+} island_call;
+
+static weft_status run_between_meetings(void *context) {
+    const island_call *call = context;
+    weft_engine *engine = call->engine;
+    WF_TRY(wf_islands_report(engine, NULL));
+    if (call->reads_model) {
+        WF_TRY(wf_engine_check_whole(engine));
+        WF_TRY(wf_islands_use_merged(engine));
+    }
+    bool runs_here = !call->runs_once || wf_own_island(engine) == 0;
+    return wf_engine_agree(engine, runs_here ? call->job(call->context) : WEFT_OK);
+}
+
+static weft_status make_call(island_call call) {
+    WF_TRY(check_caller(call.engine));
+    return call.engine->islands ? run_now(call.engine, run_between_meetings, &call)
+                                : run_now(call.engine, call.job, call.context);
+}
+
+weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context) {
+    return make_call((island_call){engine, job, context});
+}
+
+weft_status wf_engine_call_merged(weft_engine *engine, wf_job_fn job, void *context) {
+    return make_call((island_call){engine, job, context, .reads_model = true});
+}
+
+weft_status wf_engine_call_once(weft_engine *engine, wf_job_fn job, void *context) {
+    return make_call((island_call){engine, job, context, .reads_model = true, .runs_once = true});
 }
 
 static weft_status refuse(void *failure) {
@@ -75,11 +125,11 @@ static weft_status refuse(void *failure) {
 }
 
 weft_status wf_engine_share_refusal(weft_engine *engine, weft_status status) {
-    if (status == WEFT_OK || wf_group_size(engine->executor.all_ranks) == 1)
+    if (status == WEFT_OK || wf_group_size(wf_engine_ranks(engine)) == 1)
         return status;
     wf_failure failure = {0};
     wf_failure_keep(&failure, status);
-    return wf_engine_call(engine, refuse, &failure);
+    return run_now(engine, refuse, &failure);
 }
 
 weft_status wf_engine_reserve(wf_job **out, weft_engine *engine) {
@@ -98,6 +148,7 @@ static weft_status run_queued_job(void *context) {
 weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job) {
     job->run = run;
     job->context = job;
+    engine->has_unmet_work = true;
     wf_metrics_clear(job->recorded);
     WF_TRY(wf_metrics_merge(job->recorded, engine->recorded));
     return wf_queue_submit(engine->queue, run_queued_job, job) ? WEFT_OK : take_failure(engine);
@@ -135,11 +186,22 @@ weft_status weft_engine_get_progress(weft_progress *out, weft_engine *engine) {
     return WF_STRUCT_OUT(out, progress);
 }
 
+static weft_status report_steps(void *engine) {
+    return wf_islands_report(engine, NULL);
+}
+
+/* Waits until every step that was queued has its metrics. */
+static weft_status await_metrics(weft_engine *engine) {
+    WF_TRY(wf_engine_drain(engine));
+    return engine->islands && engine->has_unmet_work ? run_now(engine, report_steps, engine)
+                                                     : WEFT_OK;
+}
+
 weft_status weft_engine_get_metrics(weft_history **out, weft_engine *engine, unsigned flags) {
     WF_REQUIRE(out);
     *out = NULL;
     if (flags & ~(unsigned)(WEFT_METRICS_WAIT | WEFT_METRICS_CLEAR))
         return wf_fail(WEFT_ERROR_ARGUMENT, "%#x is not a set of WEFT_METRICS flags", flags);
-    WF_TRY(flags & WEFT_METRICS_WAIT ? wf_engine_drain(engine) : wf_engine_enter(engine));
+    WF_TRY(flags & WEFT_METRICS_WAIT ? await_metrics(engine) : wf_engine_enter(engine));
     return wf_journal_history(out, engine->journal, flags & WEFT_METRICS_CLEAR);
 }

@@ -93,12 +93,13 @@ static weft_status open_executor(weft_engine *engine, weft_world *world) {
 /* Collective. */
 static weft_status join_ranks(weft_engine *engine, weft_world *world) {
     wf_executor *executor = &engine->executor;
-    WF_TRY(wf_mesh_connect(&engine->model->mesh, world));
+    WF_TRY(wf_islands_connect(engine, world));
     WF_TRY(wf_executor_connect(executor));
     engine->settings->train.micro_batch_size = executor->rows;
     /* Replicas stay equal only if they round alike. */
     const char *kind = executor->device->kind;
-    return wf_executor_check_same(executor, kind, strlen(kind), "instruction set (see WEFT_ISA)");
+    WF_TRY(wf_executor_check_same(executor, kind, strlen(kind), "instruction set (see WEFT_ISA)"));
+    return wf_islands_open(engine);
 }
 
 static weft_status fill_weights(void *context) {
@@ -110,7 +111,7 @@ static weft_status fill_weights(void *context) {
         WF_TRY(wf_executor_check_training(executor));
     WF_TRY(wf_executor_allocate_weights(executor));
     WF_TRY(wf_executor_agree(executor, WEFT_OK));
-    if (settings->run.dir && wf_group_rank(executor->all_ranks) == 0)
+    if (settings->run.dir && wf_group_rank(wf_engine_ranks(engine)) == 0)
         WF_TRY(wf_folder_lock(&engine->run_lock, settings->run.dir, false));
     uint64_t own, *all;
     WF_TRY(wf_weights_fill(&own, executor->weights.tensors, engine->model,
@@ -144,6 +145,7 @@ static void release(weft_engine *engine) {
     weft_metrics_free(engine->row);
     wf_loss_release(&engine->loss);
     wf_spike_guard_close(&engine->spikes);
+    wf_islands_close(engine->islands);
     wf_executor_close(&engine->executor);
     weft_model_close(engine->model);
     weft_settings_free(engine->settings);
@@ -159,7 +161,7 @@ static weft_status open_parts(weft_engine *engine, const weft_settings *settings
         WF_TRY(weft_world_set_timeout(world, settings->mesh.timeout));
     }
     WF_TRY(weft_world_agree(world, open_executor(engine, world)));
-    WF_TRY(join_ranks(engine, world));
+    WF_TRY(weft_world_agree(world, join_ranks(engine, world)));
     WF_TRY(weft_world_agree(world, open_bookkeeping(engine, weft_world_rank(world) == 0)));
     WF_TRY(wf_checkpoint_writer_connect(engine->writer, world));
     return wf_engine_call(engine, fill_weights, engine);
@@ -238,6 +240,10 @@ weft_status weft_engine_set_adapter(weft_engine *engine, weft_adapter_fn adapter
     return WEFT_OK;
 }
 
+int wf_engine_row_ranks(const weft_engine *engine) {
+    return wf_mesh_size(&engine->model->mesh, WF_ROW_AXES) * wf_island_count(engine);
+}
+
 typedef struct resize_request {
     wf_executor *executor;
     int64_t rows, row_length;
@@ -253,7 +259,7 @@ weft_status weft_engine_compile(weft_engine *engine, int64_t rows, int64_t row_l
     if (rows < 0 || row_length < 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a capacity cannot be negative");
     const weft_settings *settings = engine->settings;
-    int ranks = wf_mesh_size(&engine->model->mesh, WF_ROW_AXES);
+    int ranks = wf_engine_row_ranks(engine);
     resize_request request = {&engine->executor,
                               rows ? wf_divide_up(rows, ranks) : settings->train.micro_batch_size,
                               row_length ? row_length : settings->data.seq_len};
@@ -268,8 +274,7 @@ weft_status weft_engine_get_info(weft_engine_info *out, const weft_engine *engin
     WF_REQUIRE(engine);
     const wf_executor *executor = &engine->executor;
     weft_engine_info info = {.device = executor->device->description,
-                             .rows =
-                                 executor->rows * wf_mesh_size(&engine->model->mesh, WF_ROW_AXES),
+                             .rows = executor->rows * wf_engine_row_ranks(engine),
                              .row_length = executor->row_length,
                              .memory_bytes = wf_executor_memory_bytes(executor)};
     return WF_STRUCT_OUT(out, info);

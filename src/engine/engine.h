@@ -3,6 +3,7 @@
 #define WF_ENGINE_ENGINE_H
 
 #include "engine/checkpoint.h"
+#include "engine/islands.h"
 #include "engine/journal.h"
 #include "engine/loss.h"
 #include "engine/queue.h"
@@ -33,11 +34,14 @@ struct weft_engine {
     wf_job *jobs;
     wf_journal *journal;
     wf_checkpoint_writer *writer;
+    wf_islands *islands; /* NULL without mesh.diloco */
 
     /* The caller's. */
     weft_adapter_fn adapter;
     void *adapter_user;
-    int64_t accepted_steps, accepted_batches;
+    int64_t accepted_steps, accepted_batches, accepted_rows;
+    bool has_unmet_work; /* queued since the last call at which islands met */
+    bool has_islands_out_of_step;
     bool can_train, can_score; /* the program and its memory are ready */
     weft_metrics *recorded;    /* for the step that the next update ends */
 
@@ -73,6 +77,14 @@ weft_status wf_engine_drain(weft_engine *engine);
 /* Drains the queue, then runs `job` on the engine's thread and returns its result. Like any job,
  * it fails on every rank or on none. */
 weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context);
+
+/* The same for a job that reads the model, which between DiLoCo's outer steps is the mean of the
+ * islands'. `_once` is for a job that publishes it, and runs on the first island alone. */
+weft_status wf_engine_call_merged(weft_engine *engine, wf_job_fn job, void *context);
+weft_status wf_engine_call_once(weft_engine *engine, wf_job_fn job, void *context);
+
+/* The rows that one pass takes over all ranks, as a multiple of one rank's. */
+int wf_engine_row_ranks(const weft_engine *engine);
 
 /* Passes on the result of checking a call's arguments. On a mesh the other ranks may have queued
  * that call, so a failure takes its place in the queue, and they get it instead of waiting. */

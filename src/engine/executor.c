@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "optim/outer.h"
 
 #include <inttypes.h>
 
@@ -54,7 +55,9 @@ static int64_t training_state_bytes(const wf_executor *executor) {
 /* The weights, gradients and optimizer state that training needs and does not have yet. */
 static int64_t missing_state_bytes(const wf_executor *executor) {
     return wf_size_add(executor->weights.data ? 0 : parameter_bytes(executor),
-                       executor->gradients.data ? 0 : training_state_bytes(executor));
+                       executor->gradients.data
+                           ? 0
+                           : wf_size_add(training_state_bytes(executor), executor->outer_bytes));
 }
 
 static int64_t available_bytes(const wf_executor *executor) {
@@ -142,6 +145,7 @@ weft_status wf_executor_rehearse(wf_program **out, wf_memory_needs *needs,
     WF_TRY(build(out, executor, WF_PURPOSE_TRAIN, capacity));
     *needs = training_needs(executor);
     needs->weights = parameter_bytes(executor);
+    needs->outer = executor->outer_bytes;
     int64_t buffers = wf_program_communication_bytes(*out);
     needs->communication = wf_size_add(needs->communication, buffers);
     needs->activations += list_bytes(capacity) + column_bytes(capacity);
@@ -200,8 +204,11 @@ weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
     settings->run.threads = wf_system_threads(settings->run.threads);
     WF_TRY(wf_cpu_open(&out->device, (int)settings->run.threads, NULL));
     WF_TRY(lay_out_optimizer(out, &settings->optimizer));
+    int islands = (int)settings->mesh.diloco;
+    if (islands > 1)
+        out->outer_bytes = wf_outer_measure(model, &settings->diloco, islands).memory_bytes;
     if (out->rows == WF_AUTO)
-        choose_rows(out, settings->train.batch_size);
+        choose_rows(out, wf_divide_up(settings->train.batch_size, islands));
     return WEFT_OK;
 }
 
@@ -374,5 +381,5 @@ float *wf_executor_column(const wf_executor *executor, wf_column column) {
 int64_t wf_executor_memory_bytes(const wf_executor *executor) {
     int64_t state = executor->gradients.data ? training_state_bytes(executor) : 0;
     return parameter_bytes(executor) + state + executor->arena.bytes + executor->token_list.bytes +
-           executor->columns.bytes;
+           executor->columns.bytes + executor->outer_bytes;
 }

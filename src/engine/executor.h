@@ -40,6 +40,8 @@ typedef struct wf_executor {
     wf_group *all_ranks, *token_ranks, *feature_ranks; /* NULL until connected */
     bool failure_is_shared;                            /* see wf_executor_agree */
 
+    int64_t outer_bytes; /* what DiLoCo's outer optimizer takes beside the training state */
+
     wf_tensor_set weights;
     wf_tensor_set gradients, slots[WF_MAX_SLOTS]; /* empty until training needs them */
     wf_preconditioner preconditioner;
@@ -77,7 +79,7 @@ weft_status wf_executor_check_training(wf_executor *executor);
 
 /* Device memory for training at the present capacity, in bytes. */
 typedef struct wf_memory_needs {
-    int64_t weights, gradients, optimizer, activations, communication;
+    int64_t weights, gradients, optimizer, activations, communication, outer;
 } wf_memory_needs;
 
 /* Compiles a trainer that the caller owns, and that cannot run: nothing is allocated for it. */

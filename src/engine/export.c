@@ -11,6 +11,7 @@ static weft_status open_engine(weft_engine **out, const weft_settings *given,
                                const wf_checkpoint *checkpoint) {
     weft_settings settings = *given;
     settings.run.dir = NULL;
+    WF_TRY(wf_settings_forget_islands(&settings));
     settings.mesh.data = settings.mesh.fsdp = settings.mesh.sequence = settings.mesh.tensor = 1;
     settings.mesh.expert = 1;
     settings.data.seq_len = settings.train.micro_batch_size = 1;

@@ -82,6 +82,7 @@ static weft_status check_trained(const request *a) {
 
 static weft_status read_parameter(void *context) {
     const request *a = context;
+    WF_TRY(wf_islands_use_merged(a->engine));
     return gather(a, &a->engine->executor.weights);
 }
 
@@ -94,6 +95,7 @@ static weft_status write_parameter(void *context) {
     const request *a = context;
     wf_executor *executor = &a->engine->executor;
     WF_TRY(check_trained(a));
+    WF_TRY(wf_islands_check_together(a->engine));
     for (size_t i = 0; i < a->elements; i++)
         if (!isfinite(a->values[i]))
             return wf_fail(WEFT_ERROR_ARGUMENT, "element %zu for %s is not finite", i,

@@ -26,7 +26,7 @@ enum {
 int64_t wf_plan_ranks(const weft_settings *settings) {
     const wf_mesh_settings *mesh = &settings->mesh;
     const int64_t sizes[] = {mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert};
-    int64_t ranks = 1;
+    int64_t ranks = mesh->diloco;
     for (size_t i = 0; i < WF_COUNT(sizes); i++)
         ranks = wf_size_multiply(ranks, wf_max(sizes[i], 1));
     return ranks;
@@ -88,14 +88,20 @@ static weft_status measure(wf_plan *out, const wf_executor *executor,
     WF_TRY(wf_executor_rehearse(&trainer, &out->needs, executor));
     weft_status status = wf_program_traffic(&out->traffic, &out->traffic_count, trainer);
     wf_program_free(trainer);
-    int64_t rows_of_all = executor->rows * wf_mesh_size(&executor->model->mesh, WF_ROW_AXES);
+    int islands = (int)settings->mesh.diloco;
+    int64_t rows_of_all =
+        executor->rows * wf_mesh_size(&executor->model->mesh, WF_ROW_AXES) * islands;
     out->rows = executor->rows;
     out->passes = wf_divide_up(settings->train.batch_size, rows_of_all);
     out->process = process_bytes(settings, rows_of_all);
     out->checkpoint_copy = checkpoint_copy_bytes(executor);
+    if (islands > 1)
+        out->outer = wf_outer_measure(executor->model, &settings->diloco, islands);
+    out->checkpoint_copy += out->outer.saved_bytes;
     const wf_memory_needs *needs = &out->needs;
     const int64_t parts[] = {needs->weights,     needs->gradients,     needs->optimizer,
-                             needs->activations, needs->communication, out->process};
+                             needs->activations, needs->communication, out->process,
+                             needs->outer};
     for (size_t i = 0; i < WF_COUNT(parts); i++)
         out->total = wf_size_add(out->total, parts[i]);
     return status == WEFT_OK ? complete_traffic(out, &executor->preconditioner) : status;
@@ -213,12 +219,22 @@ static weft_status list_traffic(json_t *list, const wf_plan *plan, const wf_mesh
 
 static json_t *describe_memory(const wf_plan *plan, int64_t memory) {
     const wf_memory_needs *needs = &plan->needs;
-    return json_pack("{sI sI sI sI sI sI sI sI sI}", "weights", (json_int_t)needs->weights,
+    return json_pack("{sI sI sI sI sI sI sI sI sI sI}", "weights", (json_int_t)needs->weights,
                      "gradients", (json_int_t)needs->gradients, "optimizer",
-                     (json_int_t)needs->optimizer, "activations", (json_int_t)needs->activations,
-                     "communication", (json_int_t)needs->communication, "process",
-                     (json_int_t)plan->process, "total", (json_int_t)plan->total, "checkpoint_copy",
+                     (json_int_t)needs->optimizer, "outer", (json_int_t)needs->outer, "activations",
+                     (json_int_t)needs->activations, "communication",
+                     (json_int_t)needs->communication, "process", (json_int_t)plan->process,
+                     "total", (json_int_t)plan->total, "checkpoint_copy",
                      (json_int_t)plan->checkpoint_copy, "available", (json_int_t)memory);
+}
+
+static json_t *describe_islands(const wf_outer_needs *outer, const weft_settings *settings) {
+    if (settings->mesh.diloco == 1)
+        return json_null();
+    return json_pack("{sI ss sI sI sI}", "every", (json_int_t)settings->diloco.every, "precision",
+                     wf_diloco_precision_names[settings->diloco.precision], "calls",
+                     (json_int_t)outer->calls, "bytes_sent", (json_int_t)outer->bytes_across,
+                     "bytes_sent_within", (json_int_t)outer->bytes_within);
 }
 
 static weft_status write_report(json_t *report, weft_model *model, const weft_settings *settings,
@@ -228,9 +244,10 @@ static weft_status write_report(json_t *report, weft_model *model, const weft_se
                        json_integer(wf_model_count_elements(model, model->layouts))));
     WF_TRY(wf_json_set(report, "ranks", json_integer(wf_plan_ranks(settings))));
     WF_TRY(wf_json_set(report, "mesh",
-                       json_pack("{si si si si si}", "data", (int)mesh->data, "fsdp",
+                       json_pack("{si si si si si si}", "data", (int)mesh->data, "fsdp",
                                  (int)mesh->fsdp, "sequence", (int)mesh->sequence, "tensor",
-                                 (int)mesh->tensor, "expert", (int)mesh->expert)));
+                                 (int)mesh->tensor, "expert", (int)mesh->expert, "diloco",
+                                 (int)mesh->diloco)));
     WF_TRY(wf_json_set(report, "batch_size", json_integer(settings->train.batch_size)));
     WF_TRY(wf_json_set(report, "seq_len", json_integer(settings->data.seq_len)));
     WF_TRY(wf_json_set(report, "micro_batch_size", json_integer(plan->rows)));
@@ -241,6 +258,7 @@ static weft_status write_report(json_t *report, weft_model *model, const weft_se
     WF_TRY(list_placements(json_object_get(report, "placements"), model));
     WF_TRY(wf_json_set(report, "traffic", json_array()));
     WF_TRY(list_traffic(json_object_get(report, "traffic"), plan, &model->mesh));
+    WF_TRY(wf_json_set(report, "outer_step", describe_islands(&plan->outer, settings)));
     WF_TRY(wf_json_set(report, "remedies", json_array()));
     if (plan->total <= memory)
         return WEFT_OK;

@@ -3,6 +3,7 @@
 #define WF_ENGINE_PLAN_H
 
 #include "engine/executor.h"
+#include "optim/outer.h"
 
 /* Bytes on rank 0, which is never given less than another, but with the most blocks that any owns.
  */
@@ -14,6 +15,7 @@ typedef struct wf_plan {
     int64_t checkpoint_copy;     /* not in the total: a save does without it if it must */
     wf_planned_traffic *traffic; /* of one step */
     size_t traffic_count;
+    wf_outer_needs outer; /* zeros without islands */
 } wf_plan;
 
 /* Lays the model out on the mesh of `settings`, whose sizes and data.seq_len are resolved. `memory`

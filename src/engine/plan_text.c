@@ -31,15 +31,16 @@ static weft_status add_summary(wf_buffer *out, const json_t *report) {
     const json_t *mesh = json_object_get(report, "mesh");
     int64_t ranks = number(report, "ranks"), passes = number(report, "passes");
     int64_t rows = number(report, "batch_size");
-    int64_t row_ranks = number(mesh, "data") * number(mesh, "fsdp") * number(mesh, "expert");
+    int64_t row_ranks = number(mesh, "data") * number(mesh, "fsdp") * number(mesh, "expert") *
+                        number(mesh, "diloco");
     WF_TRY(wf_buffer_format(out, "model:  %s parameters\n",
                             wf_label_count(number(report, "parameters")).text));
     WF_TRY(wf_buffer_format(out,
                             "mesh:   %s rank%s (data=%" PRId64 " fsdp=%" PRId64 " sequence=%" PRId64
-                            " tensor=%" PRId64 " expert=%" PRId64 ")\n",
+                            " tensor=%" PRId64 " expert=%" PRId64 " diloco=%" PRId64 ")\n",
                             wf_label_count(ranks).text, ranks == 1 ? "" : "s", number(mesh, "data"),
                             number(mesh, "fsdp"), number(mesh, "sequence"), number(mesh, "tensor"),
-                            number(mesh, "expert")));
+                            number(mesh, "expert"), number(mesh, "diloco")));
     WF_TRY(wf_buffer_format(out,
                             "step:   %" PRId64 " rows of %" PRId64 " tokens, in %" PRId64
                             " pass%s of up to %" PRId64 " on a rank\n",
@@ -56,6 +57,7 @@ static weft_status add_memory(wf_buffer *out, const json_t *memory) {
         {"weights", "weights", ""},
         {"gradients", "gradients", ""},
         {"optimizer", "optimizer", ""},
+        {"outer", "outer optimizer", "  DiLoCo's state, and its buffers"},
         {"activations", "activations", ""},
         {"communication", "communication", "  gathered weights, and buffers for collectives"},
         {"process", "process", "  code, threads, batches and MPI"},
@@ -65,8 +67,9 @@ static weft_status add_memory(wf_buffer *out, const json_t *memory) {
     };
     WF_TRY(wf_buffer_format(out, "\nMemory per rank\n"));
     for (size_t i = 0; i < WF_COUNT(lines); i++)
-        WF_TRY(wf_buffer_format(out, "  %-16s%11s%s\n", lines[i][1],
-                                wf_label_bytes(number(memory, lines[i][0])).text, lines[i][2]));
+        if (strcmp(lines[i][0], "outer") != 0 || number(memory, "outer") > 0)
+            WF_TRY(wf_buffer_format(out, "  %-16s%11s%s\n", lines[i][1],
+                                    wf_label_bytes(number(memory, lines[i][0])).text, lines[i][2]));
     return WEFT_OK;
 }
 
@@ -120,6 +123,20 @@ static weft_status add_traffic(wf_buffer *out, const json_t *list) {
     return wf_buffer_format(out, "  %-48s %11s\n", "total", wf_label_bytes(total).text);
 }
 
+static weft_status add_outer_step(wf_buffer *out, const json_t *step) {
+    if (!json_is_object(step))
+        return WEFT_OK;
+    int64_t every = number(step, "every"), across = number(step, "bytes_sent");
+    WF_TRY(wf_buffer_format(out, "\nSent by a rank in an outer step, every %" PRId64 " step%s\n",
+                            every, every == 1 ? "" : "s"));
+    WF_TRY(wf_buffer_format(out, "  %-18s%11s  in %s, in %" PRId64 " collectives: %s a step\n",
+                            "to other islands", wf_label_bytes(across).text,
+                            text(step, "precision"), number(step, "calls"),
+                            wf_label_bytes(across / every).text));
+    return wf_buffer_format(out, "  %-18s%11s\n", "within its island",
+                            wf_label_bytes(number(step, "bytes_sent_within")).text);
+}
+
 static weft_status add_remedy(wf_buffer *out, const json_t *remedy) {
     int64_t ranks = number(remedy, "ranks");
     WF_TRY(wf_buffer_format(out,
@@ -155,5 +172,6 @@ weft_status wf_plan_describe(wf_buffer *out, const json_t *report) {
     WF_TRY(add_memory(out, json_object_get(report, "memory")));
     WF_TRY(add_placements(out, json_object_get(report, "placements")));
     WF_TRY(add_traffic(out, json_object_get(report, "traffic")));
+    WF_TRY(add_outer_step(out, json_object_get(report, "outer_step")));
     return add_verdict(out, report);
 }

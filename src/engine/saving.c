@@ -1,5 +1,5 @@
 /* Saving, restoring and exporting an engine. */
-#include "engine/snapshot.h"
+#include "engine/islands_saving.h"
 
 #include "base/abi.h"
 #include "base/log.h"
@@ -7,14 +7,9 @@
 #include "base/system.h"
 #include "model/weights.h"
 
-typedef struct tensor_list {
-    wf_checkpoint_tensor *items;
-    size_t count;
-} tensor_list;
-
 /* A frozen parameter is not saved: it stays as the model was opened. Nor is a slot that has no
  * rows, since the parameter's state is in blocks. */
-static void list_set(tensor_list *list, const char *group, const wf_tensor_set *set,
+static void list_set(wf_tensor_list *list, const char *group, const wf_tensor_set *set,
                      const weft_model *model) {
     for (size_t p = 0; p < set->count; p++)
         if (!model->outline.parameters[p].is_frozen && set->tensors[p].layout.shape.dims[0] > 0)
@@ -22,7 +17,7 @@ static void list_set(tensor_list *list, const char *group, const wf_tensor_set *
                 (wf_checkpoint_tensor){group, model->outline.parameters[p].name, &set->tensors[p]};
 }
 
-static void list_blocks(tensor_list *list, const wf_preconditioner *blocks) {
+static void list_blocks(wf_tensor_list *list, const wf_preconditioner *blocks) {
     const wf_block_method *method = blocks->table.plan.method;
     for (size_t i = 0; i < blocks->state.count; i++)
         list->items[list->count++] = (wf_checkpoint_tensor){
@@ -32,7 +27,7 @@ static void list_blocks(tensor_list *list, const wf_preconditioner *blocks) {
 
 /* Every checkpoint holds the optimizer's state, even before its first update, so that restoring one
  * leaves nothing of the engine's past. */
-static weft_status list_tensors(tensor_list *out, wf_executor *executor, bool with_gradients) {
+static weft_status list_tensors(wf_tensor_list *out, wf_executor *executor, bool with_gradients) {
     WF_TRY(wf_executor_allocate_training_state(executor));
     WF_TRY(WF_NEW(out->items, (2 + WF_MAX_SLOTS) * executor->weights.count +
                                   executor->preconditioner.state.count));
@@ -79,13 +74,16 @@ static weft_status save(void *context) {
     weft_engine *engine = request->engine;
     char *folder = NULL;
     json_t *state = NULL;
-    tensor_list tensors = {0};
+    wf_tensor_list tensors = {0};
     weft_status status;
     WF_CHECK(wf_engine_check_whole(engine));
     WF_CHECK(choose_folder(&folder, engine, request->options.folder));
     WF_CHECK(settle_metrics(engine->journal, !request->options.folder));
     WF_CHECK(wf_snapshot_write(&state, engine));
-    WF_CHECK(list_tensors(&tensors, &engine->executor, engine->step_totals.has_gradient));
+    WF_CHECK(wf_islands_write_state(state, engine));
+    wf_islands_use_own(engine, false);
+    WF_CHECK(list_tensors(&tensors, &engine->executor, wf_state_has_gradients(state)));
+    WF_CHECK(wf_islands_widen_list(&tensors, engine, wf_islands_are_apart(engine)));
     wf_checkpoint_contents contents = {.step = engine->finished_steps,
                                        .micro_step = engine->step_totals.batches,
                                        .state = state,
@@ -94,11 +92,12 @@ static weft_status save(void *context) {
                                        .tensor_count = tensors.count};
     const int64_t moment[] = {contents.step, contents.micro_step, request->options.direct};
     WF_CHECK(wf_executor_check_same(&engine->executor, moment, sizeof moment, "request to save"));
+    WF_CHECK(engine->islands ? wf_engine_agree(engine, WEFT_OK) : WEFT_OK);
     status = wf_checkpoint_save(engine->writer, folder, &contents, request->options.direct);
 done:
     wf_free(folder);
     json_decref(state);
-    wf_free(tensors.items);
+    wf_tensor_list_release(&tensors);
     return status;
 }
 
@@ -109,25 +108,27 @@ weft_status weft_engine_save(weft_engine *engine, const weft_save_options *optio
 }
 
 static weft_status read_tensors(weft_engine *engine, const wf_checkpoint *checkpoint,
-                                bool with_gradients) {
-    tensor_list tensors = {0};
+                                const wf_snapshot *snapshot) {
+    bool with_gradients = wf_state_has_gradients(wf_checkpoint_describe(checkpoint)->state);
+    wf_tensor_list tensors = {0};
     weft_status status;
     WF_CHECK(list_tensors(&tensors, &engine->executor, with_gradients));
+    WF_CHECK(wf_islands_widen_list(&tensors, engine, snapshot->steps_apart > 0));
     size_t stored = wf_checkpoint_describe(checkpoint)->tensor_count;
     if (stored != tensors.count)
         WF_CHECK(wf_fail(WEFT_ERROR_FORMAT,
                          "it is of another model: it has %zu tensors, and this one needs %zu",
                          stored, tensors.count));
     WF_CHECK(wf_checkpoint_match(checkpoint, tensors.items, tensors.count));
-    WF_CHECK(wf_executor_agree(&engine->executor, WEFT_OK));
+    WF_CHECK(wf_engine_agree(engine, WEFT_OK));
+    wf_islands_use_own(engine, true);
     status = wf_checkpoint_read(checkpoint, tensors.items, tensors.count);
-    status = wf_executor_agree(&engine->executor, status);
+    status = wf_engine_agree(engine, status);
     /* Alone, only the disk can stop a read half way. Among others, some may have finished. */
-    if (status == WEFT_OK || status == WEFT_ERROR_IO ||
-        wf_group_size(engine->executor.all_ranks) > 1)
+    if (status == WEFT_OK || status == WEFT_ERROR_IO || wf_group_size(wf_engine_ranks(engine)) > 1)
         engine->is_half_restored = status != WEFT_OK;
 done:
-    wf_free(tensors.items);
+    wf_tensor_list_release(&tensors);
     return status;
 }
 
@@ -141,6 +142,7 @@ static void adopt(weft_engine *engine, wf_snapshot *snapshot, const wf_checkpoin
     WF_SWAP(engine->spikes, snapshot->spikes);
     WF_SWAP(engine->recorded, snapshot->recorded);
     wf_totals_clear(&engine->eval_totals);
+    wf_islands_adopt(engine, snapshot);
     wf_engine_catch_up(engine);
 }
 
@@ -170,14 +172,14 @@ static weft_status restore(void *context) {
     WF_CHECK(wf_checkpoint_wait(engine->writer));
     WF_CHECK(choose_folder(&path, engine, request->path));
     WF_CHECK(enter_run_folder(&path));
-    WF_CHECK(wf_executor_agree(&engine->executor, WEFT_OK));
-    WF_CHECK(wf_checkpoint_open(&checkpoint, path, engine->executor.all_ranks));
+    WF_CHECK(wf_engine_agree(engine, WEFT_OK));
+    WF_CHECK(wf_checkpoint_open(&checkpoint, path, wf_engine_ranks(engine)));
     const wf_checkpoint_contents *saved = wf_checkpoint_describe(checkpoint);
     WF_CHECK(wf_text_copy(&request->metadata, saved->metadata));
-    WF_CHECK(wf_snapshot_read(&snapshot, saved->state, engine));
+    WF_CHECK(wf_islands_read_state(&snapshot, saved->state, engine));
     if (request->path)
         WF_CHECK(wf_journal_check_rewind(engine->journal, saved->step, snapshot.last_row, path));
-    WF_CHECK(read_tensors(engine, checkpoint, snapshot.totals.has_gradient));
+    WF_CHECK(read_tensors(engine, checkpoint, &snapshot));
     adopt(engine, &snapshot, saved);
     status = wf_journal_rewind(engine->journal, saved->step, snapshot.last_row);
 done:
@@ -209,7 +211,7 @@ typedef struct load_request {
 static weft_status load_weights(void *context) {
     const load_request *request = context;
     const wf_executor *executor = request->executor;
-    tensor_list tensors = {0};
+    wf_tensor_list tensors = {0};
     WF_TRY(WF_NEW(tensors.items, executor->weights.count));
     list_set(&tensors, "model", &executor->weights, executor->model);
     size_t stored = wf_checkpoint_group_size(request->checkpoint, "model");
@@ -220,9 +222,10 @@ static weft_status load_weights(void *context) {
                     "it has %zu weights, and the model that the settings name trains %zu; give "
                     "the model settings that it was trained with",
                     stored, tensors.count));
-    status = wf_checkpoint_read(request->checkpoint, tensors.items, tensors.count);
+    WF_CHECK(wf_checkpoint_read(request->checkpoint, tensors.items, tensors.count));
+    status = wf_islands_read_merged(request->checkpoint, &tensors);
 done:
-    wf_free(tensors.items);
+    wf_tensor_list_release(&tensors);
     return status;
 }
 
@@ -260,7 +263,7 @@ static weft_status export_as(weft_engine *engine, wf_export_kind kind, const cha
     WF_REQUIRE(folder);
     if (!folder[0])
         return wf_fail(WEFT_ERROR_ARGUMENT, "an export needs a folder's name");
-    return wf_engine_call(engine, export_model, &(export_request){engine, kind, folder});
+    return wf_engine_call_once(engine, export_model, &(export_request){engine, kind, folder});
 }
 
 weft_status weft_engine_export(weft_engine *engine, const char *folder) {

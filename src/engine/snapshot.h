@@ -12,6 +12,7 @@ weft_status wf_snapshot_check_frozen(const json_t *state, const weft_engine *eng
 /* A stored state, read whole before any of it is used. */
 typedef struct wf_snapshot {
     int64_t applied_updates;
+    int64_t steps_apart; /* of islands */
     wf_totals totals;
     weft_metrics *recorded, *last_row;
     wf_spike_guard spikes;

@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "base/abi.h"
+#include "base/memory.h"
 #include "base/system.h"
 #include "optim/schedule.h"
 
@@ -20,13 +21,20 @@ static weft_status prepare_scoring(void *context) {
     return wf_executor_prepare(&((weft_engine *)context)->executor, WF_PURPOSE_SCORE);
 }
 
-static weft_status copy_batch(wf_job *job, const weft_batch *batch) {
+static weft_status copy_batch(wf_job *job, const weft_batch *batch, int64_t rows_before) {
     const wf_executor *executor = &job->engine->executor;
     const weft_model *model = executor->model;
-    wf_batch_limits limits = {wf_mesh_size(&model->mesh, WF_ROW_AXES), executor->rows,
+    wf_batch_limits limits = {wf_engine_row_ranks(job->engine), executor->rows,
                               executor->row_length, model->config.vocab_size};
     WF_TRY(wf_batch_stage(&job->staged, batch, &limits));
+    /* Islands take a step's rows in turn, however those are cut into micro-batches. */
+    int islands = wf_island_count(job->engine);
+    wf_batch_keep_rows(&job->staged,
+                       (wf_own_island(job->engine) + islands - rows_before % islands) % islands,
+                       islands);
     const weft_batch *staged = &job->staged.batch;
+    if (staged->rows == 0)
+        return WEFT_OK;
     return wf_share_batch(&job->share, staged, model,
                           limits.rows * limits.row_length / staged->row_length);
 }
@@ -43,7 +51,8 @@ static weft_status stage(wf_job **out, weft_engine *engine, const weft_batch *ba
         WF_TRY(wf_engine_call(engine, training ? prepare_training : prepare_scoring, engine));
     *is_ready = true;
     WF_TRY(wf_engine_reserve(out, engine));
-    return wf_engine_share_refusal(engine, copy_batch(*out, batch));
+    return wf_engine_share_refusal(engine,
+                                   copy_batch(*out, batch, training ? engine->accepted_rows : 0));
 }
 
 /* Stages a batch for the loss, and queues `run`. */
@@ -52,7 +61,10 @@ static weft_status queue_batch(weft_engine *engine, const weft_batch *batch, wf_
     wf_job *job;
     WF_TRY(stage(&job, engine, batch, purpose));
     WF_TRY(wf_engine_share_refusal(engine, wf_loss_check_batch(&engine->loss, &job->staged)));
-    return wf_engine_submit(engine, run, job);
+    int64_t rows = purpose == WF_PURPOSE_TRAIN ? job->staged.given_rows : 0;
+    WF_TRY(wf_engine_submit(engine, run, job));
+    engine->accepted_rows += rows;
+    return WEFT_OK;
 }
 
 static weft_status adapt(weft_batch *out, weft_engine *engine, const void *payload) {
@@ -67,15 +79,27 @@ static weft_status adapt(weft_batch *out, weft_engine *engine, const void *paylo
     return WEFT_OK;
 }
 
+static weft_status run_loss(wf_totals *totals, const wf_job *job, wf_purpose purpose) {
+    weft_engine *engine = job->engine;
+    if (job->staged.batch.rows == 0)
+        wf_totals_add(totals, &(wf_sums){0});
+    else
+        WF_TRY(wf_loss_run(totals, &engine->loss, &engine->executor, &job->staged, &job->share,
+                           purpose, engine->finished_steps + 1));
+    totals->rows += job->staged.given_rows;
+    return WEFT_OK;
+}
+
 static weft_status run_fwd_bwd(void *context) {
     const wf_job *job = context;
     weft_engine *engine = job->engine;
     int64_t step = engine->finished_steps + 1;
-    weft_status status = wf_loss_run(&engine->step_totals, &engine->loss, &engine->executor,
-                                     &job->staged, &job->share, WF_PURPOSE_TRAIN, step);
+    wf_islands_use_own(engine, true);
+    weft_status status = run_loss(&engine->step_totals, job, WF_PURPOSE_TRAIN);
     if (status != WEFT_OK)
         return wf_fail_within(status, "step %" PRId64 ", micro-batch %" PRId64, step,
                               engine->step_totals.batches + 1);
+    wf_islands_note(engine, &job->staged.checksum, sizeof job->staged.checksum);
     return WEFT_OK;
 }
 
@@ -117,7 +141,7 @@ weft_status weft_engine_update(weft_engine *engine, const weft_update_options *o
     job->learning_rate = rate;
     WF_TRY(wf_engine_submit(engine, wf_engine_run_update, job));
     engine->accepted_steps = step;
-    engine->accepted_batches = 0;
+    engine->accepted_batches = engine->accepted_rows = 0;
     wf_metrics_clear(engine->recorded);
     return WEFT_OK;
 }
@@ -141,9 +165,8 @@ weft_status weft_engine_record(weft_engine *engine, const weft_metrics *metrics)
 static weft_status run_eval_step(void *context) {
     const wf_job *job = context;
     weft_engine *engine = job->engine;
-    weft_status status =
-        wf_loss_run(&engine->eval_totals, &engine->loss, &engine->executor, &job->staged,
-                    &job->share, WF_PURPOSE_SCORE, engine->finished_steps + 1);
+    WF_TRY(wf_islands_use_merged(engine));
+    weft_status status = run_loss(&engine->eval_totals, job, WF_PURPOSE_SCORE);
     if (status != WEFT_OK)
         return wf_fail_within(status, "evaluating after step %" PRId64 ", batch %" PRId64,
                               engine->finished_steps, engine->eval_totals.batches + 1);
@@ -177,8 +200,8 @@ static weft_status finish_evaluation(void *context) {
     WF_TRY(weft_metrics_add_sum(result, "loss", totals->sums.loss, totals->sums.weight));
     WF_TRY(weft_metrics_add_scalar(result, "tokens", totals->sums.targets, WEFT_REDUCE_SUM));
     WF_TRY(wf_metrics_merge(result, totals->extras));
-    WF_TRY(wf_executor_agree(&engine->executor,
-                             wf_journal_amend(engine->journal, result, request->prefix)));
+    WF_TRY(wf_islands_merge_metrics(result, engine));
+    WF_TRY(wf_engine_agree(engine, wf_journal_amend(engine->journal, result, request->prefix)));
     wf_totals_clear(totals);
     return WEFT_OK;
 }
@@ -204,8 +227,7 @@ typedef struct score_request {
     double temperature;
 } score_request;
 
-static weft_status run_score(void *context) {
-    const score_request *request = context;
+static weft_status score_own_rows(const score_request *request) {
     weft_engine *engine = request->job->engine;
     const weft_scores *scores = &request->scores;
     double asked[] = {request->temperature, !scores->logprobs, !scores->logsumexp,
@@ -218,6 +240,19 @@ static weft_status run_score(void *context) {
     return wf_scoring_run(scores, &scoring, WF_STAGE_TRUNK | WF_STAGE_SCORE);
 }
 
+static weft_status run_score(void *context) {
+    const score_request *request = context;
+    const wf_staged_batch *staged = &request->job->staged;
+    if (staged->batch.rows > 0)
+        WF_TRY(score_own_rows(request));
+    float *grids[] = {request->scores.logprobs, request->scores.logsumexp, request->scores.entropy};
+    for (size_t i = 0; i < WF_COUNT(grids); i++)
+        if (grids[i])
+            WF_TRY(wf_islands_join_rows(grids[i], request->job->engine, staged->given_rows,
+                                        staged->batch.row_length));
+    return WEFT_OK;
+}
+
 weft_status weft_engine_score(weft_scores *out, weft_engine *engine, const weft_batch *batch,
                               double temperature) {
     WF_REQUIRE(out);
@@ -227,5 +262,5 @@ weft_status weft_engine_score(weft_scores *out, weft_engine *engine, const weft_
     wf_job *job;
     WF_TRY(stage(&job, engine, batch, WF_PURPOSE_SCORE));
     request.job = job;
-    return wf_engine_call(engine, run_score, &request);
+    return wf_engine_call_merged(engine, run_score, &request);
 }

@@ -22,6 +22,8 @@ weft_status wf_check_metric_names(const weft_metrics *metrics) {
                                       "lr",
                                       "tokens",
                                       "skipped",
+                                      "skipped_islands",
+                                      "outer_grad_norm",
                                       "step_seconds",
                                       "tokens_per_second",
                                       "failed_decompositions",

@@ -12,6 +12,7 @@ typedef struct wf_sums {
 
 typedef struct wf_totals {
     int64_t batches;
+    int64_t rows;      /* of a step's whole batches, which go to the islands in turn */
     bool has_gradient; /* false while no batch has had a target */
     wf_sums sums;
     weft_metrics *extras; /* from the loss */

@@ -111,6 +111,9 @@ static weft_status fill_row(weft_engine *engine, const outcome *o, double second
     WF_TRY(weft_metrics_add_sum(row, "loss", sums->loss, sums->weight));
     for (size_t i = 0; i < WF_COUNT(scalars); i++)
         WF_TRY(weft_metrics_add_scalar(row, scalars[i].name, scalars[i].value, WEFT_REDUCE_LAST));
+    /* Islands add the rest when they meet. */
+    if (engine->islands)
+        return wf_metrics_merge(row, o->recorded);
     if (o->skip_reason)
         WF_TRY(weft_metrics_add_scalar(row, "skipped", 1, WEFT_REDUCE_LAST));
     if (o->failed_decompositions > 0)
@@ -129,6 +132,14 @@ static weft_status prepare(outcome *o, weft_engine *engine) {
     return wf_executor_agree(&engine->executor, fill_row(engine, o, 1));
 }
 
+static weft_status publish_row(weft_engine *engine, const outcome *o) {
+    if (!engine->islands)
+        return wf_journal_add_step(engine->journal, o->step, engine->row);
+    return wf_islands_end_update(
+        engine, &(wf_step_report){engine->step_totals.sums, o->gradient_norm, o->peak_memory,
+                                  o->skip_reason != NULL, (int32_t)o->failed_decompositions});
+}
+
 weft_status wf_engine_run_update(void *context) {
     const wf_job *job = context;
     weft_engine *engine = job->engine;
@@ -139,8 +150,11 @@ weft_status wf_engine_run_update(void *context) {
     if (status != WEFT_OK)
         return wf_fail_within(status, "step %" PRId64, o.step);
 
+    wf_islands_note(engine, &o.learning_rate, sizeof o.learning_rate);
+    wf_islands_begin_update(engine);
     if (o.skip_reason)
-        wf_log_warning("step %" PRId64 " is skipped: %s", o.step, o.skip_reason);
+        wf_log_warning("step %" PRId64 " is skipped%s: %s", o.step,
+                       engine->islands ? " on this island" : "", o.skip_reason);
     else
         WF_TRY(apply(engine, &o));
     if (o.is_measurable)
@@ -151,10 +165,10 @@ weft_status wf_engine_run_update(void *context) {
     status = fill_row(engine, &o, fmax(now - engine->step_began, 1e-9));
     engine->step_began = now;
     engine->finished_steps = o.step;
+    if (status == WEFT_OK)
+        status = publish_row(engine, &o);
     wf_totals_clear(&engine->step_totals);
     wf_metrics_clear(o.recorded);
-    if (status == WEFT_OK)
-        status = wf_journal_add_step(engine->journal, o.step, engine->row);
     if (status != WEFT_OK)
         return wf_fail_within(status, "step %" PRId64 " is done, but its metrics are not", o.step);
     return WEFT_OK;

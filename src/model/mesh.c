@@ -89,7 +89,8 @@ static weft_status check_fit(const wf_mesh_settings *sizes, int64_t product,
                        ", tensor=%" PRId64 ", expert=%" PRId64 ") needs %" PRId64
                        " ranks, as from `mpirun -n %" PRId64 "`, but there %s %d",
                        sizes->data, sizes->fsdp, sizes->sequence, sizes->tensor, sizes->expert,
-                       product, product, ranks == 1 ? "is" : "are", ranks);
+                       product, wf_size_multiply(product, wf_max(sizes->diloco, 1)),
+                       ranks == 1 ? "is" : "are", ranks);
     if (!suits_model(config, sizes->tensor, sizes->sequence))
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "mesh.tensor=%" PRId64 " with mesh.sequence=%" PRId64
@@ -100,7 +101,8 @@ static weft_status check_fit(const wf_mesh_settings *sizes, int64_t product,
     return WEFT_OK;
 }
 
-weft_status wf_mesh_resolve(wf_mesh_settings *sizes, const wf_model_config *config, int ranks) {
+static weft_status resolve_island(wf_mesh_settings *sizes, const wf_model_config *config,
+                                  int ranks) {
     int64_t *each[] = {&sizes->data, &sizes->fsdp, &sizes->sequence, &sizes->tensor,
                        &sizes->expert};
     bool any_given = false;
@@ -120,4 +122,19 @@ weft_status wf_mesh_resolve(wf_mesh_settings *sizes, const wf_model_config *conf
         wf_error_set("%s. These would fit: %s", weft_last_error(), choices.data);
     wf_buffer_release(&choices);
     return status;
+}
+
+weft_status wf_mesh_resolve(wf_mesh_settings *sizes, const wf_model_config *config, int ranks) {
+    if (sizes->diloco <= 1)
+        return resolve_island(sizes, config, ranks);
+    int islands = (int)sizes->diloco;
+    if (ranks % islands != 0)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "mesh.diloco=%d needs a multiple of %d ranks, as from `mpirun -n %d`, but "
+                       "there %s %d",
+                       islands, islands, islands, ranks == 1 ? "is" : "are", ranks);
+    weft_status status = resolve_island(sizes, config, ranks / islands);
+    if (status != WEFT_OK)
+        return wf_fail_within(status, "in each of the %d islands of mesh.diloco", islands);
+    return WEFT_OK;
 }

@@ -77,6 +77,7 @@ weft_status weft_run_inference_settings(weft_settings **out, const weft_settings
     WF_CHECK(weft_settings_copy(out, settings));
     WF_CHECK(choose_model(*out));
     WF_CHECK(forget_new_adapter(*out));
+    WF_CHECK(wf_settings_forget_islands(*out));
     WF_CHECK(choose_mesh(*out, world));
     WF_CHECK(weft_settings_set(*out, "run.dir", NULL));
     return WEFT_OK;

@@ -17,9 +17,9 @@ static weft_status await_room(wf_feed *feed) {
         wishes.stop = feed->should_stop && feed->should_stop(feed->user);
     }
     wishes.save = feed->save_time > 0 && wf_system_seconds() >= feed->save_time;
-    WF_TRY(wf_team_vote(&wishes, feed->team, WEFT_OK));
+    WF_TRY(wf_team_vote_on_pass(&wishes, feed->team));
     feed->stopped = wishes.stop;
-    feed->is_time_to_save = wishes.save;
+    feed->is_time_to_save = feed->is_time_to_save || wishes.save;
     return WEFT_OK;
 }
 

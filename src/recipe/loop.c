@@ -144,6 +144,7 @@ static weft_status validate_if_due(wf_loop *loop, wf_feed *feed) {
 }
 
 static void plan_next_save(const wf_loop *loop, wf_feed *feed) {
+    feed->is_time_to_save = false;
     if (loop->settings->checkpoint.every == WF_AUTO)
         feed->save_time = wf_system_seconds() + CHECKPOINT_SECONDS;
 }

@@ -25,6 +25,24 @@ static int64_t default_steps(const weft_settings *settings, const wf_inputs *inp
            wf_min(wf_divide_up(STEPS_FROM_SCRATCH, steps_per_epoch), MOST_DEFAULT_EPOCHS);
 }
 
+static weft_status check_islands(const weft_settings *settings) {
+    int64_t islands = settings->mesh.diloco, every = settings->diloco.every;
+    if (islands == 1)
+        return WEFT_OK;
+    if (settings->train.batch_size < islands)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "train.batch_size=%" PRId64 " leaves some of the %" PRId64
+                       " islands with no rows; it counts rows over all of them, so raise it",
+                       settings->train.batch_size, islands);
+    if (every > settings->train.steps)
+        wf_log_warning("diloco.every is longer than the run, so the islands take no outer step, "
+                       "and the model is only their average");
+    if (wf_has_validation(settings) && settings->eval.every % every != 0)
+        wf_log_info("note: eval.every is not a multiple of diloco.every, so validating will send "
+                    "the whole model between the islands, in fp32");
+    return WEFT_OK;
+}
+
 weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
                            const wf_inputs *inputs, const weft_loader *train) {
     weft_loader_info data = WEFT_INIT(weft_loader_info);
@@ -51,8 +69,12 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
                        settings->train.stop_at, steps);
     settings->train.steps = steps;
     settings->train.epochs = WF_AUTO;
+    /* Right after an outer step, validating needs no exchange between islands. */
+    int64_t period = settings->mesh.diloco > 1 ? settings->diloco.every : 1;
     if (settings->eval.every == WF_AUTO)
-        settings->eval.every = wf_has_validation(settings) ? wf_divide_up(steps, VALIDATIONS) : 0;
+        settings->eval.every =
+            wf_has_validation(settings) ? wf_round_up(wf_divide_up(steps, VALIDATIONS), period) : 0;
+    WF_TRY(check_islands(settings));
     if (settings->dpo.beta != WF_DEFAULT_DPO_BETA && settings->train.objective != WF_OBJECTIVE_DPO)
         wf_log_warning("dpo.beta has no effect without train.objective=dpo");
     if (settings->optimizer.warmup_steps > steps)
@@ -82,9 +104,16 @@ static weft_status announce_model(const wf_loop *loop) {
                 wf_label_bytes(engine.memory_bytes).text, ranks > 1 ? " on rank 0" : "");
     const wf_mesh_settings *mesh = &loop->settings->mesh;
     if (ranks > 1)
-        wf_log_info("mesh:    %d ranks: data=%" PRId64 " fsdp=%" PRId64 " sequence=%" PRId64
+        wf_log_info("mesh:    %d rank%s: data=%" PRId64 " fsdp=%" PRId64 " sequence=%" PRId64
                     " tensor=%" PRId64 " expert=%" PRId64,
-                    ranks, mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert);
+                    ranks / (int)mesh->diloco, ranks == mesh->diloco ? "" : "s", mesh->data,
+                    mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert);
+    const wf_diloco_settings *diloco = &loop->settings->diloco;
+    if (mesh->diloco > 1)
+        wf_log_info("islands: %" PRId64 " such meshes, with an outer step in %s every %" PRId64
+                    " step%s",
+                    mesh->diloco, wf_diloco_precision_names[diloco->precision], diloco->every,
+                    diloco->every == 1 ? "" : "s");
     return WEFT_OK;
 }
 

@@ -42,7 +42,7 @@ void wf_settings_forget_mesh(weft_settings *settings, const weft_settings *store
     int64_t *sizes[] = {&mesh->data, &mesh->fsdp, &mesh->sequence, &mesh->tensor, &mesh->expert};
     int64_t before[] = {stored->mesh.data, stored->mesh.fsdp, stored->mesh.sequence,
                         stored->mesh.tensor, stored->mesh.expert};
-    int64_t product = 1;
+    int64_t product = mesh->diloco;
     for (size_t i = 0; i < WF_COUNT(sizes); i++)
         product = wf_size_multiply(product, wf_max(*sizes[i], 1));
     bool forgot = false;

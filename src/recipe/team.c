@@ -1,15 +1,18 @@
 #include "recipe/team.h"
 
 #include "base/memory.h"
+#include "base/system.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
-static const double BRIEF_SECONDS = 10, DRAIN_SECONDS = 2;
+static const double BRIEF_SECONDS = 10, DRAIN_SECONDS = 2, SECONDS_BETWEEN_ISLAND_VOTES = 5;
 
 weft_status wf_team_open(wf_team *out, weft_world *world, const weft_settings *settings) {
-    *out = (wf_team){.world = world, .timeout = settings->mesh.timeout};
+    *out = (wf_team){.world = world,
+                     .timeout = settings->mesh.timeout,
+                     .has_islands = settings->mesh.diloco > 1};
     WF_TRY(weft_world_set_timeout(world, out->timeout));
     return weft_world_check_settings(world, settings);
 }
@@ -27,13 +30,31 @@ static weft_status share_failure(wf_team *team, weft_status status) {
     return weft_world_agree(team->world, status);
 }
 
+/* An island whose work has failed waits for the other engines to meet it, and not for a vote. */
+static weft_status let_islands_meet(const wf_team *team) {
+    weft_history *history;
+    WF_TRY(weft_engine_get_metrics(&history, team->engine, WEFT_METRICS_WAIT));
+    weft_history_free(history);
+    return WEFT_OK;
+}
+
+/* How many passes this rank would let go by before the next vote. It rises slowly, since the last
+ * passes may have been quicker than the next will be. */
+static double propose_passes(const wf_team *team) {
+    double seconds = fmax(wf_system_seconds() - team->last_vote_time, 1e-6);
+    return fmax((double)team->passes * fmin(SECONDS_BETWEEN_ISLAND_VOTES / seconds, 2), 1);
+}
+
 static weft_status vote_within(wf_wishes *wishes, wf_team *team, weft_status status,
                                double seconds) {
     if (team->failure_is_shared || weft_world_size(team->world) == 1)
         return status;
+    if (status == WEFT_OK && team->has_islands && team->engine)
+        status = let_islands_meet(team);
     wf_failure own = {0};
     wf_failure_keep(&own, status);
-    double votes[] = {status != WEFT_OK, wishes && wishes->stop, wishes && wishes->save};
+    double votes[] = {status != WEFT_OK, wishes && wishes->stop, wishes && wishes->save,
+                      -propose_passes(team)};
     WF_TRY(weft_world_set_timeout(team->world,
                                   status == WEFT_OK ? seconds : fmin(seconds, BRIEF_SECONDS)));
     weft_status outcome = weft_world_max(team->world, votes, WF_COUNT(votes));
@@ -46,11 +67,22 @@ static weft_status vote_within(wf_wishes *wishes, wf_team *team, weft_status sta
         return share_failure(team, wf_failure_take(&own));
     if (wishes)
         *wishes = (wf_wishes){.stop = votes[1] > 0, .save = votes[2] > 0};
+    team->passes = 0;
+    team->passes_between_votes = (int64_t)-votes[3];
+    team->last_vote_time = wf_system_seconds();
     return WEFT_OK;
 }
 
 weft_status wf_team_vote(wf_wishes *wishes, wf_team *team, weft_status status) {
     return vote_within(wishes, team, status, team->timeout);
+}
+
+weft_status wf_team_vote_on_pass(wf_wishes *wishes, wf_team *team) {
+    wishes->stop = team->wishes_to_stop = team->wishes_to_stop || wishes->stop;
+    if (!team->has_islands || ++team->passes >= team->passes_between_votes)
+        return wf_team_vote(wishes, team, WEFT_OK);
+    *wishes = (wf_wishes){0};
+    return WEFT_OK;
 }
 
 weft_status wf_team_await(wf_team *team, weft_status status) {

@@ -11,17 +11,23 @@
 #include <weft/engine.h>
 #include <weft/loader.h>
 
+/* What any one rank may ask of all. */
+typedef struct wf_wishes {
+    bool stop, save;
+} wf_wishes;
+
 typedef struct wf_team {
     weft_world *world;
     weft_engine *engine; /* once there is one; borrowed */
     double timeout;
     bool failure_is_shared; /* then votes return their `status` without a word */
-} wf_team;
 
-/* What any one rank may ask of all. */
-typedef struct wf_wishes {
-    bool stop, save;
-} wf_wishes;
+    /* For DiLoCo's islands, which let passes go by without a vote. */
+    bool has_islands;
+    int64_t passes, passes_between_votes;
+    double last_vote_time;
+    bool wishes_to_stop;
+} wf_team;
 
 /* Collective. Refuses ranks whose settings differ. */
 weft_status wf_team_open(wf_team *out, weft_world *world, const weft_settings *settings);
@@ -32,6 +38,10 @@ bool wf_team_leads(const wf_team *team);
 /* Gives every rank any rank's failure, or else every rank's wishes. `wishes` may be NULL. A rank
  * that has failed waits only briefly, and then returns its own message as WEFT_ERROR_RANK_LOST. */
 weft_status wf_team_vote(wf_wishes *wishes, wf_team *team, weft_status status);
+
+/* The vote before a pass. Islands are a slow link apart, so they hold it only every few seconds,
+ * and until then no wish is granted. */
+weft_status wf_team_vote_on_pass(wf_wishes *wishes, wf_team *team);
 
 /* A vote that follows work of any length, such as tokenizing, and so has no time-out. */
 weft_status wf_team_await(wf_team *team, weft_status status);

@@ -45,6 +45,7 @@ static weft_status adopt_stored_settings(training *run) {
     weft_settings stored = *run->folder.stored;
     stored.run.threads = settings->run.threads;
     stored.mesh = settings->mesh;
+    stored.mesh.diloco = run->folder.stored->mesh.diloco; /* but the islands are the algorithm */
     WF_TRY(wf_settings_inherit(settings, &stored));
     return wf_settings_check_same(settings, &stored);
 }

@@ -84,7 +84,7 @@ weft_status weft_engine_generate(weft_completion **out, weft_engine *engine,
     WF_TRY(WF_STRUCT_IN(own, options));
     generation g = {.executor = &engine->executor};
     WF_TRY(wf_engine_share_refusal(engine, wf_completion_open(&g.completion, &own, engine->model)));
-    weft_status status = wf_engine_call(engine, generate, &g);
+    weft_status status = wf_engine_call_merged(engine, generate, &g);
     wf_scheduler_close(g.scheduler);
     if (status == WEFT_OK)
         *out = g.completion;

@@ -47,7 +47,10 @@ wf_axes wf_mesh_wide_axes(const wf_mesh *mesh) {
 }
 
 weft_status wf_mesh_connect(wf_mesh *mesh, weft_world *world) {
-    wf_group *everyone = wf_world_group(world);
+    return wf_mesh_connect_to(mesh, wf_world_group(world));
+}
+
+weft_status wf_mesh_connect_to(wf_mesh *mesh, wf_group *everyone) {
     int64_t ranks = 1;
     for (int a = 0; a < mesh->axis_count; a++)
         ranks = wf_size_multiply(ranks, mesh->axes[a].size);

@@ -41,6 +41,9 @@ wf_axes wf_mesh_wide_axes(const wf_mesh *mesh);
 /* Collective. Sets this rank's coordinates. The sizes must multiply to the world's. The mesh talks
  * on communicators of its own, with the world's time-out. */
 weft_status wf_mesh_connect(wf_mesh *mesh, weft_world *world);
+
+/* The same, for a mesh of only these ranks. */
+weft_status wf_mesh_connect_to(wf_mesh *mesh, wf_group *everyone);
 void wf_mesh_disconnect(wf_mesh *mesh);
 
 /* The ranks that differ from this one only along `axes`, in the order of wf_mesh_index. The first

@@ -83,6 +83,8 @@ void wf_cpu_sample(wf_device *device, const wf_sample_args *args);
 void wf_cpu_adamw(wf_device *device, const wf_adamw_args *args);
 void wf_cpu_adam_direction(wf_device *device, const wf_adam_direction_args *args);
 void wf_cpu_sgd(wf_device *device, const wf_sgd_args *args);
+void wf_cpu_quantize(wf_device *device, const wf_quantize_args *args);
+void wf_cpu_dequantize(wf_device *device, const wf_dequantize_args *args);
 double wf_cpu_sum_squares(wf_device *device, const float *values, int64_t count);
 
 int64_t wf_cpu_rms_norm_backward_workspace(const wf_device *device,
