@@ -18,6 +18,7 @@ LAYERS = [
     ["report"],
     ["serve"],
     ["engine"],
+    ["sync"],
     ["optim"],
     ["model"],
     ["graph"],

@@ -63,7 +63,7 @@ WEFT_API void weft_manifest_free(weft_manifest *manifest);
 WEFT_API weft_status weft_engine_prepare_weight_sync(weft_manifest **out, weft_engine *engine);
 
 /* The address at which the engine publishes sync.dir, with the port that it got. NULL without
- * sync.listen, and on every rank but 0. */
+ * sync.listen, before the first version is staged, and on every rank but 0. */
 WEFT_API const char *weft_engine_sync_url(const weft_engine *engine);
 
 /* ---- Publishing over HTTP, without an engine ---- */
@@ -144,8 +144,7 @@ WEFT_API weft_status weft_engine_open_with_weights(weft_engine **out, const weft
                                                    const weft_weights *weights);
 
 /* Reads every weight that the engine computes with, and gives the digest that a version staged from
- * them in `dtype` ("fp32" or "bf16") would have. */
-WEFT_API weft_status weft_engine_digest_weights(char out[WEFT_DIGEST_SIZE], weft_engine *engine,
-                                                const char *dtype);
+ * them in `dtype` ("fp32" or "bf16") would have. `out` takes WEFT_DIGEST_SIZE bytes. */
+WEFT_API weft_status weft_engine_digest_weights(char *out, weft_engine *engine, const char *dtype);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <omp.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -15,6 +16,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -197,6 +199,20 @@ weft_status wf_system_map(void **out, int64_t bytes) {
     }
     *out = start;
     return WEFT_OK;
+}
+
+weft_status wf_system_map_file(void **out, int descriptor, int64_t bytes, bool is_writable) {
+    *out = mmap(NULL, mapped_size(bytes), PROT_READ | (is_writable ? PROT_WRITE : 0),
+                MAP_SHARED | (is_writable ? MAP_POPULATE : 0), descriptor, 0);
+    if (*out != MAP_FAILED) /* NOLINT(performance-no-int-to-ptr): inside the system's macro */
+        return WEFT_OK;
+    *out = NULL;
+    return wf_fail_system(errno, "cannot map a file of %s", wf_label_bytes(bytes).text);
+}
+
+bool wf_system_is_in_memory(int descriptor) {
+    struct statfs info;
+    return fstatfs(descriptor, &info) == 0 && info.f_type == TMPFS_MAGIC;
 }
 
 void wf_system_unmap(void *memory, int64_t bytes) {

@@ -38,6 +38,12 @@ int64_t wf_system_peak_memory(void);
 weft_status wf_system_map(void **out, int64_t bytes);
 void wf_system_unmap(void *memory, int64_t bytes);
 
+/* A whole file, shared with others who map it, for wf_system_unmap. */
+weft_status wf_system_map_file(void **out, int descriptor, int64_t bytes, bool is_writable);
+
+/* Whether an open file is in shared memory, with no disk behind it. */
+bool wf_system_is_in_memory(int descriptor);
+
 /* Lets the system take back pages of wf_system_map if it runs short, so their contents are lost.
  * Those that it leaves are as quick to write as before. */
 void wf_system_lend(void *memory, int64_t bytes);

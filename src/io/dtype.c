@@ -2,6 +2,8 @@
  * through a subnormal fp32 that matters, so flush-to-zero modes change nothing. */
 #include "io/dtype.h"
 
+#include "base/memory.h"
+
 #include <stdbool.h>
 #include <string.h>
 
@@ -100,4 +102,24 @@ void wf_dtype_narrow(uint16_t *out, const float *values, size_t count, wf_dtype 
 #pragma omp simd
     for (size_t i = 0; i < count; i++)
         out[i] = narrow_f16(bits_of(values[i]));
+}
+
+enum {
+    SHARED_BLOCK = 1 << 14 /* elements */
+};
+
+void wf_dtype_widen_on(float *out, const uint16_t *values, int64_t count, wf_dtype dtype,
+                       int threads) {
+#pragma omp parallel for num_threads(threads) if (count > SHARED_BLOCK)
+    for (int64_t first = 0; first < count; first += SHARED_BLOCK)
+        wf_dtype_widen(out + first, values + first, (size_t)wf_min(SHARED_BLOCK, count - first),
+                       dtype);
+}
+
+void wf_dtype_narrow_on(uint16_t *out, const float *values, int64_t count, wf_dtype dtype,
+                        int threads) {
+#pragma omp parallel for num_threads(threads) if (count > SHARED_BLOCK)
+    for (int64_t first = 0; first < count; first += SHARED_BLOCK)
+        wf_dtype_narrow(out + first, values + first, (size_t)wf_min(SHARED_BLOCK, count - first),
+                        dtype);
 }

@@ -23,6 +23,12 @@ wf_dtype wf_dtype_from_name(const char *name);
 void wf_dtype_widen(float *out, const uint16_t *values, size_t count, wf_dtype dtype);
 void wf_dtype_narrow(uint16_t *out, const float *values, size_t count, wf_dtype dtype);
 
+/* The same, on several threads where there is enough to share. */
+void wf_dtype_widen_on(float *out, const uint16_t *values, int64_t count, wf_dtype dtype,
+                       int threads);
+void wf_dtype_narrow_on(uint16_t *out, const float *values, int64_t count, wf_dtype dtype,
+                        int threads);
+
 /* The least magnitude that fp16 rounds to an infinity. */
 #define WF_F16_OVERFLOW 65520.0F
 

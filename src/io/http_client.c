@@ -220,3 +220,12 @@ weft_status wf_http_client_send(wf_http_answer *out, wf_http_client *client,
     WF_TRY(wf_failure_take(&e.failure));
     return result == CURLE_OK ? WEFT_OK : wf_curl_fail(result, client->reason, &client->origin);
 }
+
+bool wf_http_is_same_failure(const char *a, const char *b) {
+    for (;; a++, b++) {
+        a += strspn(a, "0123456789");
+        b += strspn(b, "0123456789");
+        if (*a != *b || !*a)
+            return *a == *b;
+    }
+}

@@ -52,6 +52,9 @@ typedef struct wf_http_answer {
 weft_status wf_http_client_send(wf_http_answer *out, wf_http_client *client,
                                 const wf_http_call *call);
 
+/* Whether two messages of failure differ only in their numbers, as libcurl's timings make them. */
+bool wf_http_is_same_failure(const char *a, const char *b);
+
 /* Appends `text` as one part of a route. */
 weft_status wf_http_escape(wf_buffer *route, const char *text);
 

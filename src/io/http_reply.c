@@ -1,17 +1,14 @@
 /* What a handler can ask of a request, and its kinds of reply. */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): the C library's own switch */
 #include "base/memory.h"
-#include "io/file.h"
 #include "io/http_exchange.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     STREAM_BLOCK_BYTES = 16 << 10
@@ -160,11 +157,11 @@ static bool read_range(int64_t *first, int64_t *last, const char *header) {
            *first <= *last;
 }
 
-static weft_status reply_with_part(wf_http_request *request, const wf_file *file) {
+weft_status wf_http_reply_memory(wf_http_request *request, wf_http_memory body) {
     static const char type[] = "application/octet-stream";
-    int64_t size, first, last;
+    ((wf_http_exchange *)request)->stream = (wf_http_stream){NULL, body.release, body.context};
+    int64_t size = (int64_t)body.size, first, last;
     char range[80];
-    WF_TRY(wf_file_size(&size, file));
     bool is_part = read_range(&first, &last, wf_http_header(request, "Range"));
     if (is_part && first >= size) {
         snprintf(range, sizeof range, "bytes */%" PRId64, size);
@@ -174,24 +171,11 @@ static weft_status reply_with_part(wf_http_request *request, const wf_file *file
     first = is_part ? first : 0;
     last = is_part ? wf_min(last, size - 1) : size - 1;
     snprintf(range, sizeof range, "bytes %" PRId64 "-%" PRId64 "/%" PRId64, first, last, size);
-    int descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0); /* the response closes it */
-    if (descriptor < 0)
-        return wf_fail_system(errno, "cannot send %s", file->path);
-    struct MHD_Response *response = MHD_create_response_from_fd_at_offset64(
-        (uint64_t)(last + 1 - first), descriptor, (uint64_t)first);
-    if (!response)
-        close(descriptor);
+    struct MHD_Response *response = MHD_create_response_from_buffer(
+        (size_t)(last + 1 - first), (char *)body.bytes + first, MHD_RESPMEM_PERSISTENT);
     return is_part ? send_response(request, MHD_HTTP_PARTIAL_CONTENT, response, type,
                                    "Content-Range", range)
                    : send_response(request, MHD_HTTP_OK, response, type, "Accept-Ranges", "bytes");
-}
-
-weft_status wf_http_reply_file(wf_http_request *request, const char *path) {
-    wf_file file;
-    WF_TRY(wf_file_open(&file, path, WF_FILE_READ));
-    weft_status status = reply_with_part(request, &file);
-    wf_file_close(&file);
-    return status;
 }
 
 static ssize_t read_stream(void *context, uint64_t position, char *out, size_t capacity) {

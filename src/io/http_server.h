@@ -67,9 +67,16 @@ weft_status wf_http_reply_error(wf_http_request *request, int code, const char *
 /* The code that a handler's failure gets. */
 int wf_http_code_of(weft_status status);
 
-/* The file, or the part of it that a "Range: bytes=FIRST-[LAST]" asks for. It is held open, so it
- * may be removed meanwhile. */
-weft_status wf_http_reply_file(wf_http_request *request, const char *path);
+/* Bytes that are sent from where they are, such as a mapped file's. */
+typedef struct wf_http_memory {
+    const void *bytes;
+    size_t size;
+    void (*release)(void *context); /* called once, however the reply ends or fails to start */
+    void *context;
+} wf_http_memory;
+
+/* All of them, or the part that a "Range: bytes=FIRST-[LAST]" asks for. */
+weft_status wf_http_reply_memory(wf_http_request *request, wf_http_memory body);
 
 /* A body that is made while it is sent, on the connection's thread. */
 typedef struct wf_http_stream {

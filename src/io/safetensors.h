@@ -2,8 +2,8 @@
 #ifndef WF_IO_SAFETENSORS_H
 #define WF_IO_SAFETENSORS_H
 
-#include "base/error.h"
 #include "base/shape.h"
+#include "base/text.h"
 #include "io/dtype.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
@@ -52,6 +52,11 @@ weft_status wf_safetensors_checksum(uint64_t *out, const wf_safetensors *tensors
 uint64_t wf_safetensors_header_checksum(const wf_safetensors *tensors);
 
 /* ---- Writing ---- */
+
+/* What comes before the data of these entries, padded to a multiple of `alignment` bytes. `out`
+ * arrives empty. */
+weft_status wf_safetensors_format_header(wf_buffer *out, const wf_tensor_entry *entries,
+                                         size_t count, size_t alignment);
 
 /* Gives elements [first, first + count) of entry `index`. Calls come in the file's order. */
 typedef weft_status (*wf_tensor_source)(float *out, size_t index, int64_t first, int64_t count,

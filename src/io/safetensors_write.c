@@ -38,7 +38,8 @@ static weft_status describe(json_t *header, const wf_tensor_entry *entry, int64_
 }
 
 /* The length, the JSON, and spaces up to where the data may start. */
-static weft_status format_header(wf_buffer *out, const wf_tensor_entry *entries, size_t count) {
+weft_status wf_safetensors_format_header(wf_buffer *out, const wf_tensor_entry *entries,
+                                         size_t count, size_t alignment) {
     json_t *header = json_object();
     int64_t offset = 0;
     uint64_t length = 0;
@@ -49,7 +50,7 @@ static weft_status format_header(wf_buffer *out, const wf_tensor_entry *entries,
         WF_CHECK(describe(header, &entries[i], &offset));
     WF_CHECK(wf_buffer_append(out, &length, sizeof length));
     WF_CHECK(wf_json_format(out, header, JSON_COMPACT));
-    while (out->length % ALIGNMENT != 0)
+    while (out->length % alignment != 0)
         WF_CHECK(wf_buffer_append(out, " ", 1));
     length = out->length - sizeof length;
     memcpy(out->data, &length, sizeof length);
@@ -100,7 +101,7 @@ weft_status wf_safetensors_write(uint64_t *checksums, const char *path,
     weft_status status;
     if (checksums && !out->hash)
         WF_CHECK(wf_fail(WEFT_ERROR_MEMORY, "out of memory while writing %s", path));
-    WF_CHECK(format_header(&header, entries, count));
+    WF_CHECK(wf_safetensors_format_header(&header, entries, count, ALIGNMENT));
     WF_CHECK(wf_file_open(&out->file, path, WF_FILE_CREATE));
     WF_CHECK(wf_file_write(&out->file, header.data, header.length));
     for (size_t i = 0; i < count; i++) {

@@ -40,3 +40,14 @@ void wf_tensor_set_release(wf_tensor_set *set) {
     wf_free(set->tensors);
     *set = (wf_tensor_set){0};
 }
+
+void wf_tensor_set_end_loans(wf_tensor_set *set, bool keeps_values) {
+    float *own = set->data;
+    for (wf_tensor *t = set->tensors; t && t < set->tensors + set->count; t++) {
+        const float *lent = t->data;
+        t->data = own;
+        if (keeps_values && lent != own)
+            wf_tensor_write_local(t, lent, 0, wf_layout_local_elements(&t->layout));
+        own += padded_elements(&t->layout);
+    }
+}

@@ -25,4 +25,8 @@ weft_status wf_tensor_set_allocate(wf_tensor_set *out, wf_device *device, const 
                                    size_t count);
 void wf_tensor_set_release(wf_tensor_set *set);
 
+/* A tensor may have been pointed at host memory that is only lent, and cannot be written. This
+ * points each at its own again, which with `keeps_values` gets a copy. */
+void wf_tensor_set_end_loans(wf_tensor_set *set, bool keeps_values);
+
 #endif
