@@ -131,6 +131,12 @@ WEFT_API weft_status weft_engine_score(weft_scores *out, weft_engine *engine,
  * work that was queued before it fails. */
 WEFT_API weft_status weft_engine_record(weft_engine *engine, const weft_metrics *metrics);
 
+/* Waits for the queue, and gives the last finished step the caller's metrics, with `prefix` (NULL:
+ * none) before each name: for what is measured of that step's weights by other means than a loss.
+ */
+WEFT_API weft_status weft_engine_amend(weft_engine *engine, const weft_metrics *metrics,
+                                       const char *prefix);
+
 enum {
     WEFT_METRICS_WAIT = 1, /* include the steps that are still queued */
     WEFT_METRICS_CLEAR = 2 /* the engine forgets what it hands over; until then it keeps it all */

@@ -24,7 +24,8 @@ typedef struct weft_loader_options {
 
 /* Reads data.*, eval.path, eval.fraction, train.objective, train.batch_size, train.seed and
  * run.threads. For dpo, documents 1 and 2 of a row are the chosen and the rejected side of a pair,
- * 3 and 4 the next, and so on; each has a target. */
+ * 3 and 4 the next, and so on; each has a target. For grpo, a row is one prompt with no targets,
+ * short enough for grpo.max_tokens to follow it. */
 WEFT_API weft_status weft_loader_open(weft_loader **out, const weft_settings *settings,
                                       const weft_loader_options *options);
 WEFT_API void weft_loader_close(weft_loader *loader);
@@ -56,6 +57,11 @@ WEFT_API weft_status weft_loader_read(weft_batch *out, weft_loader *loader, int6
 /* For each row of the latest read, which of the split's rows it is, from 0 to below `info.rows`. A
  * number means the same row in every epoch. Valid until the next read; NULL before the first. */
 WEFT_API const int64_t *weft_loader_row_numbers(const weft_loader *loader);
+
+/* For grpo, what the reward is told of a row's prompt, as a JSON object that the loader owns:
+ * "prompt" (a string, messages, or null for token ids), "answer" (or null) and "record" (all its
+ * fields). NULL for other objectives, and for a number that is no row's. */
+WEFT_API const char *weft_loader_record(const weft_loader *loader, int64_t row_number);
 
 /* Whether data.path holds any text, as opposed to token ids alone. */
 WEFT_API weft_status weft_data_has_text(bool *out, const weft_settings *settings);

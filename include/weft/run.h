@@ -47,6 +47,9 @@ typedef struct weft_train_options {
     bool (*should_stop)(void *user);
     void *user;
     weft_world *world; /* makes the call collective, with mesh.timeout as the world's time-out */
+    /* For train.objective=grpo, in place of reward.*, and on rank 0 only. Each of `rollouts` is the
+     * JSON object that reward.command would read. A reward that is left NAN is missing. */
+    weft_status (*reward)(double *rewards, const char *const *rollouts, size_t count, void *user);
 } weft_train_options;
 
 typedef struct weft_train_result {

@@ -25,6 +25,7 @@ from weft.generation import Sample
 from weft.loader import Loader, LoaderInfo
 from weft.loss import CrossEntropy, LossInput, LossOutput
 from weft.metrics import Last, Max, Mean, Min, Sum
+from weft.rewards import Rollout
 from weft.run import TrainPlan, TrainResult, evaluate, export, plan, report, train
 from weft.tensor import Mesh, Tensor
 from weft.tokenizer import Tokenizer
@@ -58,6 +59,7 @@ __all__ = [
     "OutOfMemoryError",
     "Progress",
     "RankLostError",
+    "Rollout",
     "Sample",
     "Scores",
     "Settings",

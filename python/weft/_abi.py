@@ -254,6 +254,7 @@ class weft_train_plan(Sized):
 on_start_fn = CFUNCTYPE(c_int, POINTER(weft_train_plan), c_void_p)
 on_step_fn = CFUNCTYPE(c_int, metrics_p, c_void_p)
 should_stop_fn = CFUNCTYPE(c_bool, c_void_p)
+reward_fn = CFUNCTYPE(c_int, POINTER(c_double), POINTER(c_char_p), c_size_t, c_void_p)
 
 
 class weft_train_options(Sized):
@@ -263,6 +264,7 @@ class weft_train_options(Sized):
         ("should_stop", should_stop_fn),
         ("user", c_void_p),
         ("world", world_p),
+        ("reward", reward_fn),
     ]
 
 
@@ -367,6 +369,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_engine_poll": (Status, POINTER(c_bool), engine_p, c_int64, c_double),
     "weft_engine_get_progress": (Status, POINTER(weft_progress), engine_p),
     "weft_engine_eval_step": (Status, engine_p, POINTER(weft_batch)),
+    "weft_engine_amend": (Status, engine_p, metrics_p, c_char_p),
     "weft_engine_eval_finish": (Status, POINTER(metrics_p), engine_p, c_char_p),
     "weft_engine_score": (Status, POINTER(weft_scores), engine_p, POINTER(weft_batch), c_double),
     "weft_engine_record": (Status, engine_p, metrics_p),
@@ -463,6 +466,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_loader_close": (None, loader_p),
     "weft_loader_get_info": (Status, POINTER(weft_loader_info), loader_p),
     "weft_loader_read": (Status, POINTER(weft_batch), loader_p, c_int64, c_int64, c_int64),
+    "weft_loader_record": (c_char_p, loader_p, c_int64),
     "weft_loader_row_numbers": (POINTER(c_int64), loader_p),
     "weft_run_open_tokenizer": (Status, POINTER(tokenizer_p), settings_p),
     "weft_run_open_loader": (Status, POINTER(loader_p), settings_p, c_int),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from weft import _abi, _info, _settings, metrics
+from weft import _abi, _info, _settings, metrics, rewards
 from weft._library import Pointer, freeing, lib
 from weft._settings import Settings
 from weft._worker import Worker, wait_for_dropped
@@ -35,12 +35,16 @@ def train(
     *settings: Settings,
     on_start: Callable[[TrainPlan], object] | None = None,
     on_step: Callable[[dict[str, float]], bool | None] | None = None,
+    reward: rewards.RewardFunction | None = None,
     world: World | None = None,
 ) -> TrainResult:
     """Does what `weft train` does: starts the run in run.dir or resumes it, then exports model/.
 
     `on_step` sees each step's metrics, and returning False saves and stops. Ctrl-C, or an exception
     in a callback, also saves the run before it is raised. Callbacks run on another thread.
+
+    For train.objective=grpo, `reward` takes a batch's rollouts and returns a number for each, or
+    None for one that is to be left out. Only rank 0 calls it.
 
     With a `world`, every rank calls this and runs its callbacks, and a stop on one stops all.
     """
@@ -67,6 +71,12 @@ def train(
         on_step=_abi.on_step_fn(lambda values, _: worker.run_callback(lambda: step(values))),
         should_stop=_abi.should_stop_fn(lambda _: stopping or worker.cancelled),
     )
+    if (function := reward) is not None:
+        options.reward = _abi.reward_fn(
+            lambda out, lines, count, _: worker.run_callback(
+                lambda: rewards.give(out, function, lines[:count])
+            )
+        )
 
     def run() -> TrainResult:
         result = _abi.weft_train_result()

@@ -11,7 +11,7 @@ enum {
     ROWS_PER_READ = 16
 };
 
-static weft_status print_row(const weft_batch *batch, int64_t row) {
+static weft_status print_row(const weft_batch *batch, int64_t row, const char *record) {
     size_t length = (size_t)batch->row_length, start = (size_t)row * length;
     CLI_TRY(output_format("{\"input_ids\":"));
     CLI_TRY(output_ids(batch->input_ids + start, length));
@@ -19,7 +19,8 @@ static weft_status print_row(const weft_batch *batch, int64_t row) {
     CLI_TRY(output_ids(batch->targets + start, length));
     CLI_TRY(output_format(",\"segment_ids\":"));
     CLI_TRY(output_ids(batch->segment_ids + start, length));
-    return output_format("}\n");
+    /* The record is an object, whose members and closing brace become the row's. */
+    return record ? output_format(",%s\n", record + 1) : output_format("}\n");
 }
 
 static weft_status print_batch(weft_loader *loader, int64_t step) {
@@ -28,8 +29,9 @@ static weft_status print_batch(weft_loader *loader, int64_t step) {
         CLI_TRY(weft_loader_read(&batch, loader, step, first_row, ROWS_PER_READ));
         if (batch.rows == 0)
             return WEFT_OK;
+        const int64_t *numbers = weft_loader_row_numbers(loader);
         for (int64_t row = 0; row < batch.rows; row++)
-            CLI_TRY(print_row(&batch, row));
+            CLI_TRY(print_row(&batch, row, weft_loader_record(loader, numbers[row])));
     }
 }
 
@@ -64,10 +66,12 @@ const cli_command cli_data = {
     .name = "data",
     .id = WEFT_COMMAND_DATA,
     .summary = "print the packed rows that training would see",
-    .description = "Prints the first epoch as JSON Lines, a row each: input_ids, targets (what "
-                   "each position must predict, -100 for none) and segment_ids (from 1; 0 is "
-                   "padding). With show=N, prints N rows as text instead, with the targets "
-                   "highlighted. Statistics go to standard error.",
+    .description =
+        "Prints the first epoch as JSON Lines, a row each: input_ids, targets (what "
+        "each position must predict, -100 for none) and segment_ids (from 1; 0 is "
+        "padding). Under train.objective=grpo a row is a prompt, and also has what the reward is "
+        "told of it. With show=N, prints N rows as text instead, with the targets "
+        "highlighted. Statistics go to standard error.",
     .examples = "  weft data model.path=runs/mine data.path=chats.jsonl show=3\n"
                 "  weft data data.path=corpus.txt data.seq_len=64 | head -n 1\n"
                 "  weft data runs/mine/config.yaml > rows.jsonl\n",

@@ -62,17 +62,20 @@ static weft_status on_step(const weft_metrics *metrics, void *user) {
     display *view = user;
     update_speed(view, metrics);
     int64_t step = (int64_t)metric(metrics, "step", 0);
-    char left[48], validation[48] = "", text[512];
+    char left[48], progress[48], validation[48] = "", text[512];
     format_duration(left, sizeof left,
                     (double)(view->steps - step) * view->recent_seconds / view->recent_steps);
-    double eval_loss;
-    if (weft_metrics_value(&eval_loss, metrics, "eval_loss") == WEFT_OK)
-        snprintf(validation, sizeof validation, "  eval loss %.4f", eval_loss);
-    snprintf(text, sizeof text,
-             "step %" PRId64 "/%" PRId64 "  loss %.4f%s%s  %.0f tokens/s  %s left", step,
-             view->steps, metric(metrics, "loss", NAN),
-             metric(metrics, "skipped", 0) > 0 ? " (skipped)" : "", validation,
-             view->recent_tokens / view->recent_seconds, left);
+    /* A policy's loss is near 0 however well it does. */
+    bool has_rollouts = !isnan(metric(metrics, "completion_length", NAN));
+    const char *name = has_rollouts ? "reward" : "loss";
+    snprintf(progress, sizeof progress, "%s %.4f", name, metric(metrics, name, NAN));
+    double held_out;
+    if (weft_metrics_value(&held_out, metrics, has_rollouts ? "eval_reward" : "eval_loss") ==
+        WEFT_OK)
+        snprintf(validation, sizeof validation, "  eval %s %.4f", name, held_out);
+    snprintf(text, sizeof text, "step %" PRId64 "/%" PRId64 "  %s%s%s  %.0f tokens/s  %s left",
+             step, view->steps, progress, metric(metrics, "skipped", 0) > 0 ? " (skipped)" : "",
+             validation, view->recent_tokens / view->recent_seconds, left);
 
     int64_t interval = (view->steps + LINES_IN_A_LOG - 1) / LINES_IN_A_LOG;
     bool is_milestone = step == view->first_step || step % interval == 0;

@@ -58,7 +58,13 @@ enum wf_bad_records {
 
 enum wf_objective {
     WF_OBJECTIVE_LM,
-    WF_OBJECTIVE_DPO
+    WF_OBJECTIVE_DPO,
+    WF_OBJECTIVE_GRPO
+};
+
+enum wf_reward_match {
+    WF_MATCH_EXACT,
+    WF_MATCH_LAST_NUMBER
 };
 
 enum wf_optimizer_name {
@@ -161,6 +167,27 @@ typedef struct wf_lora_settings {
     bool train_embeddings;
 } wf_lora_settings;
 
+typedef struct wf_grpo_settings {
+    int64_t group_size;
+    int64_t max_tokens; /* or WF_AUTO; see wf_grpo_max_tokens */
+    double temperature, top_p;
+    bool scale_advantages;
+    double beta; /* 0 is off */
+    int64_t iterations;
+    double clip_low, clip_high;
+    char *workers; /* see config/words.h */
+    int64_t max_staleness;
+    double importance_cap; /* 0 is off */
+    double request_timeout, worker_patience;
+} wf_grpo_settings;
+
+typedef struct wf_reward_settings {
+    int match; /* enum wf_reward_match, or WF_AUTO */
+    char *pattern;
+    char *command; /* see config/words.h */
+    double timeout;
+} wf_reward_settings;
+
 /* Texts are owned: change one with weft_settings_set. */
 struct weft_settings {
     struct {
@@ -212,6 +239,8 @@ struct weft_settings {
     struct {
         double beta;
     } dpo;
+    wf_grpo_settings grpo;
+    wf_reward_settings reward;
     wf_moe_settings moe;
     wf_optimizer_settings optimizer;
     wf_mesh_settings mesh;
@@ -249,6 +278,10 @@ struct weft_settings {
         int64_t seed;
     } generate;
 };
+
+static inline int64_t wf_grpo_max_tokens(const weft_settings *settings, int64_t row_length) {
+    return settings->grpo.max_tokens == WF_AUTO ? (row_length + 1) / 2 : settings->grpo.max_tokens;
+}
 
 /* Refuses settings that are each in range but conflict, such as two sources for the model. */
 weft_status wf_settings_check(const weft_settings *settings);

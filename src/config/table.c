@@ -27,6 +27,9 @@
 #define WORDS(words) .type = WF_SETTING_WORDS, .values = words
 #define NAME .type = WF_SETTING_NAME, .values = "a name"
 
+#define DURATION NUMBER("seconds, above 0", 0, 1e9, .least_excluded = true)
+
+#define DECIDES_REWARD .decides = "the reward"
 #define DECIDES_MODEL .decides = "the model"
 #define DECIDES_VALIDATION .decides = "the validation data"
 #define DECIDES_LENGTH .decides = "the run's length"
@@ -145,10 +148,10 @@ const wf_setting wf_setting_table[] = {
     {FIELD(eval.every), COUNT(0), .derived = "about ten times a run", .commands = TRAIN, FREE,
      .help = "Steps between validations. The last step always has one; 0 means no other."},
 
-    {FIELD(train.objective), CHOICE("lm or dpo", "lm", "dpo"), .absent = LIST("grpo"),
-     .initial = "lm", .commands = TRAIN | DATA,
+    {FIELD(train.objective), CHOICE("lm, dpo or grpo", "lm", "dpo", "grpo"), .initial = "lm",
+     .commands = TRAIN | DATA,
      .help = "What is learned: lm predicts each target token; dpo prefers the chosen answer of "
-             "each pair."},
+             "each pair; grpo samples completions of each prompt and prefers the better rewarded."},
     {FIELD(train.steps), DECIDES_LENGTH, COUNT(1),
      .derived = "one epoch; from scratch, up to 10 to reach 1,000 steps; 100 on synthetic data",
      .commands = TRAIN, UPWARD, .help = "The run's length in optimizer steps."},
@@ -160,7 +163,7 @@ const wf_setting wf_setting_table[] = {
     {FIELD(train.seed), SEED, .initial = "0", .commands = COMPUTE | DATA,
      .help = "Decides the initial weights and the order of the data."},
     {FIELD(train.batch_size), INTEGER(1, 16777216), .initial = "8", .commands = PACK | PLAN,
-     .help = "Rows per optimizer step, over all ranks."},
+     .help = "Rows per optimizer step, over all ranks; for grpo, prompts."},
     {FIELD(train.micro_batch_size), INTEGER(1, 16777216),
      .derived = "chosen for speed within the memory there is", .commands = TRAIN | EVAL | PLAN,
      FREE, .help = "Rows per pass on one rank. It changes the result only by rounding."},
@@ -184,13 +187,66 @@ const wf_setting wf_setting_table[] = {
     {FIELD(moe.z_coef), NOT_NEGATIVE, .derived = "0", .commands = TRAIN,
      .help = "With experts: the weight of the loss that keeps the routers' logits small."},
 
+    {FIELD(grpo.group_size), INTEGER(2, 1024), .initial = "8", .commands = TRAIN,
+     .help = "Completions that are sampled of each prompt, and compared with one another."},
+    {FIELD(grpo.max_tokens), INTEGER(1, 16777216), .derived = "half of data.seq_len",
+     .commands = TRAIN | DATA,
+     .help = "The most tokens in a completion. A prompt has the rest of data.seq_len."},
+    {FIELD(grpo.temperature), NUMBER("a number from 0.001 to 100", 1e-3, 100), .initial = "1",
+     .commands = TRAIN, .help = "Divides the logits, in sampling and in the loss alike."},
+    {FIELD(grpo.top_p), NUMBER("a number above 0, up to 1", 0, 1, .least_excluded = true),
+     .initial = "1", .commands = TRAIN,
+     .help = "Samples from the fewest tokens whose probabilities add up to this."},
+    {FIELD(grpo.scale_advantages), .type = WF_SETTING_BOOLEAN, .values = "true or false",
+     .initial = "true", .commands = TRAIN,
+     .help = "Whether advantages are divided by the standard deviation of their group's rewards."},
+    {FIELD(grpo.beta), NOT_NEGATIVE, .initial = "0", .commands = TRAIN,
+     .help = "The weight of the KL divergence from the starting model, of which it keeps a copy; 0 "
+             "is off."},
+    {FIELD(grpo.iterations), INTEGER(1, 1024), .initial = "1", .commands = TRAIN,
+     .help = "Optimizer steps on each batch of rollouts."},
+    {FIELD(grpo.clip_low), SHARE, .initial = "0.2", .commands = TRAIN,
+     .help = "Over a batch's iterations, the share by which a token's probability is pushed down "
+             "at most."},
+    {FIELD(grpo.clip_high), NOT_NEGATIVE, .initial = "0.2", .commands = TRAIN,
+     .help = "The share by which it is pushed up at most."},
+    {FIELD(grpo.workers), WORDS("a list of addresses"), .derived = "none: this process samples",
+     .commands = TRAIN, FREE,
+     .help =
+         "The `weft serve` workers that sample, as in [http://host:8000]. They follow sync.dir."},
+    {FIELD(grpo.max_staleness), INTEGER(0, 64), .initial = "1", .commands = TRAIN, FREE,
+     .help =
+         "How many batches of rollouts the workers may sample ahead of training; 0 takes turns."},
+    {FIELD(grpo.importance_cap), NUMBER("0, or a number from 1", 1, 1e30, .or_zero = true),
+     .initial = "2", .commands = TRAIN, FREE,
+     .help = "The most weight that a token gets for being likelier now than to the worker that "
+             "sampled it; 0 weighs all alike."},
+    {FIELD(grpo.request_timeout), DURATION, .initial = "600", .commands = TRAIN, FREE,
+     .help =
+         "How long a worker has for one prompt's completions before the prompt goes to another."},
+    {FIELD(grpo.worker_patience), DURATION, .initial = "300", .commands = TRAIN, FREE,
+     .help = "How long the run waits while every worker is failing, before it saves and gives up."},
+
+    {FIELD(reward.match), DECIDES_REWARD, CHOICE("exact or last_number", "exact", "last_number"),
+     .commands = TRAIN | DATA,
+     .help =
+         "Rewards a completion that is the record's answer, or whose last number is the answer's."},
+    {FIELD(reward.pattern), DECIDES_REWARD, .type = WF_SETTING_NAME,
+     .values = "a regular expression", .commands = TRAIN,
+     .help = "Rewards a completion that has a match. With a group, the last match's must be the "
+             "record's answer."},
+    {FIELD(reward.command), DECIDES_REWARD, WORDS("a program and its arguments"), .commands = TRAIN,
+     .help = "Reads completions as JSON Lines, and prints a reward for each."},
+    {FIELD(reward.timeout), DURATION, .initial = "300", .commands = TRAIN, FREE,
+     .help = "How long reward.command has for one batch."},
+
     {FIELD(optimizer.name),
      CHOICE("adamw, sgd, muon, shampoo or soap", "adamw", "sgd", "muon", "shampoo", "soap"),
      .initial = "adamw", .commands = TRAIN | PLAN,
      .help = "The optimizer. sgd has no momentum. muon, shampoo and soap take fewer steps, and "
              "leave embeddings, the head, routers and vectors to AdamW."},
     {FIELD(optimizer.lr), NOT_NEGATIVE,
-     .derived = "by width from scratch, 2e-5 for a fine-tune, 2e-4 for LoRA, 1e-6 for dpo",
+     .derived = "by width from scratch, 2e-5 for a fine-tune, 2e-4 for LoRA, 1e-6 for dpo and grpo",
      .commands = TRAIN, .help = "The peak learning rate."},
     {FIELD(optimizer.beta1), BELOW_ONE, .initial = "0.9", .commands = TRAIN,
      .help = "The decay of the mean gradient, which is Muon's momentum too."},

@@ -28,6 +28,7 @@ wf_field_kind wf_field_kind_of(const char *name, const wf_columns *columns) {
         {"conversation", WF_FIELD_LIST},
         {"response", WF_FIELD_EITHER},
         {"question", WF_FIELD_STRING},
+        {"problem", WF_FIELD_STRING},
         {"answer", WF_FIELD_STRING},
         {"instruction", WF_FIELD_STRING},
         {"output", WF_FIELD_STRING},

@@ -69,7 +69,7 @@ static weft_status open_source(wf_rows **out, const wf_rows_request *request) {
     weft_status status = wf_paths_parse(&paths, request->path);
     if (status == WEFT_OK)
         status = paths.items[0].weight > 0 ? wf_rows_open_mixed(out, request, &paths)
-                                           : wf_rows_open_packed(out, request);
+                                           : wf_rows_open_files(out, request);
     wf_paths_release(&paths);
     return status;
 }
@@ -180,4 +180,11 @@ weft_status weft_loader_read(weft_batch *out, weft_loader *loader, int64_t step,
 
 const int64_t *weft_loader_row_numbers(const weft_loader *loader) {
     return loader ? loader->row_numbers : NULL;
+}
+
+const char *weft_loader_record(const weft_loader *loader, int64_t row_number) {
+    const wf_rows *rows = loader ? loader->rows : NULL;
+    if (!rows || !rows->record || row_number < 0 || row_number >= rows->info.rows)
+        return NULL;
+    return rows->record(rows, row_number);
 }

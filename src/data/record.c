@@ -61,7 +61,7 @@ static weft_status remove_padding(wf_example *out, const json_t *mask) {
     return WEFT_OK;
 }
 
-static weft_status encode_ids(wf_example *out, const wf_subject *from) {
+weft_status wf_encode_ids(wf_example *out, const wf_subject *from) {
     const json_t *labels = wf_fields_value(from->fields, "labels");
     const json_t *mask = wf_fields_value(from->fields, "attention_mask");
     WF_TRY(read_ids(&out->ids, from->lead.value, "input_ids", false));
@@ -93,7 +93,7 @@ static const struct record_shape {
     bool takes_pairs;
     weft_status (*encode)(wf_example *out, const wf_subject *from);
 } shapes[] = {
-    {"input_ids", NULL, NO_COLUMN, false, encode_ids},
+    {"input_ids", NULL, NO_COLUMN, false, wf_encode_ids},
     {"messages", NULL, MESSAGES, true, wf_encode_messages},
     {"conversations", NULL, NO_COLUMN, true, wf_encode_messages},
     {"conversation", NULL, NO_COLUMN, true, wf_encode_messages},
@@ -245,8 +245,8 @@ weft_status wf_record_encode(wf_example *out, const json_t *fields, const wf_rec
     const struct record_shape *shape = find_shape(&from, &rules->columns, rules->wants_pairs);
     if (!shape)
         return refuse_shape(fields, &rules->columns, rules->wants_pairs);
-    if (shape->encode == encode_ids)
-        return encode_ids(out, &from);
+    if (shape->encode == wf_encode_ids)
+        return wf_encode_ids(out, &from);
     if (shape->renamed_by == TEXT)
         WF_TRY(check_text(from.lead.value, &rules->columns));
     if (!encoder)
@@ -260,16 +260,16 @@ weft_status wf_record_encode(wf_example *out, const json_t *fields, const wf_rec
 
 weft_status wf_record_is_text(bool *out, const json_t *fields, const wf_columns *columns) {
     const struct record_shape *shape = find_shape(&(wf_subject){fields}, columns, false);
-    *out = shape && shape->encode != encode_ids;
-    return shape ? WEFT_OK : refuse_shape(fields, columns, false);
+    *out = shape ? shape->encode != wf_encode_ids : wf_record_has_text_prompt(fields, columns);
+    return shape || *out ? WEFT_OK : refuse_shape(fields, columns, false);
 }
 
 weft_status wf_record_text(const json_t **out, const json_t *fields, const wf_columns *columns) {
     *out = wf_fields_value(fields, wf_columns_text(columns));
     if (*out)
         return check_text(*out, columns);
-    return find_shape(&(wf_subject){fields}, columns, false) ? WEFT_OK
-                                                             : refuse_shape(fields, columns, false);
+    bool is_text;
+    return wf_record_is_text(&is_text, fields, columns);
 }
 
 static weft_status append_strings(wf_buffer *out, const json_t *value) {

@@ -40,6 +40,12 @@ void wf_columns_digest(wf_hasher *hasher, const wf_columns *columns);
 weft_status wf_record_encode(wf_example *out, const json_t *fields, const wf_record *record,
                              const wf_record_rules *rules, wf_encoder *encoder);
 
+/* The same for the record's prompt alone, ready for a model to go on from. The object `posed` gets
+ * the members that weft_loader_record lists. */
+weft_status wf_record_pose(wf_example *out, json_t *posed, json_t *fields,
+                           const wf_record_rules *rules, wf_encoder *encoder);
+bool wf_record_has_text_prompt(const json_t *fields, const wf_columns *columns);
+
 /* Whether the record's tokens come from a tokenizer. */
 weft_status wf_record_is_text(bool *out, const json_t *fields, const wf_columns *columns);
 

@@ -72,12 +72,22 @@ static int64_t choose_row(const wf_rows *rows, const uint64_t *key, int64_t epoc
                                               (int64_t)(draw / size), (int64_t)(draw % size));
 }
 
-static void fill_row(const wf_row *out, wf_rows *rows, int64_t index) {
+static const part *owner_of(const wf_rows *rows, int64_t index) {
     const mixture *self = (const mixture *)rows;
     const part *owner = self->parts + self->count - 1;
     while (owner->first_row > index)
         owner--;
+    return owner;
+}
+
+static void fill_row(const wf_row *out, wf_rows *rows, int64_t index) {
+    const part *owner = owner_of(rows, index);
     owner->rows->fill(out, owner->rows, index - owner->first_row);
+}
+
+static const char *record_of(const wf_rows *rows, int64_t index) {
+    const part *owner = owner_of(rows, index);
+    return owner->rows->record ? owner->rows->record(owner->rows, index - owner->first_row) : NULL;
 }
 
 static void close_rows(wf_rows *rows) {
@@ -117,8 +127,10 @@ weft_status wf_rows_open_mixed(wf_rows **out, const wf_rows_request *request,
     *out = NULL;
     mixture *self;
     WF_TRY(WF_NEW(self, 1));
-    self->rows = (wf_rows){
-        .info = {.row_length = request->row_length}, .fill = fill_row, .close = close_rows};
+    self->rows = (wf_rows){.info = {.row_length = request->row_length},
+                           .fill = fill_row,
+                           .close = close_rows,
+                           .record = record_of};
     *out = &self->rows;
     WF_TRY(WF_NEW(self->parts, paths->count));
     self->count = paths->count;
@@ -126,7 +138,7 @@ weft_status wf_rows_open_mixed(wf_rows **out, const wf_rows_request *request,
         wf_rows_request own = *request;
         own.path = paths->items[i].path;
         self->parts[i] = (part){.first_row = self->rows.info.rows, .share = paths->items[i].weight};
-        WF_TRY(wf_rows_open_packed(&self->parts[i].rows, &own));
+        WF_TRY(wf_rows_open_files(&self->parts[i].rows, &own));
         add_info(&self->rows.info, &self->parts[i].rows->info);
     }
     if (request->split == WEFT_SPLIT_TRAIN) {

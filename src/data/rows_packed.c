@@ -10,8 +10,6 @@
 #include "data/reader.h"
 #include "data/tokenize.h"
 
-#include <math.h>
-
 typedef struct packed {
     wf_rows rows;
     wf_corpus corpus;
@@ -19,15 +17,8 @@ typedef struct packed {
     weft_split split;
 } packed;
 
-__extension__ typedef unsigned __int128 wide_product;
-
-/* The eval split's rows are spread evenly from the first, and the train split has the others. A
- * split that has every row comes out as the identity. */
 static int64_t packed_row(const packed *self, int64_t index) {
-    wide_product all = (uint64_t)wf_packer_rows(self->packer), own = (uint64_t)self->rows.info.rows;
-    if (self->split == WEFT_SPLIT_EVAL)
-        return (int64_t)((uint64_t)index * all / own);
-    return (int64_t)((((uint64_t)index + 1) * all - 1) / own);
+    return wf_rows_in_split(self->split, index, self->rows.info.rows, wf_packer_rows(self->packer));
 }
 
 static int64_t predicting_positions(const wf_piece *piece) {
@@ -93,21 +84,6 @@ static weft_status count_split(packed *self, int64_t *labelled_without_targets) 
         }
     }
     wf_free(seen);
-    return WEFT_OK;
-}
-
-static weft_status choose_rows(packed *self, const wf_rows_request *request) {
-    int64_t all = wf_packer_rows(self->packer);
-    self->rows.info.rows = all;
-    if (request->fraction == 0 || all == 0)
-        return WEFT_OK;
-    if (all == 1)
-        return wf_fail(WEFT_ERROR_SETTINGS,
-                       "%s fills only one row, which eval.fraction cannot divide; add data, lower "
-                       "data.seq_len, or give eval.path",
-                       request->path);
-    int64_t held = wf_min(wf_max(llround(request->fraction * (double)all), 1), all - 1);
-    self->rows.info.rows = request->split == WEFT_SPLIT_EVAL ? held : all - held;
     return WEFT_OK;
 }
 
@@ -203,7 +179,7 @@ static weft_status prepare(packed *self, wf_sources *sources, const wf_rows_requ
                        "not learn to stop; end the assistant's turn with {{ eos_token }}");
     WF_TRY(check_overlong(self, sources, request, aloud));
     WF_TRY(pack(self, request));
-    WF_TRY(choose_rows(self, request));
+    WF_TRY(wf_rows_count_split(&self->rows.info.rows, wf_packer_rows(self->packer), request));
     int64_t without_targets = 0;
     WF_TRY(count_split(self, &without_targets));
     if (self->rows.info.targets == 0)

@@ -19,12 +19,19 @@ typedef struct wf_subject {
     const wf_record *record;
     const wf_record_rules *rules;
     wf_encoder *encoder;
+    json_t *posed; /* unless NULL, only the prompt is encoded; see wf_record_pose */
 } wf_subject;
 
 /* Each appends one document to `out`, with labels unless it is plain text. */
+weft_status wf_encode_ids(wf_example *out, const wf_subject *from);
 weft_status wf_encode_text(wf_example *out, const wf_subject *from);
 weft_status wf_encode_completion(wf_example *out, const wf_subject *from);
 weft_status wf_encode_messages(wf_example *out, const wf_subject *from);
 weft_status wf_encode_instruction(wf_example *out, const wf_subject *from);
+
+/* What those come to under `posed`. A chat loses a last message that is the assistant's. */
+weft_status wf_pose_text(wf_example *out, const wf_subject *from);
+weft_status wf_pose_chat(wf_example *out, const wf_subject *from, json_t *messages,
+                         const json_t *tools);
 
 #endif

@@ -200,8 +200,9 @@ static weft_status encode_chat(wf_example *out, const wf_subject *from, lead_rea
     if ((tools && !template->knows_tools) ||
         (!template->knows_tool_calls && wf_messages_have_calls(messages)))
         out->remarks |= 1U << WF_REMARK_TOOLS;
-    status =
-        wf_chat_encode(&out->ids, &out->labels, from->rules->chat, from->encoder, messages, tools);
+    status = from->posed ? wf_pose_chat(out, from, messages, tools)
+                         : wf_chat_encode(&out->ids, &out->labels, from->rules->chat, from->encoder,
+                                          messages, tools);
 done:
     json_decref(messages);
     json_decref(tools);
@@ -215,7 +216,9 @@ static bool holds_messages(const json_t *value) {
 weft_status wf_encode_completion(wf_example *out, const wf_subject *from) {
     bool is_chat = holds_messages(from->lead.value) || holds_messages(from->answer.value) ||
                    holds_messages(from->rival.value);
-    return is_chat ? encode_chat(out, from, add_prompt) : encode_strings(out, from);
+    if (is_chat)
+        return encode_chat(out, from, add_prompt);
+    return from->posed ? wf_pose_text(out, from) : encode_strings(out, from);
 }
 
 weft_status wf_encode_messages(wf_example *out, const wf_subject *from) {

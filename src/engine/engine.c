@@ -33,7 +33,7 @@ static weft_status compare_ranks(const weft_engine *engine, weft_world *world) {
 }
 
 static wf_regime regime_of(const weft_settings *settings, const weft_model *model) {
-    if (settings->train.objective == WF_OBJECTIVE_DPO)
+    if (settings->train.objective != WF_OBJECTIVE_LM)
         return WF_REGIME_PREFERENCES;
     if (model->lora.rank > 0)
         return WF_REGIME_ADAPTER;

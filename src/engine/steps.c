@@ -221,6 +221,25 @@ weft_status weft_engine_eval_finish(weft_metrics **out, weft_engine *engine, con
     return status;
 }
 
+typedef struct amend_request {
+    weft_engine *engine;
+    const weft_metrics *metrics;
+    const char *prefix;
+} amend_request;
+
+static weft_status amend(void *context) {
+    const amend_request *request = context;
+    return wf_journal_amend(request->engine->journal, request->metrics, request->prefix);
+}
+
+weft_status weft_engine_amend(weft_engine *engine, const weft_metrics *metrics,
+                              const char *prefix) {
+    WF_REQUIRE(metrics);
+    if (!prefix || !prefix[0])
+        WF_TRY(wf_check_metric_names(metrics));
+    return wf_engine_call(engine, amend, &(amend_request){engine, metrics, prefix ? prefix : ""});
+}
+
 typedef struct score_request {
     const wf_job *job;
     weft_scores scores;

@@ -105,6 +105,11 @@ static weft_status open_loader(weft_loader **out, wf_team *team, const weft_sett
 
 static weft_status evaluate(weft_metrics **out, wf_feed *feed, const weft_settings *given) {
     wf_team *team = feed->team;
+    if (given->train.objective == WF_OBJECTIVE_GRPO)
+        return wf_fail(
+            WEFT_ERROR_SETTINGS,
+            "under train.objective=grpo the data is prompts, which have no loss; a run's "
+            "eval_reward measures them, and train.objective=lm scores their answers");
     weft_settings *settings;
     WF_TRY(weft_run_inference_settings(&settings, given, team->world));
     settings->eval.fraction = 0;

@@ -6,15 +6,22 @@
 
 static const double POLL_SECONDS = 0.1, PROGRESS_SECONDS = 1;
 
-/* Returns when the queue can take another computation, or a stop is asked for. The ranks poll at
- * their own pace, and then vote once, while the work that is still queued goes on. */
-static weft_status await_room(wf_feed *feed) {
-    weft_engine *engine = feed->team->engine;
-    int64_t limit = weft_engine_settings(engine)->train.max_inflight_computations;
+bool wf_feed_wants_stop(wf_feed *feed) {
+    if (!feed->stopped && !feed->is_inside_batch && feed->should_stop)
+        feed->stopped = feed->should_stop(feed->user);
+    return feed->stopped;
+}
+
+void wf_feed_give_up(wf_feed *feed, weft_status status) {
+    wf_failure_keep(&feed->failure, status);
+    feed->stopped = feed->stopped || status != WEFT_OK;
+}
+
+weft_status wf_feed_await(wf_feed *feed, int64_t inflight) {
     wf_wishes wishes = {.stop = feed->stopped};
     for (bool has_room = false; !has_room && !wishes.stop;) {
-        WF_TRY(weft_engine_poll(&has_room, engine, limit - 1, POLL_SECONDS));
-        wishes.stop = feed->should_stop && feed->should_stop(feed->user);
+        WF_TRY(weft_engine_poll(&has_room, feed->team->engine, inflight, POLL_SECONDS));
+        wishes.stop = wf_feed_wants_stop(feed);
     }
     wishes.save = feed->save_time > 0 && wf_system_seconds() >= feed->save_time;
     WF_TRY(wf_team_vote_on_pass(&wishes, feed->team));
@@ -28,6 +35,7 @@ static weft_status feed_batch(wf_feed *feed, weft_loader *loader, int64_t step, 
     weft_engine_info engine = WEFT_INIT(weft_engine_info);
     WF_TRY(weft_engine_get_info(&engine, feed->team->engine));
     int64_t rows = engine.rows;
+    int64_t limit = weft_engine_settings(feed->team->engine)->train.max_inflight_computations;
     for (int64_t first_row = 0;; first_row += rows) {
         weft_batch batch = WEFT_INIT(weft_batch);
         WF_TRY(weft_loader_read(&batch, loader, step, first_row, rows));
@@ -35,7 +43,7 @@ static weft_status feed_batch(wf_feed *feed, weft_loader *loader, int64_t step, 
             return WEFT_OK;
         if (feed->annotate)
             WF_TRY(feed->annotate(&batch, loader, feed->user));
-        WF_TRY(await_room(feed));
+        WF_TRY(wf_feed_await(feed, limit - 1));
         if (feed->stopped)
             return WEFT_OK;
         WF_TRY(pass(feed->team->engine, &batch, context));

@@ -15,7 +15,20 @@ typedef struct wf_feed {
     /* The same on every rank, as agreed before the latest pass. */
     bool stopped; /* once set, the functions below queue nothing more */
     bool is_time_to_save;
+    bool is_inside_batch; /* the next step reuses rollouts, so a stop or a save waits for it */
+
+    wf_failure failure; /* this rank's reason to give up, if it has one */
 } wf_feed;
+
+/* Returns when at most `inflight` computations are queued, or a stop is asked for. The ranks poll
+ * at their own pace, and then vote once, while the work that is still queued goes on. */
+weft_status wf_feed_await(wf_feed *feed, int64_t inflight);
+
+/* These two stop the feed on this rank alone, so wf_feed_await must follow, on every rank. The
+ * first asks should_stop. The second stops it if `status` is a failure, and keeps that for the end.
+ */
+bool wf_feed_wants_stop(wf_feed *feed);
+void wf_feed_give_up(wf_feed *feed, weft_status status);
 
 /* Queues the passes of one step's batch, and then the update. */
 weft_status wf_feed_train(wf_feed *feed, weft_loader *loader, int64_t step);

@@ -44,8 +44,11 @@ static weft_status open_references(wf_references **out, wf_feed *feed, weft_load
     return wf_team_vote(NULL, feed->team, status);
 }
 
-weft_status wf_loop_set_objective(wf_loop *loop, bool is_new_run) {
+weft_status wf_loop_set_objective(wf_loop *loop, const weft_tokenizer *tokenizer, bool is_new_run) {
     const weft_settings *settings = loop->settings;
+    if (settings->train.objective == WF_OBJECTIVE_GRPO)
+        return wf_grpo_open(&loop->grpo, &(wf_grpo_parts){settings, loop->options, &loop->team,
+                                                          loop->train, loop->eval, tokenizer});
     if (settings->train.objective != WF_OBJECTIVE_DPO)
         return WEFT_OK;
     weft_loss loss = wf_dpo_loss(&settings->dpo.beta);
@@ -138,7 +141,8 @@ static weft_status report_steps(wf_loop *loop, stopper *stop, unsigned flags) {
 static weft_status validate_if_due(wf_loop *loop, wf_feed *feed) {
     if (!loop->validation_due)
         return WEFT_OK;
-    WF_TRY(wf_feed_evaluate(NULL, feed, loop->eval));
+    WF_TRY(loop->grpo ? wf_grpo_evaluate(loop->grpo, feed, loop->step)
+                      : wf_feed_evaluate(NULL, feed, loop->eval));
     loop->validation_due = feed->stopped;
     return WEFT_OK;
 }
@@ -154,7 +158,8 @@ static weft_status take_steps(wf_loop *loop, wf_feed *feed, stopper *stop) {
     plan_next_save(loop, feed);
     WF_TRY(validate_if_due(loop, feed));
     while (!feed->stopped && loop->step < settings->train.steps) {
-        WF_TRY(wf_feed_train(feed, loop->train, loop->step + 1));
+        WF_TRY(loop->grpo ? wf_grpo_train(loop->grpo, feed, loop->step + 1)
+                          : wf_feed_train(feed, loop->train, loop->step + 1));
         if (feed->stopped)
             return WEFT_OK;
         bool is_last = ++loop->step == settings->train.steps;
@@ -165,7 +170,7 @@ static weft_status take_steps(wf_loop *loop, wf_feed *feed, stopper *stop) {
 
         bool save_due =
             feed->is_time_to_save || is_multiple(loop->step, settings->checkpoint.every);
-        if (save_due && !is_last) {
+        if (save_due && !is_last && !feed->is_inside_batch) {
             WF_TRY(save(loop, false));
             plan_next_save(loop, feed);
         }
@@ -182,6 +187,7 @@ weft_status wf_loop_run(bool *finished, wf_loop *loop) {
                     .annotate = annotate,
                     .stopped = loop->stopped_early};
     WF_TRY(take_steps(loop, &feed, &stop));
+    wf_failure_keep(&stop.failure, wf_failure_take(&feed.failure));
     if (feed.stopped && loop->diverged_step == 0)
         wf_log_info("stopping: saving a checkpoint");
     /* Checkpoints fall between steps, so that a resume may cut the batch up differently. */

@@ -2,6 +2,7 @@
 #ifndef WF_RECIPE_LOOP_H
 #define WF_RECIPE_LOOP_H
 
+#include "recipe/grpo/grpo.h"
 #include "recipe/references.h"
 
 #include <weft/run.h>
@@ -18,12 +19,13 @@ typedef struct wf_loop {
     int64_t bad_steps;     /* the latest steps in a row that were not finite */
     int64_t diverged_step; /* at which those became too many, or 0 */
     wf_references *train_references, *eval_references; /* for dpo */
+    wf_grpo *grpo;                                     /* for grpo */
     bool stopped_early;                                /* before the first step */
 } wf_loop;
 
 /* Sets the objective's loss, and computes what that needs of the starting model: so call it before
- * restoring. */
-weft_status wf_loop_set_objective(wf_loop *loop, bool is_new_run);
+ * restoring. `tokenizer`, which may be NULL, must last as long as `grpo`. */
+weft_status wf_loop_set_objective(wf_loop *loop, const weft_tokenizer *tokenizer, bool is_new_run);
 
 /* Continues from the run's newest whole checkpoint. */
 weft_status wf_loop_restore(wf_loop *loop);

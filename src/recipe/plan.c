@@ -47,6 +47,7 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
                            const wf_inputs *inputs, const weft_loader *train) {
     weft_loader_info data = WEFT_INIT(weft_loader_info);
     WF_TRY(weft_loader_get_info(&data, train));
+    data.steps_per_epoch *= settings->grpo.iterations;
     int64_t steps = settings->train.steps, epochs = settings->train.epochs;
     if (epochs != WF_AUTO)
         steps = wf_size_multiply(epochs, data.steps_per_epoch);
@@ -124,20 +125,32 @@ static void announce_data(const char *label, const weft_loader_info *data) {
                 100 * data->fill_rate);
 }
 
+static void announce_rollouts(const weft_settings *settings) {
+    const wf_grpo_settings *grpo = &settings->grpo;
+    wf_log_info("grpo:    %" PRId64 " completions of each prompt, of up to %" PRId64
+                " tokens, sampled by %s%s",
+                grpo->group_size, wf_grpo_max_tokens(settings, settings->data.seq_len),
+                grpo->workers ? grpo->workers : "the trainer",
+                grpo->beta > 0 ? "; a second copy of the weights gives the KL" : "");
+}
+
 weft_status wf_plan_announce(const wf_loop *loop) {
     const weft_settings *settings = loop->settings;
     weft_loader_info data = WEFT_INIT(weft_loader_info), held_out = WEFT_INIT(weft_loader_info);
     WF_TRY(weft_loader_get_info(&data, loop->train));
+    data.steps_per_epoch *= settings->grpo.iterations;
     WF_TRY(announce_model(loop));
     announce_data("data:", &data);
     if (loop->eval) {
         WF_TRY(weft_loader_get_info(&held_out, loop->eval));
         announce_data("eval:", &held_out);
     }
+    if (loop->grpo)
+        announce_rollouts(settings);
     double epochs = (double)settings->train.steps / (double)data.steps_per_epoch;
-    wf_log_info("plan:    %" PRId64 " steps of %" PRId64 " rows (%.4g epoch%s), learning rate %.3g",
-                settings->train.steps, settings->train.batch_size, epochs, epochs == 1 ? "" : "s",
-                settings->optimizer.lr);
+    wf_log_info("plan:    %" PRId64 " steps of %" PRId64 " %s (%.4g epoch%s), learning rate %.3g",
+                settings->train.steps, settings->train.batch_size, loop->grpo ? "prompts" : "rows",
+                epochs, epochs == 1 ? "" : "s", settings->optimizer.lr);
     if (loop->step > 0)
         wf_log_info("folder:  %s, resuming after step %" PRId64, settings->run.dir, loop->step);
     else

@@ -8,6 +8,7 @@
 #include "io/hub.h"
 #include "io/path.h"
 #include "recipe/folder.h"
+#include "recipe/grpo/options.h"
 #include "recipe/pin.h"
 #include "recipe/plan.h"
 #include "recipe/same_run.h"
@@ -55,6 +56,7 @@ static weft_status read_settings(training *run, const weft_settings *given) {
     if (!given->data.path)
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "data.path is not set; name the data, as in data.path=corpus.txt");
+    WF_TRY(wf_grpo_check_settings(given, run->loop.options->reward));
     WF_TRY(weft_settings_copy(&run->settings, given));
     return wf_names_a_model(given)
                ? WEFT_OK
@@ -72,6 +74,9 @@ static weft_status read_inputs(training *run) {
         WF_TRY(wf_inputs_adopt_run_tokenizer(inputs, settings));
     if (settings->data.seq_len == WF_AUTO)
         settings->data.seq_len = inputs->model_info.default_row_length;
+    /* A reward reads text, even where the prompts are token ids. */
+    if (settings->train.objective == WF_OBJECTIVE_GRPO && inputs->tokenizer_path)
+        WF_TRY(weft_tokenizer_open(&inputs->tokenizer, inputs->tokenizer_path));
     WF_TRY(wf_inputs_open_loader(&loop->train, inputs, settings, WEFT_SPLIT_TRAIN));
     WF_TRY(wf_adopt_packing(settings, loop->train));
     if (wf_has_validation(settings))
@@ -158,15 +163,17 @@ static weft_status start_engine(training *run, bool has_checkpoint) {
     WF_TRY(wf_team_vote(
         NULL, team,
         wf_warn_of_untrained_tokens(team->engine, run->loop.train, run->inputs.tokenizer)));
-    /* Nothing more needs it, and training is about to take its memory. */
-    weft_tokenizer_close(run->inputs.tokenizer);
-    run->inputs.tokenizer = NULL;
+    /* Only a reward still needs it, and training is about to take its memory. */
+    if (run->settings->train.objective != WF_OBJECTIVE_GRPO) {
+        weft_tokenizer_close(run->inputs.tokenizer);
+        run->inputs.tokenizer = NULL;
+    }
     weft_loader_info data = WEFT_INIT(weft_loader_info);
     WF_TRY(weft_loader_get_info(&data, run->loop.train));
     if (data.has_chats)
         WF_TRY(weft_engine_prepare_for_chat(team->engine));
     WF_TRY(weft_engine_compile(team->engine, 0, 0));
-    WF_TRY(wf_loop_set_objective(&run->loop, !run->folder.stored));
+    WF_TRY(wf_loop_set_objective(&run->loop, run->inputs.tokenizer, !run->folder.stored));
     if (has_checkpoint)
         WF_TRY(wf_loop_restore(&run->loop));
     WF_TRY(wf_settings_inherit(run->settings, weft_engine_settings(team->engine)));
@@ -245,6 +252,7 @@ weft_status weft_train(weft_train_result *out, const weft_settings *settings,
     wf_failure failure = {0};
     wf_failure_keep(&failure, wf_team_vote(NULL, &run.loop.team, train(&result, &run, settings)));
     wf_failure_keep(&failure, weft_engine_close(run.loop.team.engine));
+    wf_grpo_close(run.loop.grpo);
     wf_references_close(run.loop.train_references);
     wf_references_close(run.loop.eval_references);
     weft_loader_close(run.loop.train);

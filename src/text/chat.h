@@ -28,4 +28,8 @@ const wf_chat_info *wf_chat_get_info(const wf_chat *chat);
 weft_status wf_chat_encode(wf_ids *ids, wf_ids *labels, const wf_chat *chat, wf_encoder *encoder,
                            const json_t *messages, const json_t *tools);
 
+/* Appends the ids of the chat with the generation prompt after it. */
+weft_status wf_chat_encode_prompt(wf_ids *ids, const wf_chat *chat, wf_encoder *encoder,
+                                  const json_t *messages, const json_t *tools);
+
 #endif

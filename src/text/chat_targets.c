@@ -235,3 +235,14 @@ done:
     wf_rendering_release(&talk.whole);
     return status;
 }
+
+weft_status wf_chat_encode_prompt(wf_ids *ids, const wf_chat *chat, wf_encoder *encoder,
+                                  const json_t *messages, const json_t *tools) {
+    conversation talk = {chat, messages, tools};
+    weft_status status = render_first(&talk.whole, &talk, json_array_size(messages), true);
+    if (status == WEFT_OK)
+        status = wf_encoder_encode(ids, encoder, talk.whole.text.data, talk.whole.text.length,
+                                   WF_ENCODE_FIRST | WF_ENCODE_LAST);
+    wf_rendering_release(&talk.whole);
+    return status;
+}
