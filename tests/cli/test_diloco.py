@@ -116,6 +116,22 @@ def test_a_run_resumes_on_other_inner_meshes(weft, mpirun, precision, tolerance)
     assert distance("run", "whole") < tolerance
 
 
+@slow
+def test_a_model_too_large_for_one_message_travels_in_rounds(weft, mpirun):
+    Path("model.json").write_text(json.dumps(MODEL | {"vocab_size": 750_001}))
+    sgd = [*TRAIN, "optimizer.name=sgd", "optimizer.lr=1", "optimizer.grad_clip=0"]
+    args = [*sgd, "data.path=synthetic", "data.seq_len=2", "train.batch_size=3", "train.steps=1"]
+    outer = ["mesh.diloco=3", "diloco.every=1", "diloco.lr=1", "diloco.momentum=0"]
+    plan = weft("plan", "model.config=model.json", "mesh.diloco=3", "plan.format=json")
+    assert json.loads(plan.stdout)["outer_step"]["calls"] == 4
+    weft(*args, "run.dir=one")
+    weft(*args, "run.dir=start", "optimizer.lr=1e-30")
+    mpirun(3, weft.binary, *args, *outer, "run.dir=fp32")
+    mpirun(3, weft.binary, *args, *outer, INT8, "run.dir=int8")
+    assert distance("fp32", "one") < 1e-5 * distance("start", "one")
+    assert distance("int8", "one") < 0.02 * distance("start", "one")
+
+
 def test_every_reader_gets_the_merged_model_and_none_disturbs_training(weft, mpirun):
     held = ["eval.fraction=0", "eval.path=ids.jsonl"]
     args = [weft.binary, *ISLANDS, *held, INT8, "train.steps=5"]
@@ -224,7 +240,9 @@ def test_the_plan_gives_what_crosses_and_steps_alone_send_next_to_nothing(
 ):
     shared = ["mesh.diloco=2", "diloco.every=100", "data.seq_len=2", *settings.split()]
     plan = json.loads(weft("plan", "model.config=model.json", "plan.format=json", *shared).stdout)
-    short, long = (crossing(weft, mpirun, 4, *TRAIN, *shared, f"train.steps={n}") for n in (100, 200))
+    short, long = (
+        crossing(weft, mpirun, 4, *TRAIN, *shared, f"train.steps={n}") for n in (100, 200)
+    )
     more_bytes, more_messages = long - short
     per_parameter = 1 if INT8 in settings else 4
     planned = 4 * plan["outer_step"]["bytes_sent"]
