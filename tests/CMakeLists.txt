@@ -10,6 +10,7 @@ endforeach()
 
 target_compile_definitions(config_reference PRIVATE
   SETTINGS_PAGE="${PROJECT_SOURCE_DIR}/docs/settings.md")
+target_link_libraries(optim_blocks PRIVATE spmd_helpers)
 target_link_options(engine_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 
 if(TARGET weft-mpi)
