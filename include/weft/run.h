@@ -65,6 +65,13 @@ typedef struct weft_train_result {
 WEFT_API weft_status weft_train(weft_train_result *out, const weft_settings *settings,
                                 const weft_train_options *options);
 
+/* Refuses what weft_train on that many ranks would, as far as can be told without reading all the
+ * data or allocating the model: conflicts, missing inputs, a mesh that does not fit, and another
+ * run in run.dir, which it leaves as it is. It warns if a rank needs more than plan.memory_gib.
+ * `options` may be NULL, and none of its callbacks is called. */
+WEFT_API weft_status weft_train_check(const weft_settings *settings,
+                                      const weft_train_options *options, int ranks);
+
 /* Does what `weft export` does: weft_checkpoint_export from checkpoint.path or run.dir to `out`,
  * with the model and tokenizer of the run that the checkpoint belongs to. */
 WEFT_API weft_status weft_export(const weft_settings *settings);

@@ -13,6 +13,7 @@
 #include <weft/report.h>
 #include <weft/run.h>
 #include <weft/settings.h>
+#include <weft/slurm.h>
 #include <weft/sync.h>
 #include <weft/tensor.h>
 #include <weft/tokenizer.h>

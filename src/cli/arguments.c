@@ -97,6 +97,25 @@ static weft_status apply_file(weft_settings *settings, const char *path) {
                     path, path, weft_last_error());
 }
 
+/* One file serves every command, so most of what it has for others goes unremarked. But whoever
+ * wrote resources into it may believe that training will get them. */
+static weft_status note_unused_resources(const weft_settings *settings, const command_line *line) {
+    for (size_t i = 0; i < weft_setting_count(); i++) {
+        weft_setting_info info = WEFT_INIT(weft_setting_info);
+        bool changed = false;
+        CLI_TRY(weft_setting_at(&info, i));
+        if (info.commands == WEFT_COMMAND_SUBMIT && !is_given(line, info.key))
+            CLI_TRY(is_changed(&changed, settings, info.key));
+        if (changed) {
+            console_line("note: `weft train` runs where it is started, and does not use the file's "
+                         "%s or the like; `weft submit` does",
+                         info.key);
+            break;
+        }
+    }
+    return WEFT_OK;
+}
+
 weft_status cli_read_arguments(weft_settings *settings, cli_operands *operands,
                                const cli_command *command, int count, char *const *arguments) {
     command_line line = {command, count, arguments};
@@ -120,7 +139,7 @@ weft_status cli_read_arguments(weft_settings *settings, cli_operands *operands,
     if (command->operands && operands->count == 0)
         return cli_fail(WEFT_ERROR_SETTINGS, "usage: weft %s %s [key=value ...]", command->name,
                         command->operands);
-    return WEFT_OK;
+    return command->id == WEFT_COMMAND_TRAIN ? note_unused_resources(settings, &line) : WEFT_OK;
 }
 
 weft_status cli_require(char **out, const weft_settings *settings, const char *key,

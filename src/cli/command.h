@@ -13,7 +13,7 @@ enum {
 
 typedef struct cli_command {
     const char *name;
-    weft_command id;
+    unsigned id; /* weft_command bits: whose settings it takes */
     const char *summary;
     const char *description;
     const char *examples; /* lines, each with its newline */
@@ -30,7 +30,7 @@ typedef struct cli_command {
 } cli_command;
 
 extern const cli_command cli_train, cli_eval, cli_generate, cli_data, cli_tokenize, cli_plan,
-    cli_export, cli_check, cli_report;
+    cli_export, cli_submit, cli_check, cli_report;
 
 /* Returns a failure to the caller. */
 #define CLI_TRY(call)                                                                              \

@@ -87,6 +87,15 @@ const wf_setting *wf_setting_rival(const wf_setting *setting, const weft_setting
     return NULL;
 }
 
+int64_t wf_island_ranks(const wf_mesh_settings *mesh) {
+    const int64_t sizes[] = {mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert};
+    int64_t product = 0;
+    for (size_t i = 0; i < WF_COUNT(sizes); i++)
+        if (sizes[i] != WF_AUTO)
+            product = wf_size_multiply(wf_max(product, 1), sizes[i]);
+    return product;
+}
+
 weft_status wf_settings_forget_islands(weft_settings *settings) {
     settings->mesh.diloco = 1;
     for (size_t i = 0; i < wf_setting_table_size; i++)

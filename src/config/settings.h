@@ -293,6 +293,9 @@ weft_status wf_settings_forget_islands(weft_settings *settings);
 /* A copy whose paths mean the same from any working folder. */
 weft_status wf_settings_anchor(weft_settings **out, const weft_settings *settings);
 
+/* The product of the sizes within an island, or 0 if none is given. */
+int64_t wf_island_ranks(const wf_mesh_settings *mesh);
+
 /* YAML that weft_settings_load turns back into exactly these values, for the keys that any of
  * `commands` (weft_command bits) uses. `*out` is the caller's to wf_free. */
 weft_status wf_settings_to_yaml(char **out, const weft_settings *settings, unsigned commands);

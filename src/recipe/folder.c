@@ -3,18 +3,14 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "io/metrics_file.h"
+#include "io/new_folder.h"
 #include "io/path.h"
 #include "io/publish.h"
 #include "recipe/same_run.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
 #define TENSORBOARD "tensorboard"
-#define DEFAULT_PARENT "runs"
 
 static weft_status remove_entry(const wf_run_folder *folder, const char *name) {
     char *path;
@@ -125,38 +121,6 @@ weft_status wf_run_folder_view(wf_run_folder *out, const char *path) {
 
 /* ---- Claiming ---- */
 
-/* Makes the folder, and remembers how much of its path is new. */
-static weft_status make_folder(wf_run_folder *folder, const char *path) {
-    char *missing;
-    WF_TRY(wf_text_copy(&missing, path));
-    while (!wf_path_exists(missing) && strcmp(missing, ".") != 0) {
-        wf_free(folder->first_made);
-        folder->first_made = missing;
-        WF_TRY(wf_path_parent(&missing, folder->first_made));
-    }
-    wf_free(missing);
-    return wf_folder_make(path);
-}
-
-static weft_status make_default_folder(wf_run_folder *folder) {
-    WF_TRY(make_folder(folder, DEFAULT_PARENT));
-    time_t now = time(NULL);
-    struct tm local;
-    char stamp[32];
-    if (!localtime_r(&now, &local) || !strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", &local))
-        return wf_fail(WEFT_ERROR_IO, "cannot read the clock to name a folder; set run.dir");
-    for (int attempt = 1;; attempt++) {
-        wf_free(folder->path);
-        WF_TRY(attempt == 1
-                   ? wf_text_format(&folder->path, DEFAULT_PARENT "/%s", stamp)
-                   : wf_text_format(&folder->path, DEFAULT_PARENT "/%s-%d", stamp, attempt));
-        if (mkdir(folder->path, 0777) == 0)
-            return folder->first_made ? WEFT_OK : wf_text_copy(&folder->first_made, folder->path);
-        if (errno != EEXIST)
-            return wf_fail_system(errno, "cannot make the folder %s", folder->path);
-    }
-}
-
 static weft_status lock(wf_run_folder *folder) {
     if (!folder->absolute_path)
         WF_TRY(wf_path_absolute(&folder->absolute_path, folder->path));
@@ -199,7 +163,8 @@ weft_status wf_run_folder_claim(wf_run_folder *folder, json_t *fingerprints,
     /* Checked here too, so as not to leave a lock file among somebody's own. */
     if (learns_tokenizer && folder->path && !wf_folder_has(folder->path, WF_LOCK_NAME))
         WF_TRY(refuse_foreign_tokenizer(folder));
-    WF_TRY(folder->path ? make_folder(folder, folder->path) : make_default_folder(folder));
+    WF_TRY(folder->path ? wf_folder_make_noting(&folder->first_made, folder->path)
+                        : wf_folder_make_dated(&folder->path, &folder->first_made, WF_RUNS_FOLDER));
     WF_TRY(lock(folder));
     /* Another's claim is taken over. It was killed, or it will now find the folder held, and of
      * processes that start together one must go on. */
@@ -223,19 +188,6 @@ weft_status wf_run_folder_claim(wf_run_folder *folder, json_t *fingerprints,
     return write_record(folder);
 }
 
-/* Removes the folders that were made for the run, as far as they are empty. */
-static weft_status remove_made_folders(const wf_run_folder *folder) {
-    char *path;
-    weft_status status = wf_text_copy(&path, folder->path);
-    while (status == WEFT_OK && rmdir(path) == 0 && strcmp(path, folder->first_made) != 0) {
-        char *child = path;
-        status = wf_path_parent(&path, child);
-        wf_free(child);
-    }
-    wf_free(path);
-    return status;
-}
-
 static weft_status withdraw_claim(wf_run_folder *folder) {
     if (hold(folder) != WEFT_OK)
         return WEFT_OK; /* it is another process's now */
@@ -245,7 +197,7 @@ static weft_status withdraw_claim(wf_run_folder *folder) {
     if (!folder->had_lock_file)
         WF_TRY(remove_entry(folder, WF_LOCK_NAME));
     wf_file_close(&folder->lock);
-    return folder->first_made ? remove_made_folders(folder) : WEFT_OK;
+    return wf_folder_unmake(folder->path, folder->first_made);
 }
 
 void wf_run_folder_close(wf_run_folder *folder, weft_status outcome) {

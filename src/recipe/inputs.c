@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "io/path.h"
 #include "recipe/folder.h"
+#include "recipe/grpo/options.h"
 
 #include <weft/run.h>
 
@@ -23,6 +24,18 @@ bool wf_is_synthetic(const char *data_path) {
 
 bool wf_inputs_learned_tokenizer(const wf_inputs *inputs) {
     return inputs->tokenizer && !inputs->tokenizer_path;
+}
+
+weft_status wf_settings_for_training(weft_settings **out, const weft_settings *given,
+                                     const weft_train_options *options) {
+    WF_TRY(wf_settings_check(given));
+    if (!given->data.path)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "data.path is not set; name the data, as in data.path=corpus.txt");
+    WF_TRY(wf_grpo_check_settings(given, options->reward));
+    WF_TRY(weft_settings_copy(out, given));
+    return wf_names_a_model(given) ? WEFT_OK
+                                   : weft_settings_set(*out, "model.preset", WF_DEFAULT_PRESET);
 }
 
 weft_status wf_inputs_open(wf_inputs *out, const weft_settings *settings) {
@@ -69,7 +82,7 @@ static weft_status require_tokenizer(wf_inputs *inputs, const weft_settings *set
     return weft_tokenizer_learn(&inputs->tokenizer, settings, inputs->model_info.vocab_size);
 }
 
-static weft_status holds_text(bool *out, const weft_settings *settings, const char *path) {
+weft_status wf_data_holds_text(bool *out, const weft_settings *settings, const char *path) {
     weft_settings view = *settings;
     view.data.path = (char *)path;
     *out = false;
@@ -95,9 +108,9 @@ weft_status wf_inputs_open_loader(weft_loader **out, wf_inputs *inputs,
         return wf_fail(WEFT_ERROR_SETTINGS, "data.path is not set; name a file, folder or glob");
     bool has_text = inputs->tokenizer != NULL;
     if (!has_text)
-        WF_TRY(holds_text(&has_text, settings, settings->data.path));
+        WF_TRY(wf_data_holds_text(&has_text, settings, settings->data.path));
     if (!has_text && split == WEFT_SPLIT_EVAL)
-        WF_TRY(holds_text(&has_text, settings, settings->eval.path));
+        WF_TRY(wf_data_holds_text(&has_text, settings, settings->eval.path));
     if (has_text)
         WF_TRY(require_tokenizer(inputs, settings));
 

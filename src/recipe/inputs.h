@@ -6,6 +6,7 @@
 
 #include <weft/loader.h>
 #include <weft/model.h>
+#include <weft/run.h>
 
 /* Zeroed, it holds nothing. */
 typedef struct wf_inputs {
@@ -34,5 +35,12 @@ bool wf_inputs_learned_tokenizer(const wf_inputs *inputs);
 bool wf_names_a_model(const weft_settings *settings);
 bool wf_has_validation(const weft_settings *settings);
 bool wf_is_synthetic(const char *data_path);
+
+/* A copy of settings that can train, which names a model. Free `*out` even after a failure. */
+weft_status wf_settings_for_training(weft_settings **out, const weft_settings *given,
+                                     const weft_train_options *options);
+
+/* Of data.path or eval.path, which may be NULL. It fails if the files cannot be found. */
+weft_status wf_data_holds_text(bool *out, const weft_settings *settings, const char *path);
 
 #endif

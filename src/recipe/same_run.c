@@ -6,6 +6,7 @@
 #include "io/file.h"
 #include "io/hub.h"
 #include "io/path.h"
+#include "recipe/pin.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -88,6 +89,20 @@ done:
     wf_buffer_release(&changes);
     weft_settings_free(anchored);
     return status;
+}
+
+weft_status wf_settings_adopt(weft_settings *settings, const weft_settings *stored, int ranks) {
+    WF_TRY(wf_settings_pin(settings, stored));
+    if (!stored)
+        return WEFT_OK;
+    wf_settings_forget_mesh(settings, stored, ranks);
+    /* The threads and the mesh suit the machines, which may be others now. */
+    weft_settings expected = *stored;
+    expected.run.threads = settings->run.threads;
+    expected.mesh = settings->mesh;
+    expected.mesh.diloco = stored->mesh.diloco; /* but the islands are the algorithm */
+    WF_TRY(wf_settings_inherit(settings, &expected));
+    return wf_settings_check_same(settings, &expected);
 }
 
 weft_status wf_settings_to_json(json_t **out, const weft_settings *settings) {

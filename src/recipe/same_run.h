@@ -19,6 +19,10 @@ void wf_settings_forget_mesh(weft_settings *settings, const weft_settings *store
 /* Refuses a change to any setting that is fixed for the life of the run in run.dir. */
 weft_status wf_settings_check_same(const weft_settings *settings, const weft_settings *stored);
 
+/* Pins what comes from the hub. If there is a `stored` run, takes from it what `settings` leaves
+ * open, and refuses what would make another run. */
+weft_status wf_settings_adopt(weft_settings *settings, const weft_settings *stored, int ranks);
+
 /* The anchored settings of train, as an object of texts, and back. */
 weft_status wf_settings_to_json(json_t **out, const weft_settings *settings);
 weft_status wf_settings_from_json(weft_settings **out, const json_t *object);

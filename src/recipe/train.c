@@ -9,7 +9,6 @@
 #include "io/path.h"
 #include "recipe/folder.h"
 #include "recipe/grpo/options.h"
-#include "recipe/pin.h"
 #include "recipe/plan.h"
 #include "recipe/same_run.h"
 #include "recipe/untrained.h"
@@ -35,33 +34,6 @@ typedef struct briefing {
     char default_folder[128];          /* the one that it named, if run.dir is not set */
     char commit[WF_COMMIT_LENGTH + 1]; /* of a model on the hub, so that only one rank asks */
 } briefing;
-
-static weft_status adopt_stored_settings(training *run) {
-    weft_settings *settings = run->settings;
-    WF_TRY(wf_settings_pin(settings, run->folder.stored));
-    if (!run->folder.stored)
-        return WEFT_OK;
-    wf_settings_forget_mesh(settings, run->folder.stored, weft_world_size(run->loop.team.world));
-    /* The threads and the mesh suit the machines, which may be others now. */
-    weft_settings stored = *run->folder.stored;
-    stored.run.threads = settings->run.threads;
-    stored.mesh = settings->mesh;
-    stored.mesh.diloco = run->folder.stored->mesh.diloco; /* but the islands are the algorithm */
-    WF_TRY(wf_settings_inherit(settings, &stored));
-    return wf_settings_check_same(settings, &stored);
-}
-
-static weft_status read_settings(training *run, const weft_settings *given) {
-    WF_TRY(wf_settings_check(given));
-    if (!given->data.path)
-        return wf_fail(WEFT_ERROR_SETTINGS,
-                       "data.path is not set; name the data, as in data.path=corpus.txt");
-    WF_TRY(wf_grpo_check_settings(given, run->loop.options->reward));
-    WF_TRY(weft_settings_copy(&run->settings, given));
-    return wf_names_a_model(given)
-               ? WEFT_OK
-               : weft_settings_set(run->settings, "model.preset", WF_DEFAULT_PRESET);
-}
 
 static weft_status read_inputs(training *run) {
     weft_settings *settings = run->settings;
@@ -104,7 +76,8 @@ static weft_status take_folder(training *run) {
 
 static weft_status lead(briefing *out, training *run, const weft_settings *given) {
     WF_TRY(wf_run_folder_open(&run->folder, given->run.dir));
-    WF_TRY(adopt_stored_settings(run));
+    WF_TRY(wf_settings_adopt(run->settings, run->folder.stored,
+                             weft_world_size(run->loop.team.world)));
     WF_TRY(read_inputs(run));
     if (wf_hub_is_commit(run->settings->model.revision))
         snprintf(out->commit, sizeof out->commit, "%s", run->settings->model.revision);
@@ -129,14 +102,15 @@ static weft_status follow(training *run, const briefing *found) {
                        "%s does not hold what rank 0 wrote there; every rank needs the same "
                        "run.dir, on storage that the hosts share",
                        run->folder.path);
-    WF_TRY(adopt_stored_settings(run));
+    WF_TRY(wf_settings_adopt(run->settings, run->folder.stored,
+                             weft_world_size(run->loop.team.world)));
     return read_inputs(run);
 }
 
 static weft_status prepare(briefing *found, training *run, const weft_settings *given) {
     wf_team *team = &run->loop.team;
     bool leads = wf_team_leads(team);
-    WF_TRY(read_settings(run, given));
+    WF_TRY(wf_settings_for_training(&run->settings, given, run->loop.options));
     WF_TRY(wf_team_await(team, leads ? lead(found, run, given) : WEFT_OK));
     WF_TRY(weft_world_broadcast(team->world, found, sizeof *found));
     if (found->is_finished)

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/process.h"
 #include "base/system.h"
+#include "io/new_folder.h"
 #include "io/publish.h"
 #include "suite/slurm_options.h"
 
@@ -101,6 +102,7 @@ static weft_status call_sbatch(wf_slurm_job *job, const wf_names *options, const
     arguments[count] = script;
     wf_process sbatch;
     weft_status status = run_slurm(&sbatch, arguments, "Slurm refused the job");
+    job->may_exist = status != WEFT_ERROR_NOT_FOUND && sbatch.exit_status == 0;
     if (status == WEFT_OK)
         status = read_answer(job, &sbatch.output);
     if (status == WEFT_OK && sbatch.errors.length)
@@ -110,22 +112,43 @@ static weft_status call_sbatch(wf_slurm_job *job, const wf_names *options, const
     return status;
 }
 
+/* Keeps the current message. */
+static void withdraw_folder(const char *folder, const char *first_made) {
+    wf_failure cause = {0};
+    wf_failure_keep(&cause, WEFT_ERROR_STATE);
+    char *parent = NULL;
+    if (wf_path_remove(folder) == WEFT_OK && strcmp(folder, first_made) != 0 &&
+        wf_path_parent(&parent, folder) == WEFT_OK)
+        wf_folder_unmake(parent, first_made);
+    wf_free(parent);
+    wf_failure_take(&cause);
+}
+
 weft_status wf_slurm_submit(wf_slurm_job *out, const wf_slurm_request *request) {
     *out = (wf_slurm_job){.exit_status = -1};
     wf_slurm_places places;
     wf_names options = {0};
-    char *script = NULL, *path = NULL;
+    char *script = NULL, *path = NULL, *first_made = NULL;
+    wf_file lock = {0};
     weft_status status;
     WF_CHECK(wf_slurm_places_find(&places, request));
     WF_CHECK(wf_slurm_options(&options, request, &places));
     WF_CHECK(wf_slurm_script(&script, request));
     WF_CHECK(wf_path_join(&out->log, request->folder, WF_SLURM_LOG));
     WF_CHECK(wf_path_join(&path, places.folder, WF_SLURM_SCRIPT));
+    WF_CHECK(wf_folder_make_noting(&first_made, request->folder));
+    /* The lock's file also keeps the folder from being read as data. */
+    WF_CHECK(wf_folder_lock(&lock, request->folder, true));
     WF_CHECK(wf_publish_file(path, script, strlen(script)));
     WF_CHECK(call_sbatch(out, &options, path));
     out->submitted = out->last_answer = wf_system_seconds();
     status = wf_text_format(&out->status_file, "%s/%s.status", places.folder, out->id);
 done:
+    /* A job that sbatch may have taken after all keeps its folder. */
+    if (first_made && !out->may_exist)
+        withdraw_folder(request->folder, first_made);
+    wf_file_close(&lock);
+    wf_free(first_made);
     wf_free(path);
     wf_free(script);
     wf_names_release(&options);

@@ -47,6 +47,7 @@ typedef struct wf_slurm_job {
     int exit_status;
 
     /* The rest is private. */
+    bool may_exist; /* sbatch did not refuse it */
     char *cluster;
     char *status_file;
     double submitted, next_question, last_answer;
