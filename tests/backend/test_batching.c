@@ -14,15 +14,16 @@ static void finish(trial *t) {
 
 static void a_linear_layer_ignores_the_other_rows(void **state) {
     trial t = {.device = open_or_skip(*state, 2), .name = "matmul"};
-    wf_matmul_args whole = {.m = 31, .n = 75, .k = 801, .transpose_b = true};
+    wf_matmul_args whole = {.m = 150, .n = 261, .k = 801, .transpose_b = true};
     whole.a = trial_input(&t, whole.m * whole.k, 1);
     whole.b = trial_input(&t, whole.n * whole.k, 1);
     whole.addend = trial_input(&t, whole.m * whole.n, 1);
     whole.out = trial_output(&t, whole.m * whole.n);
     t.device->kernels->matmul(t.device, &whole);
-    for (int64_t m = 1; m <= 8; m++) {
+    static const int64_t counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 17, 31, 64, 70, 128, 131};
+    for (size_t i = 0; i < WF_COUNT(counts); i++) {
         wf_matmul_args part = whole;
-        int64_t first = 2 * m + 1;
+        int64_t m = counts[i], first = (int64_t)i + 1;
         part.m = m;
         part.a += first * whole.k;
         part.addend += first * whole.n;

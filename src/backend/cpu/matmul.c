@@ -6,7 +6,7 @@
  *
  * The products of a grouped matmul make their passes together. Their strips are one list of tasks,
  * so the threads share the work evenly however uneven the groups are. */
-#include "backend/cpu/cpu.h"
+#include "backend/cpu/matmul_narrow.h"
 
 #include <math.h>
 
@@ -186,6 +186,11 @@ static void copy_addend(const wf_isa *isa, const void *job, int64_t first, int64
         isa->fill(args->out + first, 0, count);
 }
 
+static int64_t slice_depth(const wf_cpu *cpu, const wf_matmul_args *args) {
+    int64_t limit = args->transpose_a ? TRANSPOSED_DEPTH : cpu->isa->max_depth;
+    return wf_round_up(wf_divide_up(args->k, wf_divide_up(args->k, limit)), WF_LINE_FLOATS);
+}
+
 /* Adds a product to the list, unless it has nothing to multiply. `share` is its part of the work.
  */
 static void add_product(pass_list *list, const wf_cpu *cpu, const wf_matmul_args *args,
@@ -195,9 +200,7 @@ static void add_product(pass_list *list, const wf_cpu *cpu, const wf_matmul_args
             wf_cpu_run_ranges(cpu, copy_addend, args, args->m * args->n, 1);
         return;
     }
-    int64_t limit = args->transpose_a ? TRANSPOSED_DEPTH : cpu->isa->max_depth;
-    int64_t slices = wf_divide_up(args->k, limit);
-    int64_t depth = wf_round_up(wf_divide_up(args->k, slices), WF_LINE_FLOATS);
+    int64_t depth = slice_depth(cpu, args);
     int64_t threads = (int64_t)ceil(share * cpu->device.threads);
     int64_t blocks = count_blocks(cpu, args, depth, threads);
     list->items[list->count++] = (pass){.args = *args,
@@ -240,7 +243,10 @@ static void multiply(const wf_cpu *cpu, const wf_matmul_args *args, bool is_lowe
 }
 
 void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args) {
-    multiply(wf_cpu_of(device), args, false);
+    const wf_cpu *cpu = wf_cpu_of(device);
+    if (args->m == 0 || args->k == 0 ||
+        !wf_cpu_try_narrow_matmul(cpu, args, slice_depth(cpu, args)))
+        multiply(cpu, args, false);
 }
 
 int64_t wf_cpu_grouped_matmul_workspace(const wf_device *device,
