@@ -19,7 +19,8 @@ static wf_node with_readable_values(const backward_state *state, wf_node node) {
     return node;
 }
 
-/* Repeats the whole layer that ends at node `last`; pruning removes what nothing reads. */
+/* Repeats the whole layer that ends at node `last`; pruning removes what nothing reads. What the
+ * layer has reported to the pass is not reported again. */
 static void recompute_layer(backward_state *state, size_t last) {
     wf_graph *graph = state->graph;
     size_t first = last;
@@ -27,6 +28,8 @@ static void recompute_layer(backward_state *state, size_t last) {
         first--;
     for (size_t n = first; n <= last; n++) {
         wf_node original = graph->nodes[n], twin = with_readable_values(state, original);
+        if (original.op->is_result)
+            continue;
         for (int i = 0; i < WF_MAX_OUTPUTS; i++)
             twin.outputs[i] = WF_NO_VALUE;
         twin = wf_graph_add(graph, twin);

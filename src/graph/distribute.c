@@ -38,10 +38,16 @@ typedef struct distributor {
     wf_value_id *gradient_views; /* by parameter */
     visit *visits;
     size_t visit_count, visit_capacity, started, finished;
+    bool has_partial_gradients;
     wf_reduction reductions[REDUCTIONS_UNDER_WAY]; /* oldest first */
 } distributor;
 
-/* A layer is a bucket, and so is each matrix outside the layers; a vector joins the one before. */
+static bool is_cut_by_expert(const wf_parameter *parameter) {
+    return parameter->layout.placements[WF_AXIS_EXPERT].kind == WF_SPLIT;
+}
+
+/* A layer is a bucket, and so is each matrix outside the layers; a vector joins the one before.
+ * Experts that are shared out are summed over other ranks than the rest, so they have their own. */
 static void form_buckets(distributor *d) {
     const wf_parameter *parameters = d->graph->parameters;
     bucket_state *current = d->buckets;
@@ -49,7 +55,8 @@ static void form_buckets(distributor *d) {
         bool is_new = parameters[p].layer == WF_NO_LAYER
                           ? parameters[p].layout.shape.rank > 1
                           : p > 0 && parameters[p].layer != parameters[p - 1].layer;
-        if (is_new && p > 0)
+        if (p > 0 &&
+            (is_new || is_cut_by_expert(&parameters[p]) != is_cut_by_expert(&parameters[p - 1])))
             (++current)->bucket.first = p;
         current->bucket.end = p + 1;
         current->gradient_bucket = (wf_bucket){current->bucket.first, p + 1, true};
@@ -113,11 +120,16 @@ static void gather_for(distributor *d, wf_node *node, size_t n) {
     }
 }
 
+static bool needs_other_ranks(const distributor *d, const bucket_state *b) {
+    return d->has_partial_gradients ||
+           wf_mesh_size(d->graph->mesh, wf_bucket_token_axes(d->graph, b->bucket)) > 1;
+}
+
 /* With no other rank's tokens to add, a gradient is written straight to its place. */
 static void redirect_gradients(distributor *d, wf_node *node) {
     for (int i = 0; i < WF_MAX_OUTPUTS; i++) {
         bucket_state *b = bucket_if(d, node->outputs[i], WF_VALUE_GRADIENT);
-        if (!b)
+        if (!b || !needs_other_ranks(d, b))
             continue;
         if (b->gradients == WF_NO_VALUE)
             b->gradients = wf_bucket_open_gradients(d->graph, b->gradient_bucket);
@@ -152,17 +164,17 @@ static void reduce_after(distributor *d, const wf_node *node, size_t n) {
     }
 }
 
-static bool gradients_need_other_ranks(const wf_graph *graph) {
-    bool need = wf_mesh_size(graph->mesh, WF_TOKEN_AXES) > 1;
+static bool has_partial_gradients(const wf_graph *graph) {
+    bool has = false;
     for (size_t id = 0; id < graph->value_count; id++)
-        need = need || (graph->values[id].kind == WF_VALUE_GRADIENT &&
-                        wf_layout_axes(&graph->values[id].type.layout, WF_PARTIAL) != 0);
-    return need;
+        has = has || (graph->values[id].kind == WF_VALUE_GRADIENT &&
+                      wf_layout_axes(&graph->values[id].type.layout, WF_PARTIAL) != 0);
+    return has;
 }
 
 static void rewrite(distributor *d) {
     wf_graph *graph = d->graph;
-    bool reduces = gradients_need_other_ranks(graph);
+    d->has_partial_gradients = has_partial_gradients(graph);
     for (size_t n = 0; n < d->node_count; n++) {
         wf_node node = d->nodes[n];
         /* Training may leave scoring out, but never the gathers that come with it. */
@@ -171,11 +183,9 @@ static void rewrite(distributor *d) {
         graph->layer = node.layer;
         gather_for(d, &node, n);
         graph->stage = node.stage;
-        if (reduces)
-            redirect_gradients(d, &node);
+        redirect_gradients(d, &node);
         wf_graph_append(graph, node);
-        if (reduces)
-            reduce_after(d, &node, n);
+        reduce_after(d, &node, n);
     }
     for (int i = 0; i < REDUCTIONS_UNDER_WAY; i++)
         advance_reductions(d);

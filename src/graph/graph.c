@@ -58,22 +58,49 @@ wf_layout wf_lay_out(const wf_mesh *mesh, wf_dim rows, wf_dim columns) {
     return layout;
 }
 
-wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_dim rows, wf_dim columns,
-                               wf_initializer initializer) {
+wf_layout wf_lay_out_stack(const wf_mesh *mesh, int64_t experts, wf_dim rows, wf_dim columns) {
+    wf_layout layout = wf_lay_out(mesh, rows, columns);
+    layout.shape = (wf_shape){3, {experts, rows.size, columns.size}};
+    for (int axis = 0; axis < WF_TRAINING_AXES; axis++)
+        layout.placements[axis].dim += layout.placements[axis].kind == WF_SPLIT;
+    if (mesh->axes[WF_AXIS_EXPERT].size > 1)
+        layout.placements[WF_AXIS_EXPERT] = (wf_placement){WF_SPLIT, .dim = 0};
+    return layout;
+}
+
+/* A stack is shared out in whole experts where that is even, and else by each expert's rows. */
+static wf_placement fsdp_placement(const wf_layout *layout) {
+    int ranks = wf_mesh_size(layout->mesh, WF_AXIS(WF_AXIS_FSDP) | WF_AXIS(WF_AXIS_EXPERT));
+    bool cuts_experts = layout->shape.rank == 3 && layout->shape.dims[0] % ranks != 0;
+    return (wf_placement){WF_SPLIT, .dim = cuts_experts, .depth = 1};
+}
+
+static wf_value_id add_parameter(wf_graph *graph, const char *name, wf_layout layout,
+                                 wf_initializer initializer) {
     size_t index = graph->parameter_count;
-    wf_layout layout = wf_lay_out(graph->mesh, rows, columns);
     wf_parameter parameter = {.layout = layout,
                               .initializer = initializer,
                               .layer = graph->layer,
                               .is_frozen = graph->freezes};
     if (graph->mesh->axes[WF_AXIS_FSDP].size > 1)
-        parameter.layout.placements[WF_AXIS_FSDP] = (wf_placement){WF_SPLIT, .dim = 0, .depth = 1};
+        parameter.layout.placements[WF_AXIS_FSDP] = fsdp_placement(&layout);
     if (!succeeds(graph, WF_RESERVE(graph->parameters, graph->parameter_capacity, index + 1)) ||
         !succeeds(graph, wf_text_copy(&parameter.name, name)))
         return WF_NO_VALUE;
     graph->parameters[graph->parameter_count++] = parameter;
     return wf_graph_value(
         graph, (wf_value){.kind = WF_VALUE_PARAMETER, .type = {layout}, .parameter = index});
+}
+
+wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_dim rows, wf_dim columns,
+                               wf_initializer initializer) {
+    return add_parameter(graph, name, wf_lay_out(graph->mesh, rows, columns), initializer);
+}
+
+wf_value_id wf_graph_stack(wf_graph *graph, const char *name, int64_t experts, wf_dim rows,
+                           wf_dim columns, wf_initializer initializer) {
+    wf_layout layout = wf_lay_out_stack(graph->mesh, experts, rows, columns);
+    return add_parameter(graph, name, layout, initializer);
 }
 
 wf_value_id wf_graph_constant(float **values, wf_graph *graph, wf_shape shape) {

@@ -23,7 +23,10 @@ typedef enum wf_extent {
     WF_EXTENT_FIXED,
     WF_EXTENT_TOKENS,
     WF_EXTENT_OUTPUTS,
-    WF_EXTENT_SEQUENCE
+    WF_EXTENT_SEQUENCE,
+    WF_EXTENT_BATCH_ROWS,
+    WF_EXTENT_CHOICES, /* one for each token and each expert that it chose */
+    WF_EXTENT_RECEIVED /* the choices, on any rank, of this rank's experts in the current layer */
 } wf_extent;
 
 /* An activation is [rows, features]. Its rows are this rank's own, as many as the capacity allows,
@@ -60,6 +63,8 @@ typedef enum wf_initializer {
     WF_INITIALIZE_ONES
 } wf_initializer;
 
+/* A vector, a matrix, or a stack of matrices with one for each expert. A stack's name has a star
+ * for the expert's number. */
 typedef struct wf_parameter {
     char *name;       /* Hugging Face's */
     wf_layout layout; /* as it is stored: its value's, with the rows cut again by fsdp */
@@ -92,7 +97,9 @@ typedef struct wf_attributes {
     float scale;
     wf_activation activation;
     bool inverse;
-    wf_axes axes; /* a collective's */
+    bool normalize; /* a token's weights of its experts */
+    int router;     /* how many come before this one */
+    wf_axes axes;   /* a collective's */
     int64_t parts;
     wf_bucket bucket;
     size_t start; /* for a wait, the node that started the collective */
@@ -136,6 +143,9 @@ typedef struct wf_graph {
     wf_parameter *parameters;
     size_t parameter_count, parameter_capacity;
 
+    int64_t experts, top_k; /* of every router */
+    int router_count;
+
     int layer_count;
     int layer; /* these two go to the nodes added next */
     wf_stage stage;
@@ -155,6 +165,11 @@ void wf_graph_end_layer(wf_graph *graph);
 wf_layout wf_lay_out(const wf_mesh *mesh, wf_dim rows, wf_dim columns);
 wf_value_id wf_graph_parameter(wf_graph *graph, const char *name, wf_dim rows, wf_dim columns,
                                wf_initializer initializer);
+
+/* The same for a stack, [experts, rows, columns]. */
+wf_layout wf_lay_out_stack(const wf_mesh *mesh, int64_t experts, wf_dim rows, wf_dim columns);
+wf_value_id wf_graph_stack(wf_graph *graph, const char *name, int64_t experts, wf_dim rows,
+                           wf_dim columns, wf_initializer initializer);
 
 /* `*values` is the graph's own, to be filled by the caller; NULL after a failure. */
 wf_value_id wf_graph_constant(float **values, wf_graph *graph, wf_shape shape);

@@ -1,5 +1,7 @@
 #include "graph/op.h"
 
+#include "base/memory.h"
+
 static wf_cut cut_of(const wf_layout *layout, int axis) {
     const wf_placement *placement = &layout->placements[axis];
     if (placement->kind == WF_SPLIT)
@@ -9,7 +11,7 @@ static wf_cut cut_of(const wf_layout *layout, int axis) {
 
 static wf_placement placement_of(wf_cut cut, const wf_shape *shape) {
     if (cut == WF_CUT_ROWS || cut == WF_CUT_COLUMNS)
-        return (wf_placement){WF_SPLIT, cut == WF_CUT_ROWS ? 0 : shape->rank - 1};
+        return (wf_placement){WF_SPLIT, shape->rank - (cut == WF_CUT_ROWS ? 2 : 1)};
     return (wf_placement){cut == WF_CUT_SUMMANDS ? WF_PARTIAL : WF_REPLICATED};
 }
 
@@ -79,11 +81,23 @@ bool wf_type_equal(const wf_type *a, const wf_type *b) {
            wf_shape_equal(&first.shape, &second.shape);
 }
 
-wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t width) {
-    const int64_t rows[] = {[WF_EXTENT_TOKENS] = graph->capacity.tokens,
+/* No token is dropped, so a rank has room for every token to choose as many of its experts as can
+ * be. A row of a batch may be one token long. */
+int64_t wf_extent_capacity(const wf_graph *graph, wf_extent extent) {
+    int64_t tokens = graph->capacity.tokens, ranks = graph->mesh->axes[WF_AXIS_EXPERT].size;
+    const int64_t rows[] = {[WF_EXTENT_TOKENS] = tokens,
                             [WF_EXTENT_OUTPUTS] = graph->capacity.outputs,
-                            [WF_EXTENT_SEQUENCE] = graph->capacity.sequence_tokens};
-    return (wf_type){.layout = {graph->mesh, {2, {rows[extent], width}}}, .extent = extent};
+                            [WF_EXTENT_SEQUENCE] = graph->capacity.sequence_tokens,
+                            [WF_EXTENT_BATCH_ROWS] = graph->capacity.sequence_tokens,
+                            [WF_EXTENT_CHOICES] = tokens * graph->top_k,
+                            [WF_EXTENT_RECEIVED] =
+                                tokens * wf_min(ranks * graph->top_k, graph->experts)};
+    return rows[extent];
+}
+
+wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t width) {
+    wf_shape shape = {2, {wf_extent_capacity(graph, extent), width}};
+    return (wf_type){.layout = {graph->mesh, shape}, .extent = extent};
 }
 
 void wf_call_start(const wf_call *call) {

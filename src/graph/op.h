@@ -25,14 +25,20 @@ typedef struct wf_derivation {
     wf_value_id d_in[WF_MAX_INPUTS];
 } wf_derivation;
 
-/* An operand's local shard, seen as a matrix with the rows that this pass uses. */
+/* An operand's local shard, seen as a matrix with the rows that this pass uses. A stack's
+ * matrices lie one below another. */
 typedef struct wf_operand {
     float *data; /* NULL when the node has no such operand */
     int64_t rows, width;
     const wf_layout *layout;
 } wf_operand;
 
+static inline int32_t *wf_integers(const wf_operand *operand) {
+    return (int32_t *)(void *)operand->data;
+}
+
 typedef struct wf_call wf_call;
+typedef struct wf_shipment wf_shipment;
 
 /* A collective node's way to its peers. */
 typedef struct wf_exchange {
@@ -53,10 +59,12 @@ struct wf_call {
     bool accumulate; /* whether the gradient among the outputs already holds a sum */
     void *workspace;
     const wf_exchange *exchange;
-    weft_status *status; /* only a collective can fail */
+    wf_shipment *shipment; /* the layer's, on a mesh with an expert axis */
+    weft_status *status;   /* only a collective can fail */
 };
 
-/* How one axis of the mesh divides an operand. A vector's elements count as columns. */
+/* How one axis of the mesh divides an operand. A vector's elements count as columns, and a
+ * stack's rows and columns are those of each matrix. */
 typedef enum wf_cut {
     WF_CUT_NONE,
     WF_CUT_ROWS,
@@ -122,6 +130,7 @@ weft_status wf_op_infer(wf_type out[WF_MAX_OUTPUTS], const wf_graph *graph, cons
 int64_t wf_type_rows(const wf_type *type);
 int64_t wf_type_width(const wf_type *type);
 bool wf_type_equal(const wf_type *a, const wf_type *b);
+int64_t wf_extent_capacity(const wf_graph *graph, wf_extent extent);
 wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t width);
 
 /* For kernels' callers. The first two start and wait for the node's collective. */

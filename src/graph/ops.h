@@ -42,6 +42,27 @@ wf_value_id wf_activate(wf_graph *graph, wf_activation activation, wf_value_id g
 wf_value_id wf_scale(wf_graph *graph, wf_value_id x, float factor);
 wf_value_id wf_add(wf_graph *graph, wf_value_id a, wf_value_id b);
 
+/* Where one layer's tokens go. */
+typedef struct wf_routing {
+    wf_value_id weights, places;  /* [tokens, top_k] */
+    wf_value_id counts;           /* the rows of each of this rank's experts */
+    wf_value_id counts_by_source; /* the same by sending rank, along an expert axis */
+} wf_routing;
+
+/* Chooses each token's `top_k` experts by `logits`, [tokens, experts]. Outside generation it also
+ * reports the router's losses and load to the pass. A layer has at most one router. */
+wf_routing wf_route(wf_graph *graph, wf_value_id logits, int64_t top_k, bool normalize);
+
+/* From tokens to a row for each choice, sorted by expert, on the rank that has that expert. */
+wf_value_id wf_dispatch(wf_graph *graph, wf_value_id x, const wf_routing *routing);
+
+/* On such rows. `weight` is a stack, [experts, outputs, inputs]. */
+wf_value_id wf_grouped_linear(wf_graph *graph, wf_value_id x, wf_value_id weight,
+                              const wf_routing *routing);
+
+/* From such rows back to tokens: the weighted sum of each one's. */
+wf_value_id wf_combine(wf_graph *graph, wf_value_id x, const wf_routing *routing);
+
 /* Ends the graph: projects the pass's output rows by `weight`, [vocabulary, width], to their
  * targets' log-probabilities or, in generation, to whole distributions. */
 void wf_head(wf_graph *graph, wf_value_id x, wf_value_id weight);

@@ -29,10 +29,23 @@ typedef struct wf_pass {
     float *logprobs, *logsumexp, *entropy;
     const float *d_logprobs, *d_logsumexp, *d_entropy;
 
+    /* Scoring and training with experts. */
+    int64_t batch_rows;
+    const int32_t *token_rows;   /* [tokens]: which of those each is in */
+    float *router_reports;       /* one for each router; see wf_router_report_size */
+    const float *router_weights; /* [tokens]: what each one's losses count for, going backward */
+    float balance_factor, z_factor;
+
     /* Generation. */
     const wf_kv_pages *caches; /* by layer */
     const float *temperatures; /* [outputs], on the host, in place of `temperature` */
     float *distributions;      /* [outputs, vocabulary]: log-probabilities */
 } wf_pass;
+
+/* A router reports how many of the tokens chose each expert, as int32, and then each token's
+ * balance loss and z-loss. */
+static inline int64_t wf_router_report_size(int64_t experts, int64_t tokens) {
+    return experts + 2 * tokens;
+}
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "graph/op.h"
+#include "graph/ops/shipping.h"
 #include "graph/passes.h"
 
 #include <math.h>
@@ -13,6 +14,7 @@ struct wf_program {
     float **constants;      /* by value: device copies */
     bool *follows_a_writer; /* by node: an earlier node wrote the gradient that this one adds to */
     wf_exchange *exchanges; /* by node */
+    wf_shipment *shipments; /* by layer; NULL without an expert axis */
 };
 
 /* Stands for an operand that is present but has no memory yet. */
@@ -38,16 +40,23 @@ static float *locate(const wf_program *program, wf_value_id id, const wf_pass *p
     }
 }
 
-static wf_operand bind_operand(const wf_program *program, wf_value_id id, const wf_pass *pass,
+static wf_operand bind_operand(const wf_program *program, wf_value_id id, const wf_call *call,
                                void *arena) {
     if (id == WF_NO_VALUE)
         return (wf_operand){0};
+    const wf_pass *pass = call->pass;
     const wf_type *type = &program->graph.values[id].type;
     wf_shape local = wf_layout_local(&type->layout).shape;
-    int64_t rows[] = {[WF_EXTENT_FIXED] = local.rank > 1 ? local.dims[0] : 1,
+    int64_t fixed_rows = 1;
+    for (int dim = 0; dim + 1 < local.rank; dim++)
+        fixed_rows *= local.dims[dim];
+    int64_t rows[] = {[WF_EXTENT_FIXED] = fixed_rows,
                       [WF_EXTENT_TOKENS] = pass->tokens,
                       [WF_EXTENT_OUTPUTS] = pass->outputs,
-                      [WF_EXTENT_SEQUENCE] = pass->sequence_tokens};
+                      [WF_EXTENT_SEQUENCE] = pass->sequence_tokens,
+                      [WF_EXTENT_BATCH_ROWS] = pass->batch_rows,
+                      [WF_EXTENT_CHOICES] = pass->tokens * program->graph.top_k,
+                      [WF_EXTENT_RECEIVED] = call->shipment ? call->shipment->rows : 0};
     return (wf_operand){.data = arena ? locate(program, id, pass, arena) : &placeholder,
                         .rows = rows[type->extent],
                         .width = local.dims[local.rank - 1],
@@ -63,12 +72,14 @@ static wf_call bind(const wf_program *program, size_t n, const wf_pass *pass, vo
                     .attributes = &node->attributes,
                     .exchange =
                         &program->exchanges[node->op->collective ? n : node->attributes.start]};
+    if (program->shipments && node->layer != WF_NO_LAYER)
+        call.shipment = &program->shipments[node->layer];
     for (int i = 0; i < WF_MAX_INPUTS; i++)
-        call.in[i] = bind_operand(program, node->inputs[i], pass, arena);
+        call.in[i] = bind_operand(program, node->inputs[i], &call, arena);
     bool adds_to_step = false; /* a gradient in a bucket holds only this pass's */
     for (int i = 0; i < WF_MAX_OUTPUTS; i++) {
         const wf_value *value = &program->graph.values[node->outputs[i]];
-        call.out[i] = bind_operand(program, node->outputs[i], pass, arena);
+        call.out[i] = bind_operand(program, node->outputs[i], &call, arena);
         adds_to_step = adds_to_step || (value->kind == WF_VALUE_GRADIENT && !value->base);
     }
     if (arena) {
@@ -113,10 +124,27 @@ static weft_status prepare_exchanges(wf_program *program) {
     return WEFT_OK;
 }
 
+static weft_status prepare_shipments(wf_program *program) {
+    const wf_graph *graph = &program->graph;
+    if (graph->mesh->axes[WF_AXIS_EXPERT].size == 1)
+        return WEFT_OK;
+    WF_TRY(WF_NEW(program->shipments, graph->layer_count));
+    for (int layer = 0; layer < graph->layer_count; layer++)
+        WF_TRY(wf_shipment_open(&program->shipments[layer], graph));
+    return WEFT_OK;
+}
+
+/* Memory is planned for the worst routing, and traffic for an even one. */
+static void assume_routing(const wf_program *program, bool is_worst) {
+    for (int layer = 0; program->shipments && layer < program->graph.layer_count; layer++)
+        wf_shipment_assume(&program->shipments[layer], &program->graph, is_worst);
+}
+
 static wf_pass largest_pass(const wf_graph *graph) {
     return (wf_pass){.tokens = graph->capacity.tokens,
                      .sequence_tokens = graph->capacity.sequence_tokens,
                      .documents = graph->capacity.sequence_tokens,
+                     .batch_rows = graph->capacity.sequence_tokens / graph->capacity.positions,
                      .longest = graph->capacity.positions,
                      .outputs = graph->capacity.outputs,
                      .entropy = &placeholder,
@@ -143,6 +171,8 @@ static int64_t size_workspace(wf_program *program, size_t n, const wf_pass *pass
 static weft_status plan_memory(wf_program *program, bool reuse) {
     const wf_graph *graph = &program->graph;
     wf_pass largest = largest_pass(graph);
+    largest.batch_rows = wf_extent_capacity(graph, WF_EXTENT_BATCH_ROWS);
+    assume_routing(program, true);
     int64_t *workspace_bytes = NULL;
     wf_kv_pages *caches = NULL;
     weft_status status;
@@ -202,6 +232,7 @@ weft_status wf_program_compile(wf_program **out, wf_graph *graph, wf_device *dev
     *graph = (wf_graph){0};
     WF_CHECK(transform(&program->graph, options));
     WF_CHECK(prepare_exchanges(program));
+    WF_CHECK(prepare_shipments(program));
     WF_CHECK(plan_memory(program, options->reuse));
     WF_CHECK(find_later_writers(program));
     WF_CHECK(upload_constants(program));
@@ -236,6 +267,9 @@ void wf_program_free(wf_program *program) {
         wf_free(program->exchanges[n].send_counts);
     }
     wf_free(program->exchanges);
+    for (int layer = 0; program->shipments && layer < program->graph.layer_count; layer++)
+        wf_shipment_close(&program->shipments[layer]);
+    wf_free(program->shipments);
     for (size_t id = 0; program->constants && id < program->graph.value_count; id++)
         if (program->constants[id])
             program->device->methods->release(program->device, program->constants[id],
@@ -285,6 +319,7 @@ double wf_program_forward_flops(const wf_program *program, const wf_pass *pass) 
 weft_status wf_program_traffic(wf_planned_traffic **out, size_t *count, const wf_program *program) {
     const wf_graph *graph = &program->graph;
     wf_pass pass = largest_pass(graph);
+    assume_routing(program, false);
     *count = 0;
     WF_TRY(WF_NEW(*out, graph->node_count));
     for (size_t n = 0; n < graph->node_count; n++) {

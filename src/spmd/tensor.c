@@ -56,6 +56,35 @@ int64_t wf_layout_local_elements(const wf_layout *layout) {
     return wf_shape_elements(&box.shape);
 }
 
+/* The coordinate whose part has `*index`, when `*length` is cut in `parts`. Both become that
+ * part's.
+ */
+static int find_part(int64_t *index, int64_t *length, int parts) {
+    int64_t share = *length / parts, extra = *length % parts, in_longer = extra * (share + 1);
+    int64_t part = *index < in_longer ? *index / (share + 1) : extra + (*index - in_longer) / share;
+    *index -= part * share + wf_min(part, extra);
+    *length = share + (part < extra);
+    return (int)part;
+}
+
+wf_tensor wf_tensor_slice(const wf_tensor *tensor, int64_t index) {
+    wf_tensor slice = *tensor;
+    wf_layout *layout = &slice.layout;
+    int cuts[WF_MAX_AXES], count = wf_layout_cuts(cuts, layout, 0);
+    int64_t length = layout->shape.dims[0];
+    for (int i = 0; i < count; i++) {
+        int holder = find_part(&index, &length, layout->mesh->axes[cuts[i]].size);
+        layout->placements[cuts[i]] = (wf_placement){WF_HELD, .holder = holder};
+    }
+    for (int a = 0; a < layout->mesh->axis_count; a++)
+        layout->placements[a].dim -= layout->placements[a].kind == WF_SPLIT;
+    layout->shape = (wf_shape){tensor->layout.shape.rank - 1};
+    for (int dim = 0; dim < layout->shape.rank; dim++)
+        layout->shape.dims[dim] = tensor->layout.shape.dims[dim + 1];
+    slice.data += index * wf_layout_local_elements(layout);
+    return slice;
+}
+
 void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, int64_t count) {
     tensor->device->methods->download(tensor->device, out, tensor->data + first,
                                       count * (int64_t)sizeof(float));

@@ -51,6 +51,9 @@ typedef struct wf_tensor {
     float *data; /* the local shard, dense */
 } wf_tensor;
 
+/* The view tensor[index], which has one dimension fewer. The ranks that had it now hold it. */
+wf_tensor wf_tensor_slice(const wf_tensor *tensor, int64_t index);
+
 /* Copy elements [first, first + count) of the local shard to and from the host. */
 void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, int64_t count);
 void wf_tensor_write_local(const wf_tensor *tensor, const float *values, int64_t first,

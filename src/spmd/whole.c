@@ -90,7 +90,9 @@ weft_status wf_tensor_gather(float *host_out, const wf_tensor *tensor) {
     const wf_mesh *mesh = tensor->layout.mesh;
     gathering job = {tensor, WF_ALL_AXES & ~wf_layout_axes(&tensor->layout, WF_REPLICATED)};
     job.ranks = wf_mesh_size(mesh, job.axes);
-    int64_t largest = shard_elements(&job, 0);
+    int64_t largest = 0;
+    for (int i = 0; i < job.ranks; i++)
+        largest = wf_max(largest, shard_elements(&job, i));
     if (job.ranks == 1) {
         if (host_out)
             wf_tensor_read_local(host_out, tensor, 0, largest);

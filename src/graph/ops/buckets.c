@@ -6,7 +6,6 @@
 
 enum {
     FSDP = WF_AXIS(WF_AXIS_FSDP),
-    REPLICAS = WF_TOKEN_AXES & ~FSDP,
     WHOLE = -1 /* in place of an fsdp rank */
 };
 
@@ -66,9 +65,30 @@ static int64_t by_rank_elements(const wf_graph *graph, wf_bucket bucket) {
     return measure_parts(NULL, graph, bucket);
 }
 
-/* fsdp cuts rows, so a lone parameter's two forms are the same, and need no copy between them. */
+/* fsdp cuts rows, so a lone parameter's two forms are the same, and need no copy between them. A
+ * stack is never alone. */
 static bool has_two_forms(wf_bucket bucket) {
     return bucket.end - bucket.first > 1;
+}
+
+/* The copy of `rank`'s shard of a parameter into the whole of it. Where fsdp cuts the rows of each
+ * matrix of a stack, that is a run for each. */
+static wf_copy_args locate_shard(const wf_graph *graph, size_t parameter, int rank, float *whole,
+                                 const float *shard) {
+    wf_layout layout = graph->parameters[parameter].layout;
+    int dim = layout.placements[WF_AXIS_FSDP].dim;
+    wf_mesh peer = wf_mesh_peer(graph->mesh, FSDP, rank);
+    wf_box part = wf_layout_seen_by(&layout, &peer);
+    layout.placements[WF_AXIS_FSDP].kind = WF_REPLICATED;
+    wf_box all = wf_layout_local(&layout);
+    int64_t runs = dim == 0 ? 1 : all.shape.dims[0];
+    int64_t run = wf_shape_elements(&part.shape) / runs, step = run / part.shape.dims[dim];
+    return (wf_copy_args){.to = whole + (part.offsets[dim] - all.offsets[dim]) * step,
+                          .from = shard,
+                          .rows = runs,
+                          .width = run,
+                          .to_stride = all.shape.dims[dim] * step,
+                          .from_stride = run};
 }
 
 static void convert(const wf_call *call, float *whole, float *by_rank, bool to_whole) {
@@ -76,21 +96,13 @@ static void convert(const wf_call *call, float *whole, float *by_rank, bool to_w
     const wf_graph *graph = call->graph;
     for (int rank = 0; rank < fsdp_axis(graph)->size; rank++) {
         for (size_t p = bucket.first; p < bucket.end; p++) {
-            wf_layout layout = graph->parameters[p].layout;
-            wf_mesh first = wf_mesh_peer(graph->mesh, FSDP, 0);
-            wf_mesh mesh = wf_mesh_peer(graph->mesh, FSDP, rank);
-            layout.mesh = &first;
-            int64_t first_row = wf_layout_local(&layout).offsets[0];
-            layout.mesh = &mesh;
-            wf_box box = wf_layout_local(&layout);
-            int64_t count = shard_elements(graph, bucket, p, rank);
-            if (count == 0)
+            if (shard_elements(graph, bucket, p, rank) == 0)
                 continue;
-            float *in_whole = whole + shard_offset(graph, bucket, p, WHOLE) +
-                              (box.offsets[0] - first_row) * (count / box.shape.dims[0]);
-            float *in_part = by_rank + shard_offset(graph, bucket, p, rank);
-            wf_call_copy(call, (wf_copy_args){to_whole ? in_whole : in_part,
-                                              to_whole ? in_part : in_whole, 1, count});
+            float *shard = by_rank + shard_offset(graph, bucket, p, rank);
+            wf_copy_args in =
+                locate_shard(graph, p, rank, whole + shard_offset(graph, bucket, p, WHOLE), shard);
+            wf_copy_args out = {shard, in.to, in.rows, in.width, in.from_stride, in.to_stride};
+            wf_call_copy(call, to_whole ? in : out);
         }
         by_rank += part_elements(graph, bucket, rank);
     }
@@ -205,6 +217,12 @@ wf_value_id wf_bucket_gather_finish(wf_graph *graph, size_t start) {
     return add(graph, &unpack, by_rank, part_elements(graph, bucket, WHOLE), bucket, 0);
 }
 
+wf_axes wf_bucket_token_axes(const wf_graph *graph, wf_bucket bucket) {
+    const wf_placement *by_expert =
+        &graph->parameters[bucket.first].layout.placements[WF_AXIS_EXPERT];
+    return WF_TOKEN_AXES & ~(by_expert->kind == WF_SPLIT ? WF_AXIS(WF_AXIS_EXPERT) : 0);
+}
+
 wf_value_id wf_bucket_open_gradients(wf_graph *graph, wf_bucket bucket) {
     return add(graph, &open_gradients, WF_NO_VALUE, part_elements(graph, bucket, WHOLE), bucket, 0);
 }
@@ -213,6 +231,7 @@ void wf_reduction_advance(wf_graph *graph, wf_reduction *r) {
     wf_bucket bucket = r->bucket;
     if (r->phase == WF_REDUCTION_DONE)
         return;
+    wf_axes replicas = wf_bucket_token_axes(graph, bucket) & ~WF_AXIS(WF_AXIS_FSDP);
     if (r->phase != WF_REDUCTION_READY)
         add_wait(graph, r->start);
     if (r->phase == WF_REDUCTION_READY && fsdp_axis(graph)->size > 1) {
@@ -221,8 +240,8 @@ void wf_reduction_advance(wf_graph *graph, wf_reduction *r) {
         int64_t elements = part_elements(graph, bucket, fsdp_axis(graph)->coordinate);
         r->sums = add(graph, &scatter, r->sums, elements, bucket, FSDP);
         r->phase = WF_REDUCTION_SCATTERING;
-    } else if (r->phase != WF_REDUCTION_SUMMING && wf_mesh_size(graph->mesh, REPLICAS) > 1) {
-        add(graph, &sum, r->sums, 0, bucket, REPLICAS);
+    } else if (r->phase != WF_REDUCTION_SUMMING && wf_mesh_size(graph->mesh, replicas) > 1) {
+        add(graph, &sum, r->sums, 0, bucket, replicas);
         r->phase = WF_REDUCTION_SUMMING;
     } else {
         add(graph, &keep, r->sums, 0, bucket, 0);

@@ -13,6 +13,9 @@ wf_value_id wf_bucket_view(wf_graph *graph, wf_bucket bucket, wf_value_id whole,
 size_t wf_bucket_gather_start(wf_graph *graph, wf_bucket bucket);
 wf_value_id wf_bucket_gather_finish(wf_graph *graph, size_t start);
 
+/* The axes whose ranks hold the bucket's parameters, or shards of them, for other tokens. */
+wf_axes wf_bucket_token_axes(const wf_graph *graph, wf_bucket bucket);
+
 /* A whole bucket for the nodes that write its gradients. */
 wf_value_id wf_bucket_open_gradients(wf_graph *graph, wf_bucket bucket);
 

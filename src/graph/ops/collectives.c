@@ -54,6 +54,19 @@ wf_value_id wf_sum_over_ranks(wf_graph *graph, wf_value_id x) {
     return graph->values[x].summed;
 }
 
+static const wf_op tally_sum = {.name = "sum_tallies",
+                                .input_count = 1,
+                                .output_count = 1,
+                                .may_overwrite = {WF_INPUT(0)},
+                                .shape = same_shape,
+                                .run = sum_run,
+                                .collective = describe_sum};
+
+wf_value_id wf_sum_over_sequence(wf_graph *graph, wf_value_id x) {
+    wf_node node = {&tally_sum, {x}, .attributes.axes = WF_AXIS(WF_AXIS_SEQUENCE)};
+    return graph->mesh->axes[WF_AXIS_SEQUENCE].size == 1 ? x : wf_graph_add(graph, node).outputs[0];
+}
+
 /* In place. */
 static const wf_op gradient_sum = {
     .name = "sum_gradient", .output_count = 1, .run = start_and_wait, .collective = describe_sum};

@@ -11,6 +11,9 @@ wf_value_id wf_sum_over_ranks(wf_graph *graph, wf_value_id x);
 /* The same for a parameter's gradient, in place, after the last node that adds to it. */
 void wf_sum_gradient_over_ranks(wf_graph *graph, wf_value_id gradient);
 
+/* Adds up what each rank along the sequence axis has counted. It has no backward rule. */
+wf_value_id wf_sum_over_sequence(wf_graph *graph, wf_value_id x);
+
 /* Gives every rank all of the columns. It has no backward rule. */
 wf_value_id wf_join_columns(wf_graph *graph, wf_value_id x);
 

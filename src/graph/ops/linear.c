@@ -1,4 +1,5 @@
-#include "graph/op.h"
+#include "graph/ops/linear.h"
+
 #include "graph/ops.h"
 
 /* out = in[0] in[1] + addend, with the given operand transposed. */
@@ -31,9 +32,7 @@ static const wf_op input_gradient = {.name = "linear_input_gradient",
                                      .takes_addend = true,
                                      .may_overwrite = {WF_INPUT(2)},
                                      .shape = input_gradient_shape,
-                                     .cuts = {{{WF_CUT_COLUMNS, WF_CUT_ROWS}, {WF_CUT_SUMMANDS}},
-                                              {{WF_CUT_NONE, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
-                                              {{WF_CUT_SUMMANDS, WF_CUT_NONE}, {WF_CUT_SUMMANDS}}},
+                                     .cuts = {WF_INPUT_GRADIENT_CUTS},
                                      .run = input_gradient_run};
 
 /* (d_out, x) -> d_weight */
@@ -51,10 +50,7 @@ static const wf_op weight_gradient = {.name = "linear_weight_gradient",
                                       .input_count = 2,
                                       .output_count = 1,
                                       .shape = weight_gradient_shape,
-                                      .cuts = {{{WF_CUT_ROWS, WF_CUT_ROWS}, {WF_CUT_SUMMANDS}},
-                                               {{WF_CUT_COLUMNS, WF_CUT_NONE}, {WF_CUT_ROWS}},
-                                               {{WF_CUT_NONE, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
-                                               {{WF_CUT_SUMMANDS, WF_CUT_NONE}, {WF_CUT_SUMMANDS}}},
+                                      .cuts = {WF_WEIGHT_GRADIENT_CUTS},
                                       .run = weight_gradient_run};
 
 /* (x, weight) -> out */
@@ -84,8 +80,7 @@ static const wf_op linear = {.name = "linear",
                              .takes_addend = true,
                              .may_overwrite = {WF_INPUT(2)},
                              .shape = shape,
-                             .cuts = {{{WF_CUT_NONE, WF_CUT_ROWS}, {WF_CUT_COLUMNS}},
-                                      {{WF_CUT_COLUMNS, WF_CUT_COLUMNS}, {WF_CUT_SUMMANDS}}},
+                             .cuts = {WF_LINEAR_CUTS},
                              .backward = backward,
                              .run = run,
                              .flops = flops};

@@ -1,0 +1,29 @@
+/* How the three products of a linear layer take cut operands, with one weight or a stack. */
+#ifndef WF_GRAPH_OPS_LINEAR_H
+#define WF_GRAPH_OPS_LINEAR_H
+
+#include "graph/op.h"
+
+/* clang-format off */
+
+/* (x, weight) -> out */
+#define WF_LINEAR_CUTS                                                                             \
+    {{WF_CUT_NONE, WF_CUT_ROWS}, {WF_CUT_COLUMNS}},                                                \
+    {{WF_CUT_COLUMNS, WF_CUT_COLUMNS}, {WF_CUT_SUMMANDS}}
+
+/* (d_out, weight) -> d_x */
+#define WF_INPUT_GRADIENT_CUTS                                                                     \
+    {{WF_CUT_COLUMNS, WF_CUT_ROWS}, {WF_CUT_SUMMANDS}},                                            \
+    {{WF_CUT_NONE, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},                                             \
+    {{WF_CUT_SUMMANDS, WF_CUT_NONE}, {WF_CUT_SUMMANDS}}
+
+/* (d_out, x) -> d_weight */
+#define WF_WEIGHT_GRADIENT_CUTS                                                                    \
+    {{WF_CUT_ROWS, WF_CUT_ROWS}, {WF_CUT_SUMMANDS}},                                               \
+    {{WF_CUT_COLUMNS, WF_CUT_NONE}, {WF_CUT_ROWS}},                                                \
+    {{WF_CUT_NONE, WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},                                             \
+    {{WF_CUT_SUMMANDS, WF_CUT_NONE}, {WF_CUT_SUMMANDS}}
+
+/* clang-format on */
+
+#endif
