@@ -36,6 +36,10 @@ typedef struct weft_loss_output {
     float *d_logsumexp;
     float *d_entropy;      /* NULL unless the loss asked for the entropy */
     weft_metrics *metrics; /* extra metrics for the step; empty at the call */
+
+    /* [rows]: each row's part of `weight`, by which a mixture of experts weights its routers'
+     * losses. Left all 0, the rows count by their targets. */
+    double *row_weights;
 } weft_loss_output;
 
 /* Runs on the engine's thread and must not call the engine. To fail, return weft_set_error(why). */

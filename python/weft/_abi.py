@@ -106,6 +106,7 @@ class weft_loss_output(Sized):
         ("d_logsumexp", floats_p),
         ("d_entropy", floats_p),
         ("metrics", metrics_p),
+        ("row_weights", POINTER(c_double)),
     ]
 
 

@@ -47,6 +47,9 @@ class LossOutput:
 
     The derivatives are those of `sum`, not of sum / weight, and must be 0 where there is no
     target. Training needs at least one of them; the others count as 0.
+
+    `row_weights` is each row's part of `weight`, by which a mixture of experts weights its
+    routers' losses. Without it the rows count by their targets.
     """
 
     sum: SupportsFloat
@@ -55,6 +58,7 @@ class LossOutput:
     d_logsumexp: ArrayLike | None = None
     d_entropy: ArrayLike | None = None
     metrics: _metrics.Metrics = field(default_factory=dict)
+    row_weights: ArrayLike | None = None
 
 
 LossFunction: TypeAlias = Callable[[LossInput], LossOutput]
@@ -117,6 +121,9 @@ def _apply(loss: LossFunction, output: _abi.weft_loss_output, given: _abi.weft_l
     for name, values, destination in derivatives:
         if values is not None:
             np.ctypeslib.as_array(destination, shape)[...] = _convert.floats(values, name, shape)
+    if result.row_weights is not None:
+        rows = np.ctypeslib.as_array(output.row_weights, shape[:1])
+        rows[...] = _convert.floats(result.row_weights, "row_weights", shape[:1])
     output.sum = _convert.real(result.sum, "the loss's sum")
     output.weight = _convert.real(result.weight, "the loss's weight")
     _metrics.add_to_native(output.metrics, result.metrics)

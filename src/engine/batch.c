@@ -18,7 +18,8 @@ weft_status wf_token_list_reset(wf_token_list *list, int64_t tokens) {
                             .positions = block + stride,
                             .starts = block + 2 * stride,
                             .output_rows = block + 3 * stride,
-                            .targets = block + 4 * stride};
+                            .targets = block + 4 * stride,
+                            .token_rows = block + 5 * stride};
     list->starts[0] = 0;
     return WEFT_OK;
 }
@@ -28,6 +29,7 @@ void wf_token_list_add_document(wf_token_list *list, const int32_t *ids, int64_t
     for (int64_t i = 0; i < length; i++) {
         list->ids[list->tokens + i] = ids[i];
         list->positions[list->tokens + i] = (int32_t)(past + i);
+        list->token_rows[list->tokens + i] = (int32_t)list->rows;
     }
     list->end_own = list->tokens += length;
     list->starts[++list->documents] = (int32_t)list->tokens;

@@ -10,19 +10,20 @@
 typedef struct wf_token_list {
     int64_t tokens, documents, outputs;
     int64_t longest, attended_pairs;
+    int64_t rows;               /* of a batch that have ended: the next document is in this one */
     int64_t first_own, end_own; /* this rank's range of the tokens, which output_rows count from */
 
-    /* Five arrays of `stride` elements in one block, which goes to the device in one copy. */
+    /* Six arrays of `stride` elements in one block, which goes to the device in one copy. */
     int32_t *block;
     size_t block_capacity;
     int64_t stride;
-    int32_t *ids, *positions;       /* [tokens] */
-    int32_t *starts;                /* [documents + 1] */
-    int32_t *output_rows, *targets; /* [outputs] */
+    int32_t *ids, *positions, *token_rows; /* [tokens] */
+    int32_t *starts;                       /* [documents + 1] */
+    int32_t *output_rows, *targets;        /* [outputs] */
 } wf_token_list;
 
 enum {
-    WF_TOKEN_LIST_ARRAYS = 5
+    WF_TOKEN_LIST_ARRAYS = 6
 };
 
 /* Empties the list, and makes room for `tokens`. */

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "io/publish.h"
+#include "model/experts.h"
 #include "model/mesh.h"
 #include "model/weights.h"
 #include "optim/schedule.h"
@@ -51,6 +52,7 @@ static weft_status open_model(weft_engine *engine, const weft_settings *given) {
     if (settings->data.seq_len == WF_AUTO)
         settings->data.seq_len = model->default_row_length;
     warn_of_long_rows(model, settings->data.seq_len);
+    WF_TRY(wf_experts_resolve(&settings->moe, &model->config.experts));
     if (settings->model.lora.rank > 0)
         settings->model.lora.alpha = model->lora.alpha;
     if (settings->optimizer.lr == WF_AUTO)
@@ -140,8 +142,8 @@ static void release(weft_engine *engine) {
     }
     wf_free(engine->jobs);
     weft_metrics_free(engine->recorded);
-    weft_metrics_free(engine->step_totals.extras);
-    weft_metrics_free(engine->eval_totals.extras);
+    wf_totals_release(&engine->step_totals);
+    wf_totals_release(&engine->eval_totals);
     weft_metrics_free(engine->row);
     wf_loss_release(&engine->loss);
     wf_spike_guard_close(&engine->spikes);

@@ -138,6 +138,12 @@ static int64_t column_bytes(wf_capacity capacity) {
     return WF_COLUMNS * capacity.outputs * (int64_t)sizeof(float);
 }
 
+static int64_t router_bytes(const weft_model *model, wf_capacity capacity) {
+    const wf_experts_config *experts = &model->config.experts;
+    int64_t reports = experts->layers * wf_router_report_size(experts->count, capacity.tokens);
+    return reports > 0 ? (reports + capacity.tokens) * (int64_t)sizeof(float) : 0;
+}
+
 weft_status wf_executor_rehearse(wf_program **out, wf_memory_needs *needs,
                                  const wf_executor *executor) {
     wf_capacity capacity;
@@ -148,7 +154,8 @@ weft_status wf_executor_rehearse(wf_program **out, wf_memory_needs *needs,
     needs->outer = executor->outer_bytes;
     int64_t buffers = wf_program_communication_bytes(*out);
     needs->communication = wf_size_add(needs->communication, buffers);
-    needs->activations += list_bytes(capacity) + column_bytes(capacity);
+    needs->activations +=
+        list_bytes(capacity) + column_bytes(capacity) + router_bytes(executor->model, capacity);
     needs->activations = wf_size_add(needs->activations, wf_program_arena_bytes(*out) - buffers);
     return WEFT_OK;
 }
@@ -199,6 +206,7 @@ weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
                                      .reuse = settings->model.compile & WF_PASS_REUSE,
                                      .keep_gathered = settings->mesh.keep_gathered,
                                      .recompute = settings->model.recompute},
+                         .moe = settings->moe,
                          .rows = settings->train.micro_batch_size,
                          .row_length = settings->data.seq_len};
     settings->run.threads = wf_system_threads(settings->run.threads);
@@ -264,6 +272,7 @@ void wf_executor_close(wf_executor *executor) {
     wf_device_buffer_release(&executor->arena, device);
     wf_device_buffer_release(&executor->token_list, device);
     wf_device_buffer_release(&executor->columns, device);
+    wf_device_buffer_release(&executor->routers, device);
     device->methods->close(device);
     *executor = (wf_executor){0};
 }
@@ -317,6 +326,9 @@ weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purp
     WF_CHECK(wf_device_buffer_reserve(&executor->arena, device, wf_program_arena_bytes(program)));
     WF_CHECK(wf_device_buffer_reserve(&executor->token_list, device, list_bytes(capacity)));
     WF_CHECK(wf_device_buffer_reserve(&executor->columns, device, column_bytes(capacity)));
+    if (executor->model->config.experts.layers > 0)
+        WF_CHECK(wf_device_buffer_reserve(&executor->routers, device,
+                                          router_bytes(executor->model, capacity)));
     WF_CHECK(wf_executor_check_same(executor, &capacity, sizeof capacity, "capacity"));
     WF_CHECK(wf_executor_agree(executor, wf_program_connect(program)));
     *out = program;
@@ -370,7 +382,10 @@ wf_pass wf_executor_begin_pass(wf_executor *executor, const wf_token_list *list,
                      .temperature = temperature,
                      .targets = block + (list->targets - list->block),
                      .logprobs = wf_executor_column(executor, WF_LOGPROBS),
-                     .logsumexp = wf_executor_column(executor, WF_LOGSUMEXP)};
+                     .logsumexp = wf_executor_column(executor, WF_LOGSUMEXP),
+                     .batch_rows = list->rows,
+                     .token_rows = block + (list->token_rows - list->block) + list->first_own,
+                     .router_reports = executor->routers.data};
 }
 
 float *wf_executor_column(const wf_executor *executor, wf_column column) {
@@ -381,5 +396,5 @@ float *wf_executor_column(const wf_executor *executor, wf_column column) {
 int64_t wf_executor_memory_bytes(const wf_executor *executor) {
     int64_t state = executor->gradients.data ? training_state_bytes(executor) : 0;
     return parameter_bytes(executor) + state + executor->arena.bytes + executor->token_list.bytes +
-           executor->columns.bytes + executor->outer_bytes;
+           executor->columns.bytes + executor->routers.bytes + executor->outer_bytes;
 }

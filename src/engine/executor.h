@@ -34,6 +34,7 @@ typedef struct wf_executor {
     const weft_model *model;
     const wf_optimizer *optimizer;
     wf_compile_options options;
+    wf_moe_settings moe;
     wf_device *device;
     int64_t planned_memory; /* if not 0, it stands for what the device has available */
 
@@ -51,6 +52,7 @@ typedef struct wf_executor {
     wf_program *trainer, *scorer; /* NULL until first used */
     wf_device_buffer arena;       /* shared by every program */
     wf_device_buffer token_list, columns;
+    wf_device_buffer routers; /* their reports, and then the weights of the tokens */
 } wf_executor;
 
 /* Opens the device and chooses the capacity, resolving those settings. No weights are made yet. */

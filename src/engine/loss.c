@@ -43,6 +43,8 @@ weft_status wf_loss_set(wf_loss *loss, const weft_loss *definition) {
 void wf_loss_release(wf_loss *loss) {
     wf_free(loss->weights_name);
     wf_free(loss->memory.floats);
+    wf_routers_release(&loss->routers);
+    wf_free(loss->row_weights);
     weft_metrics_free(loss->callback_metrics);
     *loss = (wf_loss){0};
 }
@@ -87,11 +89,13 @@ static weft_status go_backward(wf_scoring *s) {
 }
 
 /* The derivatives are known beforehand, so the head can score and go backward in one visit. */
-static weft_status run_cross_entropy(wf_sums *sums, const wf_loss *loss, wf_scoring *s,
-                                     bool training) {
+static weft_status run_cross_entropy(wf_sums *sums, wf_loss *loss, wf_scoring *s, bool training) {
     float *derivatives = s->grids[WF_D_LOGPROBS];
     weft_scores scores = {.logprobs = s->grids[WF_LOGPROBS]};
     cross_entropy_derivatives(derivatives, &loss->definition, s->batch);
+    for (int64_t cell = 0; cell < s->cells; cell++)
+        loss->row_weights[cell / s->batch->row_length] -= derivatives[cell];
+    wf_routers_weigh(&loss->routers, s, loss->row_weights);
     if (training && wf_scoring_can_skip_ahead(s)) {
         wf_scoring_send(s);
         WF_TRY(wf_scoring_run(&scores, s, WF_STAGE_TRUNK | WF_STAGE_BACKWARD));
@@ -119,6 +123,28 @@ static weft_status check_derivatives(const wf_scoring *s) {
     return WEFT_OK;
 }
 
+/* Scales what a callback left in `rows` to add up to `weight`. If that was nothing, each row counts
+ * by its targets. */
+static weft_status share_out_weight(double *rows, double weight, const weft_batch *batch) {
+    double total = 0;
+    for (int64_t row = 0; row < batch->rows; row++) {
+        total += rows[row];
+        if (rows[row] < 0 || !isfinite(total))
+            return wf_fail(WEFT_ERROR_CALLBACK,
+                           "the loss gave row %" PRId64
+                           " a weight of %g, but it must be finite and not negative",
+                           row, rows[row]);
+    }
+    bool by_targets = total == 0;
+    for (int64_t cell = 0; by_targets && cell < batch->rows * batch->row_length; cell++) {
+        rows[cell / batch->row_length] += batch->targets[cell] != WEFT_NO_TARGET;
+        total += batch->targets[cell] != WEFT_NO_TARGET;
+    }
+    for (int64_t row = 0; total > 0 && row < batch->rows; row++)
+        rows[row] = rows[row] / total * weight;
+    return WEFT_OK;
+}
+
 static size_t derivative_bytes(const wf_scoring *s) {
     return (WF_COLUMNS - WF_D_LOGPROBS) * (size_t)s->cells * sizeof(float);
 }
@@ -142,7 +168,8 @@ static weft_status call_back(wf_sums *sums, const wf_loss *loss, wf_scoring *s, 
                                .d_logprobs = s->grids[WF_D_LOGPROBS],
                                .d_logsumexp = s->grids[WF_D_LOGSUMEXP],
                                .d_entropy = definition->entropy ? s->grids[WF_D_ENTROPY] : NULL,
-                               .metrics = loss->callback_metrics};
+                               .metrics = loss->callback_metrics,
+                               .row_weights = loss->row_weights};
     weft_set_error(NULL);
     if (definition->callback(&output, &input, definition->user) != WEFT_OK)
         return wf_fail_within(WEFT_ERROR_CALLBACK, "the loss failed");
@@ -153,16 +180,20 @@ static weft_status call_back(wf_sums *sums, const wf_loss *loss, wf_scoring *s, 
     sums->loss = output.sum;
     sums->weight = output.weight;
     WF_TRY(training ? check_derivatives(s) : WEFT_OK);
+    WF_TRY(share_out_weight(loss->row_weights, output.weight, s->batch));
+    WF_TRY(wf_routers_check_names(loss->callback_metrics, s->executor->model));
     return wf_check_metric_names(loss->callback_metrics);
 }
 
-static weft_status run_callback(wf_sums *sums, weft_metrics *extras, const wf_loss *loss,
-                                wf_scoring *s, bool training, int64_t step) {
+static weft_status run_callback(wf_sums *sums, weft_metrics *extras, wf_loss *loss, wf_scoring *s,
+                                bool training, int64_t step) {
     WF_TRY(call_back(sums, loss, s, training, step));
-    uint64_t result =
-        XXH3_64bits(sums, sizeof *sums) ^ XXH3_64bits(s->grids[WF_D_LOGPROBS], derivative_bytes(s));
+    uint64_t result = XXH3_64bits(sums, sizeof *sums) ^
+                      XXH3_64bits(s->grids[WF_D_LOGPROBS], derivative_bytes(s)) ^
+                      XXH3_64bits(loss->row_weights, (size_t)s->batch->rows * sizeof(double));
     WF_TRY(wf_executor_check_same(s->executor, &result, sizeof result, "result from the loss"));
     WF_TRY(wf_executor_agree(s->executor, wf_metrics_merge(extras, loss->callback_metrics)));
+    wf_routers_weigh(&loss->routers, s, loss->row_weights);
     return training ? go_backward(s) : WEFT_OK;
 }
 
@@ -170,6 +201,9 @@ weft_status wf_loss_run(wf_totals *totals, wf_loss *loss, wf_executor *executor,
                         const wf_staged_batch *staged, const wf_share *share, wf_purpose purpose,
                         int64_t step) {
     bool training = purpose == WF_PURPOSE_TRAIN;
+    WF_TRY(WF_RESERVE(loss->row_weights, loss->row_capacity, staged->batch.rows));
+    memset(loss->row_weights, 0, (size_t)staged->batch.rows * sizeof(double));
+    WF_TRY(wf_routers_prepare(&loss->routers, totals, executor->model, share));
     wf_scoring s;
     WF_TRY(wf_scoring_begin(&s, &loss->memory, executor, staged, share, purpose,
                             loss->definition.temperature));
@@ -178,6 +212,7 @@ weft_status wf_loss_run(wf_totals *totals, wf_loss *loss, wf_executor *executor,
     wf_sums sums = {.targets = (double)share->outputs};
     WF_TRY(loss->definition.callback ? run_callback(&sums, totals->extras, loss, &s, training, step)
                                      : run_cross_entropy(&sums, loss, &s, training));
+    WF_TRY(wf_routers_collect(totals, &loss->routers, &s, sums.weight));
     if (training && share->outputs > 0) {
         sums.flops = 3 * wf_program_forward_flops(s.program, &s.pass);
         WF_TRY(wf_group_sum(executor->all_ranks, &sums.flops, 1));

@@ -2,8 +2,7 @@
 #ifndef WF_ENGINE_LOSS_H
 #define WF_ENGINE_LOSS_H
 
-#include "engine/scores.h"
-#include "engine/totals.h"
+#include "engine/routers.h"
 
 /* Zeroed, it is cross-entropy per token, once wf_loss_set has been given NULL. */
 typedef struct wf_loss {
@@ -12,6 +11,9 @@ typedef struct wf_loss {
 
     /* The engine thread's working memory. */
     wf_score_memory memory;
+    wf_routers routers;
+    double *row_weights; /* [rows]: each one's part of the batch's weight */
+    size_t row_capacity;
     weft_metrics *callback_metrics;
 } wf_loss;
 

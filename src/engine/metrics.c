@@ -139,6 +139,15 @@ weft_status weft_metrics_add_scalar(weft_metrics *metrics, const char *name, dou
                (accumulator){.reduction = reduction, .value = value, .denominator = 1});
 }
 
+weft_status wf_metrics_set(weft_metrics *metrics, const char *name, double value,
+                           weft_reduction reduction) {
+    WF_TRY(weft_metrics_add_scalar(metrics, name, value, reduction));
+    accumulator *item = &metrics->items[find(metrics, "", name)];
+    item->value = value;
+    item->denominator = 1;
+    return WEFT_OK;
+}
+
 size_t weft_metrics_count(const weft_metrics *metrics) {
     return metrics ? metrics->count : 0;
 }

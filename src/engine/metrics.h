@@ -14,6 +14,10 @@ weft_status wf_metrics_step(int64_t *out, const weft_metrics *metrics);
 
 weft_status wf_metrics_copy(weft_metrics **out, const weft_metrics *metrics);
 
+/* As weft_metrics_add_scalar, but in place of what the name has had. */
+weft_status wf_metrics_set(weft_metrics *metrics, const char *name, double value,
+                           weft_reduction reduction);
+
 /* Adds each of `from` into `into` by its reduction. On failure `into` is as it was. */
 weft_status wf_metrics_merge(weft_metrics *into, const weft_metrics *from);
 

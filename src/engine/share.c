@@ -4,12 +4,6 @@
 
 #include <stdlib.h>
 
-typedef struct wf_row_cost {
-    int64_t row, tokens;
-    double cost;
-    int rank;
-} row_cost;
-
 typedef struct wf_rank_load {
     int64_t rows, tokens;
     double cost;
@@ -22,13 +16,16 @@ wf_box wf_own_vocabulary(const weft_model *model) {
 }
 
 /* In multiply-adds of the forward pass. */
-static row_cost weigh_row(const weft_batch *batch, int64_t row, const wf_model_config *c) {
+static wf_dealt_row weigh_row(const weft_batch *batch, int64_t row, const wf_model_config *c) {
     double queries = (double)(c->heads * c->head_size), keys = (double)(c->kv_heads * c->head_size);
+    const wf_experts_config *e = &c->experts;
+    double mlp_features =
+        (double)((c->layers - e->layers) * c->mlp_width + e->layers * e->top_k * e->mlp_width);
     double per_token =
-        (double)(c->layers * c->width) * (2 * (queries + keys) + 3 * (double)c->mlp_width);
+        (double)c->width * (2 * (double)c->layers * (queries + keys) + 3 * mlp_features);
     double per_pair = 2 * (double)c->layers * queries;
     double per_target = (double)(c->vocab_size * c->width);
-    row_cost weighed = {.row = row};
+    wf_dealt_row weighed = {.row = row};
     int64_t cell = row * batch->row_length, end = cell + batch->row_length;
     for (int64_t length; cell < end; cell += length) {
         length = wf_document_length(batch, cell);
@@ -41,17 +38,17 @@ static row_cost weigh_row(const weft_batch *batch, int64_t row, const wf_model_c
     return weighed;
 }
 
-static int by_row(const row_cost *a, const row_cost *b) {
+static int by_row(const wf_dealt_row *a, const wf_dealt_row *b) {
     return (a->row > b->row) - (a->row < b->row);
 }
 
 static int costliest_first(const void *left, const void *right) {
-    const row_cost *a = left, *b = right;
+    const wf_dealt_row *a = left, *b = right;
     return a->cost != b->cost ? (a->cost < b->cost) - (a->cost > b->cost) : by_row(a, b);
 }
 
 static int by_rank(const void *left, const void *right) {
-    const row_cost *a = left, *b = right;
+    const wf_dealt_row *a = left, *b = right;
     return a->rank != b->rank ? a->rank - b->rank : by_row(a, b);
 }
 
@@ -60,7 +57,7 @@ static void deal_rows(wf_share *share, int64_t rows, int ranks, int64_t most_row
     for (int rank = 0; rank < ranks; rank++)
         share->loads[rank] = (rank_load){0};
     qsort(share->rows, (size_t)rows, sizeof *share->rows, costliest_first);
-    for (row_cost *row = share->rows; row < share->rows + rows; row++) {
+    for (wf_dealt_row *row = share->rows; row < share->rows + rows; row++) {
         rank_load *least = share->loads;
         for (rank_load *load = share->loads; load < share->loads + ranks; load++)
             if (least->rows == most_rows || (load->rows < most_rows && load->cost < least->cost))
@@ -104,12 +101,14 @@ static void visit_token(walk *w, int64_t cell) {
         local >= 0 && local < w->vocabulary.shape.dims[0] ? (int32_t)local : 0;
 }
 
-static void visit_row(walk *w, const row_cost *row) {
+static void visit_row(walk *w, const wf_dealt_row *row) {
     const weft_batch *batch = w->batch;
     if (row->rank != w->row_rank) {
         w->row_rank = row->rank;
         w->token = w->sequence_rank = 0;
     }
+    wf_token_list *list = &w->share->list;
+    bool is_own = row->rank == w->own_index / w->sequence_ranks;
     int64_t cell = row->row * batch->row_length, end = cell + batch->row_length;
     for (int64_t length; cell < end; cell += length) {
         length = wf_document_length(batch, cell);
@@ -117,9 +116,11 @@ static void visit_row(walk *w, const row_cost *row) {
             continue;
         for (int64_t i = 0; i < length; i++)
             visit_token(w, cell + i);
-        if (row->rank == w->own_index / w->sequence_ranks)
-            wf_token_list_add_document(&w->share->list, batch->input_ids + cell, length, 0);
+        if (is_own)
+            wf_token_list_add_document(list, batch->input_ids + cell, length, 0);
     }
+    if (is_own && list->rows++ == 0)
+        w->share->own_rows = row;
 }
 
 weft_status wf_share_batch(wf_share *out, const weft_batch *batch, const weft_model *model,

@@ -5,16 +5,23 @@
 #include "engine/batch.h"
 #include "model/model.h"
 
+typedef struct wf_dealt_row {
+    int64_t row, tokens;
+    double cost;
+    int rank;
+} wf_dealt_row;
+
 /* Zeroed, it is empty. Its memory is kept from one batch to the next. */
 typedef struct wf_share {
-    wf_token_list list; /* this rank's work */
+    wf_token_list list;           /* this rank's work */
+    const wf_dealt_row *own_rows; /* [list.rows] */
 
     /* The whole batch's targets, in the order of the ranks along WF_TOKEN_AXES. */
     int64_t outputs, first_own_output;
     int32_t *places;        /* [outputs]: where each lies in [rows, row_length] */
     int64_t *bytes_by_rank; /* of one float for each of a rank's targets */
 
-    struct wf_row_cost *rows;
+    wf_dealt_row *rows;
     struct wf_rank_load *loads;
     size_t place_capacity, rank_capacity, row_capacity, load_capacity;
 } wf_share;

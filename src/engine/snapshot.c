@@ -1,6 +1,7 @@
 #include "engine/snapshot.h"
 
 #include "base/memory.h"
+#include "model/experts.h"
 #include "model/family.h"
 
 #include <string.h>
@@ -40,6 +41,16 @@ static weft_status write_spikes(json_t *state, const wf_spike_guard *guard) {
     WF_TRY(wf_json_set(state, "recent_steps", recent));
     for (int64_t i = 0; i < guard->count; i++)
         WF_TRY(wf_json_append(recent, json_pack("[ff]", guard->recent[i][0], guard->recent[i][1])));
+    return WEFT_OK;
+}
+
+static weft_status write_expert_tokens(json_t *state, const wf_totals *totals) {
+    if (totals->batches == 0 || !totals->expert_tokens)
+        return WEFT_OK;
+    json_t *list = json_array();
+    WF_TRY(wf_json_set(state, "expert_tokens", list));
+    for (size_t i = 0; i < totals->expert_count; i++)
+        WF_TRY(wf_json_append(list, json_integer((json_int_t)totals->expert_tokens[i])));
     return WEFT_OK;
 }
 
@@ -101,6 +112,7 @@ static weft_status write_fields(json_t *state, const weft_engine *engine) {
     WF_TRY(wf_json_set(state, "applied_updates", json_integer(engine->applied_updates)));
     WF_TRY(wf_json_set(state, "has_gradient", json_boolean(totals->has_gradient)));
     WF_TRY(write_sums(state, &totals->sums));
+    WF_TRY(write_expert_tokens(state, totals));
     WF_TRY(write_metrics(state, "loss_metrics", totals->extras));
     WF_TRY(write_metrics(state, "recorded_metrics", engine->recorded));
     WF_TRY(write_metrics(state, "last_step_metrics", wf_journal_last_row(engine->journal)));
@@ -126,6 +138,19 @@ static weft_status read_sums(wf_sums *out, const json_t *json) {
             status = wf_fail(WEFT_ERROR_FORMAT, "its state has no sum of %s", sum_fields[i].name);
     weft_metrics_free(metrics);
     return status;
+}
+
+static weft_status read_expert_tokens(wf_totals *out, const json_t *list,
+                                      const wf_experts_config *experts) {
+    if (!list)
+        return WEFT_OK;
+    if ((int64_t)json_array_size(list) != experts->layers * experts->count)
+        return wf_fail(WEFT_ERROR_FORMAT, "its state has malformed expert_tokens");
+    WF_TRY(WF_NEW(out->expert_tokens, json_array_size(list)));
+    for (; out->expert_count < json_array_size(list); out->expert_count++)
+        out->expert_tokens[out->expert_count] =
+            json_number_value(json_array_get(list, out->expert_count));
+    return WEFT_OK;
 }
 
 static weft_status read_spikes(wf_spike_guard *out, const json_t *recent,
@@ -160,7 +185,7 @@ static const char *unspelled_difference(const wf_model_config *a, const wf_model
         return "scale of attention";
     if (a->window != b->window || memcmp(a->slides, b->slides, sizeof a->slides) != 0)
         return "sliding window";
-    return NULL;
+    return wf_experts_difference(&a->experts, &b->experts);
 }
 
 /* Tensors of the same shapes can belong to another function: other heads, or another RoPE. */
@@ -213,6 +238,8 @@ weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_e
     out->applied_updates = updates;
     out->totals.has_gradient = has_gradient;
     WF_TRY(read_sums(&out->totals.sums, sums));
+    WF_TRY(read_expert_tokens(&out->totals, json_object_get(state, "expert_tokens"),
+                              &engine->model->config.experts));
     WF_TRY(wf_metrics_from_json(&out->totals.extras, extras));
     WF_TRY(wf_metrics_from_json(&out->recorded, recorded));
     WF_TRY(wf_metrics_from_json(&out->last_row, last_row));
@@ -220,7 +247,7 @@ weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_e
 }
 
 void wf_snapshot_release(wf_snapshot *snapshot) {
-    weft_metrics_free(snapshot->totals.extras);
+    wf_totals_release(&snapshot->totals);
     weft_metrics_free(snapshot->recorded);
     weft_metrics_free(snapshot->last_row);
     wf_spike_guard_close(&snapshot->spikes);

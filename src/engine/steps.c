@@ -159,6 +159,7 @@ weft_status weft_engine_record(weft_engine *engine, const weft_metrics *metrics)
     WF_TRY(wf_engine_enter(engine));
     WF_REQUIRE(metrics);
     WF_TRY(wf_check_metric_names(metrics));
+    WF_TRY(wf_routers_check_names(metrics, engine->model));
     return wf_metrics_merge(engine->recorded, metrics);
 }
 
@@ -235,8 +236,11 @@ static weft_status amend(void *context) {
 weft_status weft_engine_amend(weft_engine *engine, const weft_metrics *metrics,
                               const char *prefix) {
     WF_REQUIRE(metrics);
-    if (!prefix || !prefix[0])
+    if (!prefix || !prefix[0]) {
+        WF_REQUIRE(engine);
         WF_TRY(wf_check_metric_names(metrics));
+        WF_TRY(wf_routers_check_names(metrics, engine->model));
+    }
     return wf_engine_call(engine, amend, &(amend_request){engine, metrics, prefix ? prefix : ""});
 }
 

@@ -15,13 +15,18 @@ typedef struct wf_totals {
     int64_t rows;      /* of a step's whole batches, which go to the islands in turn */
     bool has_gradient; /* false while no batch has had a target */
     wf_sums sums;
-    weft_metrics *extras; /* from the loss */
+    weft_metrics *extras;  /* from the loss and the routers */
+    double *expert_tokens; /* [routers, experts]: how many chose each; NULL before any has */
+    size_t expert_count;
 } wf_totals;
 
 void wf_totals_add(wf_totals *totals, const wf_sums *sums);
 void wf_totals_clear(wf_totals *totals);
+void wf_totals_release(wf_totals *totals);
 
 /* Refuses a set that uses a name which the engine writes itself. */
 weft_status wf_check_metric_names(const weft_metrics *metrics);
+weft_status wf_refuse_metric_names(const weft_metrics *metrics, const char *const *own,
+                                   size_t count);
 
 #endif

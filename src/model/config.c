@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "model/experts.h"
 #include "model/fields.h"
 #include "model/keys.h"
 
@@ -9,19 +10,15 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    LARGEST_DIMENSION = 1 << 24
-};
-
 static const struct size_field {
     const char *key;
     size_t offset; /* of an int64_t in wf_model_config */
     int64_t most;
     bool required;
 } size_fields[] = {
-    {"vocab_size", offsetof(wf_model_config, vocab_size), LARGEST_DIMENSION, true},
-    {"hidden_size", offsetof(wf_model_config, width), LARGEST_DIMENSION, true},
-    {"intermediate_size", offsetof(wf_model_config, mlp_width), LARGEST_DIMENSION, false},
+    {"vocab_size", offsetof(wf_model_config, vocab_size), WF_LARGEST_DIMENSION, true},
+    {"hidden_size", offsetof(wf_model_config, width), WF_LARGEST_DIMENSION, true},
+    {"intermediate_size", offsetof(wf_model_config, mlp_width), WF_LARGEST_DIMENSION, false},
     {"num_hidden_layers", offsetof(wf_model_config, layers), WF_MAX_LAYERS, true},
     {"num_attention_heads", offsetof(wf_model_config, heads), 4096, true},
     {"num_key_value_heads", offsetof(wf_model_config, kv_heads), 4096, false},
@@ -213,6 +210,7 @@ static weft_status read_fields(wf_model_config *out, const json_t *json) {
     const char *epsilon = wf_family_key(out->family, "rms_norm_eps");
     WF_TRY(read_activation(out, json));
     WF_TRY(read_sizes(out, json));
+    WF_TRY(wf_experts_read(out, json));
     WF_TRY(read_padding_id(out, json));
     WF_TRY(read_biases(out, json));
     WF_TRY(read_attention_scale(out, json));
@@ -265,6 +263,7 @@ static weft_status write_fields(json_t *json, const wf_model_config *config, jso
         if (json_object_get(selected, key))
             WF_TRY(wf_json_set(json, key, json_integer(size)));
     }
+    WF_TRY(wf_experts_write(json, config));
     WF_TRY(wf_json_set(json, "tie_word_embeddings", json_boolean(config->tied_head)));
     return config->rope.kind ? wf_rope_write(json, &config->rope, &config->local_rope) : WEFT_OK;
 }

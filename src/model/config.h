@@ -10,7 +10,8 @@
 typedef struct wf_family wf_family;
 
 enum {
-    WF_MAX_LAYERS = 1024
+    WF_MAX_LAYERS = 1024,
+    WF_LARGEST_DIMENSION = 1 << 24
 };
 
 typedef enum wf_biases {
@@ -63,7 +64,8 @@ weft_status wf_config_check_positions(const wf_model_config *config, int64_t pos
 /* A copy of `source` that spells out every field of `config`, for transformers 4 and 5 alike. */
 weft_status wf_config_write(json_t **out, const wf_model_config *config, const json_t *source);
 
-/* The config.json of a built-in size, made for rows of `row_length` (0: the preset's own). */
+/* The config.json of a built-in size, made for rows of `row_length` (0: the preset's own).
+ * `*out` is the caller's even after a failure. */
 weft_status wf_preset_config(json_t **out, const char *name, int64_t row_length);
 
 #endif

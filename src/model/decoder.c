@@ -22,6 +22,7 @@ typedef struct decoder {
     const wf_lora *lora;
     shared_half *latest;
     wf_value_id rotary_table, local_rotary_table; /* each may be WF_NO_VALUE */
+    const wf_routing *routing; /* among experts, where every weight is a stack; else NULL */
 } decoder;
 
 /* The weight or bias of a module of the current layer, or outside the layers of the model itself.
@@ -33,7 +34,14 @@ static wf_value_id parameter(const decoder *d, const char *module, const char *r
         snprintf(name, sizeof name, "model.%s.%s", module, role);
     else
         snprintf(name, sizeof name, "model.layers.%d.%s.%s", d->graph->layer, module, role);
+    if (d->routing)
+        return wf_graph_stack(d->graph, name, d->config->experts.count, rows, columns, initializer);
     return wf_graph_parameter(d->graph, name, rows, columns, initializer);
+}
+
+static wf_value_id multiply(const decoder *d, wf_value_id x, wf_value_id weight) {
+    return d->routing ? wf_grouped_linear(d->graph, x, weight, d->routing)
+                      : wf_linear(d->graph, x, weight);
 }
 
 /* Adds the module's bias, if the model has biases of this kind. */
@@ -64,6 +72,15 @@ static float lora_scale(const decoder *d) {
     return (float)(d->lora->alpha / (double)d->lora->rank);
 }
 
+static bool is_adapted(const decoder *d, const char *stored) {
+    if (!d->routing)
+        return wf_lora_adapts(d->lora, stored);
+    bool adapts;
+    wf_failure_keep(&d->graph->failure,
+                    wf_lora_adapts_stack(&adapts, d->lora, stored, d->config->experts.count));
+    return adapts;
+}
+
 /* Adds the module's LoRA pair to its output `y`, if it is a target. */
 static wf_value_id adapt(const decoder *d, const char *module, wf_value_id x, wf_value_id y,
                          wf_dim inputs, wf_dim outputs) {
@@ -73,16 +90,16 @@ static wf_value_id adapt(const decoder *d, const char *module, wf_value_id x, wf
         const char *weight = graph->parameters[graph->parameter_count - 1].name;
         wf_failure_keep(&graph->failure, wf_stored_name(&stored, d->family, weight, graph->layer));
     }
-    if (stored && wf_lora_adapts(d->lora, stored)) {
+    if (stored && is_adapted(d, stored)) {
         graph->freezes = false;
         if (!d->latest->weight || strcmp(d->latest->weight, stored) != 0) {
             wf_value_id a =
                 parameter(d, module, WF_LORA_A, lora_rank(d), inputs, WF_INITIALIZE_BY_INPUTS);
-            d->latest->down = wf_scale(graph, wf_linear(graph, x, a), lora_scale(d));
+            d->latest->down = wf_scale(graph, multiply(d, x, a), lora_scale(d));
             WF_SWAP(d->latest->weight, stored);
         }
         wf_value_id b = parameter(d, module, WF_LORA_B, outputs, lora_rank(d), WF_INITIALIZE_ZEROS);
-        y = wf_add(graph, y, wf_linear(graph, d->latest->down, b));
+        y = wf_add(graph, y, multiply(d, d->latest->down, b));
         graph->freezes = true;
     }
     wf_free(stored);
@@ -95,7 +112,7 @@ static wf_value_id linear(const decoder *d, const char *module, wf_value_id x, w
     wf_value_id weight =
         parameter(d, module, "weight", outputs, inputs,
                   is_narrow ? WF_INITIALIZE_NORMAL_BY_DEPTH : WF_INITIALIZE_NORMAL);
-    wf_value_id y = adapt(d, module, x, wf_linear(d->graph, x, weight), inputs, outputs);
+    wf_value_id y = adapt(d, module, x, multiply(d, x, weight), inputs, outputs);
     return bias(d, module, y, outputs, bias_kind);
 }
 
@@ -128,14 +145,32 @@ static wf_value_id attention(const decoder *d, wf_value_id x) {
 }
 
 static wf_value_id mlp(const decoder *d, wf_value_id x) {
-    wf_dim inner = {WF_DIM_MLP, d->config->mlp_width};
+    static const char *const dense[] = {"mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"};
+    static const char *const stacked[] = {WF_EXPERTS_MODULE ".gate_proj",
+                                          WF_EXPERTS_MODULE ".up_proj",
+                                          WF_EXPERTS_MODULE ".down_proj"};
+    const char *const *modules = d->routing ? stacked : dense;
+    wf_dim inner = {WF_DIM_MLP, d->routing ? d->config->experts.mlp_width : d->config->mlp_width};
     bool is_gated = !d->family->has_plain_mlp;
     wf_value_id gate =
-        is_gated ? linear(d, "mlp.gate_proj", x, d->width, inner, WF_BIAS_MLP) : WF_NO_VALUE;
-    wf_value_id up = linear(d, "mlp.up_proj", x, d->width, inner, WF_BIAS_MLP);
+        is_gated ? linear(d, modules[0], x, d->width, inner, WF_BIAS_MLP) : WF_NO_VALUE;
+    wf_value_id up = linear(d, modules[1], x, d->width, inner, WF_BIAS_MLP);
     x = is_gated ? wf_activate(d->graph, d->config->activation, gate, up)
                  : wf_activate(d->graph, d->config->activation, up, WF_NO_VALUE);
-    return linear(d, "mlp.down_proj", x, inner, d->width, WF_BIAS_MLP);
+    return linear(d, modules[2], x, inner, d->width, WF_BIAS_MLP);
+}
+
+/* The layer's MLP, or a mixture of many. */
+static wf_value_id feed_forward(const decoder *d, wf_value_id x) {
+    const wf_experts_config *experts = &d->config->experts;
+    if (!experts->in_layer[d->graph->layer])
+        return mlp(d, x);
+    wf_value_id logits = linear(d, WF_ROUTER_MODULE, x, d->width,
+                                (wf_dim){WF_DIM_WIDTH, experts->count}, WF_BIAS_MLP);
+    wf_routing routing = wf_route(d->graph, logits, experts->top_k, experts->normalizes);
+    decoder among_experts = *d;
+    among_experts.routing = &routing;
+    return wf_combine(d->graph, mlp(&among_experts, wf_dispatch(d->graph, x, &routing)), &routing);
 }
 
 /* x + block(norm(x)), with one more norm after the block unless `after` is NULL. */
@@ -148,10 +183,10 @@ static wf_value_id residual(const decoder *d, wf_value_id x, const char *before,
 static wf_value_id layer(const decoder *d, wf_value_id x) {
     if (!d->family->has_output_norms) {
         x = residual(d, x, "input_layernorm", attention, NULL);
-        return residual(d, x, "post_attention_layernorm", mlp, NULL);
+        return residual(d, x, "post_attention_layernorm", feed_forward, NULL);
     }
     x = residual(d, x, "input_layernorm", attention, "post_attention_layernorm");
-    return residual(d, x, "pre_feedforward_layernorm", mlp, "post_feedforward_layernorm");
+    return residual(d, x, "pre_feedforward_layernorm", feed_forward, "post_feedforward_layernorm");
 }
 
 static wf_value_id embed(const decoder *d, wf_value_id table) {

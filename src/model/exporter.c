@@ -81,10 +81,11 @@ static weft_status read_weights(float *out, size_t index, int64_t first, int64_t
         WF_TRY(WF_RESERVE(e->whole, e->whole_capacity, elements));
         WF_TRY(fetch_next(e, e->whole));
     }
+    wf_tensor local = wf_stored_part(it->tensors[0], 0, e->weights);
     if (needs_gathering(e, it))
         memcpy(out, e->whole + first, (size_t)count * sizeof(float));
     else
-        wf_tensor_read_local(out, &e->weights[it->tensors[0]->parts[0]], first, count);
+        wf_tensor_read_local(out, &local, first, count);
     return WEFT_OK;
 }
 

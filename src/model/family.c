@@ -20,6 +20,10 @@ static const char qwen_keys[] = KEYS({
     "use_sliding_window": false, "sliding_window": 4096, "max_window_layers": 28,
     "layer_types": null});
 
+static const char expert_keys[] = KEYS({
+    "hidden_act": "silu", "num_experts": null, "num_local_experts": null,
+    "router_aux_loss_coef": 0.001, "output_router_logits": false});
+
 static const wf_family llama = {
     .model_type = "llama",
     .architecture = "LlamaForCausalLM",
@@ -48,6 +52,33 @@ static const wf_family qwen3 = {
     .keys = {llama_keys, qwen_keys, KEYS({"head_dim": 128, "attention_bias": false})},
     .rope_theta = 1e4,
     .has_head_norms = true};
+
+static const wf_family qwen3_moe = {
+    .model_type = "qwen3_moe",
+    .architecture = "Qwen3MoeForCausalLM",
+    .keys = {llama_keys, expert_keys,
+             KEYS({"intermediate_size": 6144, "num_key_value_heads": 4, "attention_bias": false,
+                   "max_position_embeddings": 32768, "use_sliding_window": false,
+                   "sliding_window": 4096, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
+                   "norm_topk_prob": false, "decoder_sparse_step": 1, "mlp_only_layers": []})},
+    .rope_theta = 1e4,
+    .experts = 128,
+    .has_head_norms = true};
+
+static const wf_family mixtral = {
+    .model_type = "mixtral",
+    .architecture = "MixtralForCausalLM",
+    .keys = {llama_keys, expert_keys,
+             KEYS({"num_key_value_heads": 8, "max_position_embeddings": 131072,
+                   "rms_norm_eps": 1e-5, "sliding_window": null, "num_experts_per_tok": 2})},
+    .rope_theta = 1e6,
+    .experts = 8,
+    .modules = (const wf_stored_module[]){
+        {WF_ROUTER_MODULE, "block_sparse_moe.gate"},
+        {WF_EXPERTS_MODULE ".gate_proj", "block_sparse_moe.experts.*.w1"},
+        {WF_EXPERTS_MODULE ".up_proj", "block_sparse_moe.experts.*.w3"},
+        {WF_EXPERTS_MODULE ".down_proj", "block_sparse_moe.experts.*.w2"}, {0}},
+    .other_infix = {".mlp.", ".block_sparse_moe."}};
 
 static const wf_family gemma3 = {
     .model_type = "gemma3_text",
@@ -123,8 +154,8 @@ static const wf_family gpt2 = {
     .spare_tensors = (const char *const[]){"*.attn.bias", "*.attn.masked_bias", NULL}};
 /* clang-format on */
 
-static const wf_family *const families[] = {&llama,  &mistral, &qwen2, &qwen3,
-                                            &gemma3, &phi3,    &gpt2};
+static const wf_family *const families[] = {&llama,   &mistral, &qwen2, &qwen3, &qwen3_moe,
+                                            &mixtral, &gemma3,  &phi3,  &gpt2};
 
 weft_status wf_family_find(const wf_family **out, const char *model_type) {
     for (size_t i = 0; i < WF_COUNT(families); i++) {

@@ -30,6 +30,7 @@ struct wf_family {
     double rope_theta;          /* the default; 0 for learned positions instead */
     double local_rope_theta;    /* the same for sliding layers, if they have their own table */
     int64_t mlp_ratio;          /* the MLP's default width, in widths; 0 if it must be given */
+    int64_t experts;            /* their default number; 0 if it has none */
 
     unsigned biases;        /* wf_biases that it has whatever its config says */
     bool centers_norms;     /* LayerNorm, not RMS norm */
@@ -43,6 +44,7 @@ struct wf_family {
     const char *layer_prefix; /* stored in place of "model.layers." */
     const wf_stored_module *modules;
     const wf_rename *other_prefixes;  /* from those that some folders have, to the usual ones */
+    wf_rename other_infix;            /* the same for words within a name */
     const char *const *spare_tensors; /* fnmatch patterns of what a folder may hold in vain */
 };
 
@@ -58,6 +60,10 @@ void wf_build_decoder(wf_graph *graph, const wf_model_config *config, const stru
 
 #define WF_EMBEDDING_NAME "model.embed_tokens.weight"
 #define WF_HEAD_NAME "lm_head.weight"
+
+/* Modules of a layer with experts. The second begins the names of its stacks. */
+#define WF_ROUTER_MODULE "mlp.gate"
+#define WF_EXPERTS_MODULE "mlp.experts.*"
 
 /* What follows a module's name for the two halves of its LoRA pair. */
 #define WF_LORA_A "lora_A.weight"

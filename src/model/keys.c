@@ -22,6 +22,7 @@ static const char *const harmless_keys[] = {"model_type",
                                             "pretraining_tp",
                                             "is_llama_config",
                                             "n_ctx",
+                                            "max_window_layers",
                                             "reorder_and_upcast_attn",
                                             "task_specific_params"};
 
@@ -66,6 +67,9 @@ static const struct feature {
     {"logits_scaling", 1},
     {"num_local_experts", 0},
     {"num_experts", 0},
+    {"n_shared_experts", 0},
+    {"shared_expert_intermediate_size", 0},
+    {"router_jitter_noise", 0},
     {"per_layer_config", 0},
 };
 

@@ -67,10 +67,30 @@ static bool matches(const char *target, const char *name, size_t length) {
 }
 
 bool wf_lora_adapts(const wf_lora *lora, const char *weight) {
-    bool adapts = lora->targets.count == 0 && strcmp(weight, WF_HEAD_NAME) != 0;
+    bool adapts = lora->targets.count == 0 && strcmp(weight, WF_HEAD_NAME) != 0 &&
+                  !wf_text_ends_with(weight, ".gate.weight");
     for (size_t i = 0; !adapts && i < lora->targets.count; i++)
         adapts = matches(lora->targets.items[i], weight, strlen(weight) - strlen(".weight"));
     return lora->rank > 0 && adapts;
+}
+
+weft_status wf_lora_adapts_stack(bool *out, const wf_lora *lora, const char *stack,
+                                 int64_t experts) {
+    *out = false;
+    int64_t adapted = 0;
+    for (int64_t expert = 0; expert < experts; expert++) {
+        char *weight;
+        WF_TRY(wf_expert_name(&weight, stack, expert));
+        adapted += wf_lora_adapts(lora, weight);
+        wf_free(weight);
+    }
+    *out = adapted == experts;
+    if (*out || adapted == 0)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_SETTINGS,
+                   "the LoRA targets take %" PRId64 " of the %" PRId64
+                   " matrices %s; Weft adapts all of a layer's experts or none",
+                   adapted, experts, stack);
 }
 
 /* The length of the module's name if `tensor` has this role in it, else 0. */
@@ -121,7 +141,9 @@ done:
 
 weft_status wf_lora_check_targets(const wf_lora *lora, const wf_stored_tensors *stored) {
     for (size_t t = 0; t < lora->targets.count; t++) {
-        bool is_used = false;
+        char whole_name[256]; /* as an adapter's targets are, of which there may be thousands */
+        snprintf(whole_name, sizeof whole_name, "%s." WF_LORA_A, lora->targets.items[t]);
+        bool is_used = wf_stored_find(stored, whole_name) != NULL;
         for (size_t i = 0; !is_used && i < stored->count; i++)
             is_used = matches(lora->targets.items[t], stored->items[i].name,
                               module_length(&stored->items[i], WF_LORA_A));
@@ -137,11 +159,12 @@ bool wf_lora_find_pair(const wf_stored_tensor *out[2], const wf_stored_tensors *
     out[0] = out[1] = NULL;
     if (!wf_text_ends_with(weight, ".weight"))
         return false;
-    size_t length = strlen(weight) - strlen("weight");
-    for (const wf_stored_tensor *t = stored->items; t < stored->items + stored->count; t++)
-        for (int i = 0; t->is_adapter && i < 2; i++)
-            if (strncmp(t->name, weight, length) == 0 && strcmp(t->name + length, roles[i]) == 0)
-                out[i] = t;
+    for (int i = 0; i < 2; i++) {
+        char name[256];
+        snprintf(name, sizeof name, "%.*s%s", (int)(strlen(weight) - strlen("weight")), weight,
+                 roles[i]);
+        out[i] = wf_stored_find(stored, name);
+    }
     return out[0] && out[1];
 }
 

@@ -9,7 +9,7 @@
 typedef struct wf_lora {
     int64_t rank;
     double alpha;
-    wf_names targets;       /* ends of module names, as in PEFT; none means all but the head */
+    wf_names targets; /* ends of module names, as in PEFT; none is all but the head and routers */
     bool trains_embeddings; /* the embedding and the head, in full */
 } wf_lora;
 
@@ -19,6 +19,10 @@ weft_status wf_lora_apply_settings(wf_lora *lora, const wf_lora_settings *settin
 
 /* `weight` is a linear layer's stored name, such as "model.layers.0.mlp.up_proj.weight". */
 bool wf_lora_adapts(const wf_lora *lora, const char *weight);
+
+/* The same for a stack, whose name has a star. Refuses targets that take only some experts. */
+weft_status wf_lora_adapts_stack(bool *out, const wf_lora *lora, const char *stack,
+                                 int64_t experts);
 
 /* Refuses a target that no layer of the model matched. */
 weft_status wf_lora_check_targets(const wf_lora *lora, const wf_stored_tensors *stored);

@@ -322,8 +322,9 @@ weft_status wf_model_find_tensor(size_t *out, const weft_model *model, const cha
     *out = 0; /* the embedding */
     if (model->config.tied_head && strcmp(name, WF_HEAD_NAME) == 0)
         return WEFT_OK;
-    for (; *out < model->stored.count; ++*out)
-        if (strcmp(model->stored.items[*out].name, name) == 0)
-            return WEFT_OK;
-    return wf_fail(WEFT_ERROR_NOT_FOUND, "the model has no parameter named %s", name);
+    const wf_stored_tensor *found = wf_stored_find(&model->stored, name);
+    if (!found)
+        return wf_fail(WEFT_ERROR_NOT_FOUND, "the model has no parameter named %s", name);
+    *out = (size_t)(found - model->stored.items);
+    return WEFT_OK;
 }

@@ -4,16 +4,29 @@
 
 #include <string.h>
 
-/* All are Llama models with a tied head. */
+/* All have a tied head. Those with experts are Mixtral models, in which a token does as much
+ * arithmetic as in the Llama model of the same size. */
 static const struct preset {
     const char *name;
     int vocab_size, width, mlp_width, layers, heads, kv_heads, row_length;
+    int experts, top_k;
 } presets[] = {
     {"micro", 1024, 128, 384, 2, 4, 2, 128},
     {"tiny", 4096, 256, 768, 4, 4, 2, 256},
+    {"micro-moe", 1024, 128, 192, 2, 4, 2, 128, 8, 2},
+    {"tiny-moe", 4096, 256, 192, 4, 4, 2, 256, 16, 4},
     {"small", 16384, 512, 1408, 8, 8, 4, 512},
     {"smol", 49152, 576, 1536, 30, 9, 3, 1024},
 };
+
+static weft_status add_experts(json_t *config, const struct preset *p) {
+    json_t *keys =
+        json_pack("{ss si si sf sf}", "model_type", "mixtral", "num_local_experts", p->experts,
+                  "num_experts_per_tok", p->top_k, "router_aux_loss_coef", 0.01, "rope_theta", 1e4);
+    int failed = json_object_update(config, keys);
+    json_decref(keys);
+    return failed ? wf_fail(WEFT_ERROR_MEMORY, "out of memory") : WEFT_OK;
+}
 
 weft_status wf_preset_config(json_t **out, const char *name, int64_t row_length) {
     *out = NULL;
@@ -29,8 +42,12 @@ weft_status wf_preset_config(json_t **out, const char *name, int64_t row_length)
                          p->heads, "num_key_value_heads", p->kv_heads, "max_position_embeddings",
                          positions, "rms_norm_eps", 1e-5, "tie_word_embeddings", 1, "bos_token_id",
                          "eos_token_id");
-        return *out ? WEFT_OK : wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+        if (!*out)
+            return wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+        return p->experts > 0 ? add_experts(*out, p) : WEFT_OK;
     }
     return wf_fail(WEFT_ERROR_SETTINGS,
-                   "model.preset: there is no \"%s\"; choose micro, tiny, small or smol", name);
+                   "model.preset: there is no \"%s\"; choose micro, tiny, small or smol, or with "
+                   "experts micro-moe or tiny-moe",
+                   name);
 }

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -71,27 +72,70 @@ static void add_part(wf_stored_tensor *stored, size_t parameter, const wf_shape 
     stored->shape.dims[!stored->transposed] = shape->dims[1];
 }
 
-weft_status wf_stored_list(wf_stored_tensors *out, const wf_family *family, const wf_graph *graph) {
-    *out = (wf_stored_tensors){0};
-    WF_TRY(WF_NEW(out->items, graph->parameter_count));
-    for (size_t p = 0; p < graph->parameter_count; p++) {
-        const wf_parameter *parameter = &graph->parameters[p];
-        wf_stored_tensor *next = &out->items[out->count++];
-        WF_TRY(locate(next, family, parameter));
-        wf_stored_tensor *home = first_namesake(out, graph, parameter->layer);
-        add_part(home, p, &parameter->layout.shape);
-        if (home != next) {
-            wf_free(next->name);
-            out->items[--out->count] = (wf_stored_tensor){0};
-        }
+static weft_status add_tensor(wf_stored_tensors *list, const wf_family *family,
+                              const wf_graph *graph, size_t p) {
+    const wf_parameter *parameter = &graph->parameters[p];
+    wf_stored_tensor *next = &list->items[list->count++];
+    WF_TRY(locate(next, family, parameter));
+    wf_stored_tensor *home = first_namesake(list, graph, parameter->layer);
+    add_part(home, p, &parameter->layout.shape);
+    if (home != next) {
+        wf_free(next->name);
+        list->items[--list->count] = (wf_stored_tensor){0};
     }
     return WEFT_OK;
+}
+
+weft_status wf_expert_name(char **out, const char *name, int64_t expert) {
+    int before = (int)strcspn(name, "*");
+    return wf_text_format(out, "%.*s%" PRId64 "%s", before, name, expert, name + before + 1);
+}
+
+static weft_status add_experts(wf_stored_tensors *list, const wf_family *family,
+                               const wf_graph *graph, size_t p) {
+    const int64_t *dims = graph->parameters[p].layout.shape.dims;
+    wf_stored_tensor stack = {.is_expert = true};
+    weft_status status = locate(&stack, family, &graph->parameters[p]);
+    add_part(&stack, p, &(wf_shape){2, {dims[1], dims[2]}});
+    for (; status == WEFT_OK && stack.expert < dims[0]; stack.expert++) {
+        wf_stored_tensor *next = &list->items[list->count];
+        *next = stack;
+        status = wf_expert_name(&next->name, stack.name, stack.expert);
+        list->count += status == WEFT_OK;
+    }
+    wf_free(stack.name);
+    return status;
+}
+
+weft_status wf_stored_list(wf_stored_tensors *out, const wf_family *family, const wf_graph *graph) {
+    *out = (wf_stored_tensors){.places = json_object()};
+    int64_t most = 0;
+    for (size_t p = 0; p < graph->parameter_count; p++)
+        most += graph->parameters[p].layout.shape.rank == 3 ? graph->experts : 1;
+    WF_TRY(WF_NEW(out->items, most));
+    for (size_t p = 0; p < graph->parameter_count; p++)
+        WF_TRY(graph->parameters[p].layout.shape.rank == 3 ? add_experts(out, family, graph, p)
+                                                           : add_tensor(out, family, graph, p));
+    for (size_t i = 0; i < out->count; i++)
+        WF_TRY(wf_json_set(out->places, out->items[i].name, json_integer((json_int_t)i)));
+    return WEFT_OK;
+}
+
+const wf_stored_tensor *wf_stored_find(const wf_stored_tensors *list, const char *name) {
+    const json_t *place = json_object_get(list->places, name);
+    return place ? &list->items[json_integer_value(place)] : NULL;
+}
+
+wf_tensor wf_stored_part(const wf_stored_tensor *stored, int part, const wf_tensor *tensors) {
+    const wf_tensor *tensor = &tensors[stored->parts[part]];
+    return stored->is_expert ? wf_tensor_slice(tensor, stored->expert) : *tensor;
 }
 
 void wf_stored_release(wf_stored_tensors *list) {
     for (size_t i = 0; i < list->count; i++)
         wf_free(list->items[i].name);
     wf_free(list->items);
+    json_decref(list->places);
     *list = (wf_stored_tensors){0};
 }
 
@@ -122,10 +166,11 @@ weft_status wf_stored_gather(float *host_out, const wf_stored_tensor *stored,
     float *upright = host_out;
     if (host_out && stored->transposed)
         wf_failure_keep(&failure, WF_NEW(upright, wf_shape_elements(&stored->shape)));
-    for (int i = 0; i < stored->part_count; i++)
+    for (int i = 0; i < stored->part_count; i++) {
+        wf_tensor part = wf_stored_part(stored, i, tensors);
         wf_failure_keep(&failure,
-                        wf_tensor_gather(upright ? upright + part_offset(stored, i) : NULL,
-                                         &tensors[stored->parts[i]]));
+                        wf_tensor_gather(upright ? upright + part_offset(stored, i) : NULL, &part));
+    }
     if (upright && upright != host_out) {
         wf_transpose(host_out, upright, stored->shape.dims[1], stored->shape.dims[0]);
         wf_free(upright);
@@ -141,8 +186,10 @@ weft_status wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *ten
         wf_transpose(upright, host_values, stored->shape.dims[0], stored->shape.dims[1]);
         host_values = upright;
     }
-    for (int i = 0; i < stored->part_count; i++)
-        wf_tensor_write_whole(&tensors[stored->parts[i]], host_values + part_offset(stored, i));
+    for (int i = 0; i < stored->part_count; i++) {
+        wf_tensor part = wf_stored_part(stored, i, tensors);
+        wf_tensor_write_whole(&part, host_values + part_offset(stored, i));
+    }
     wf_free(upright);
     return WEFT_OK;
 }

@@ -1,5 +1,6 @@
 /* A model's tensors as Hugging Face names and shapes them. One of those may hold several of the
- * graph's parameters, and hold them transposed; files and the public API know only these. */
+ * graph's parameters, and hold them transposed, or be one expert's matrix of a stack; files and the
+ * public API know only these. */
 #ifndef WF_MODEL_STORED_H
 #define WF_MODEL_STORED_H
 
@@ -17,20 +18,32 @@ typedef struct wf_stored_tensor {
     int part_count;
     size_t parts[WF_MAX_STORED_PARTS];       /* parameters, whose rows follow one another */
     int64_t first_rows[WF_MAX_STORED_PARTS]; /* where each begins */
+    bool is_expert; /* its one part is a stack, whose other matrices lie beside it in the list */
+    int64_t expert;
 } wf_stored_tensor;
 
 /* Zeroed, it is empty. */
 typedef struct wf_stored_tensors {
     wf_stored_tensor *items;
     size_t count;
+    json_t *places; /* from a name to its index */
 } wf_stored_tensors;
 
 /* The name under which the graph's parameter `name` is stored, for the caller to free. */
 weft_status wf_stored_name(char **out, const wf_family *family, const char *name, int layer);
 
+/* A stack's name with `expert` in place of its star. */
+weft_status wf_expert_name(char **out, const char *name, int64_t expert);
+
 /* They come in the order of their first parameters. Release the list even after a failure. */
 weft_status wf_stored_list(wf_stored_tensors *out, const wf_family *family, const wf_graph *graph);
 void wf_stored_release(wf_stored_tensors *list);
+
+/* NULL when there is none. */
+const wf_stored_tensor *wf_stored_find(const wf_stored_tensors *list, const char *name);
+
+/* One part, as a view into `tensors`, which is by parameter. */
+wf_tensor wf_stored_part(const wf_stored_tensor *stored, int part, const wf_tensor *tensors);
 
 /* Where a box of one part lies in the stored tensor. */
 wf_box wf_stored_box(const wf_stored_tensor *stored, int part, wf_box box);

@@ -20,6 +20,8 @@ typedef struct source {
     const wf_tensor_entry *entry, *twin; /* with neither, it is drawn at random */
     const wf_safetensors *file;
     const char *folder;
+    bool is_fused;     /* the entry is [experts, rows, columns], */
+    int64_t first_row; /* and this expert's matrix begins at this one of its rows */
 } source;
 
 typedef struct filler {
@@ -32,9 +34,10 @@ typedef struct filler {
     size_t capacity;
 } filler;
 
-static void draw(const filler *f, const wf_parameter *parameter, const wf_tensor *tensor,
+static void draw(const filler *f, const wf_stored_tensor *stored, int part, const wf_tensor *tensor,
                  int64_t first, int64_t count) {
     const wf_model_config *config = &f->model->config;
+    const wf_parameter *parameter = &f->model->outline.parameters[stored->parts[part]];
     wf_initializer initializer = parameter->initializer;
     if (initializer == WF_INITIALIZE_ZEROS || initializer == WF_INITIALIZE_ONES) {
         for (int64_t i = 0; i < count; i++)
@@ -43,7 +46,7 @@ static void draw(const filler *f, const wf_parameter *parameter, const wf_tensor
     }
     wf_box box = wf_layout_local(&tensor->layout);
     bool is_whole = wf_shape_equal(&box.shape, &tensor->layout.shape);
-    uint64_t key = wf_random_key(f->seed, parameter->name);
+    uint64_t key = wf_random_key(f->seed, stored->is_expert ? stored->name : parameter->name);
     float deviation = (float)config->initializer_range;
     if (initializer == WF_INITIALIZE_NORMAL_BY_DEPTH)
         deviation /= sqrtf(2 * (float)config->layers);
@@ -63,6 +66,9 @@ static weft_status load(const filler *f, size_t index, int part, wf_box box) {
     const source *s = &f->sources[index];
     int64_t count = wf_shape_elements(&box.shape);
     box = wf_stored_box(stored, part, box);
+    if (s->is_fused)
+        box = (wf_box){{stored->expert, s->first_row + box.offsets[0], box.offsets[1]},
+                       {3, {1, box.shape.dims[0], box.shape.dims[1]}}};
     WF_TRY(wf_safetensors_read(stored->transposed ? f->spare : f->values, s->file, s->entry, &box,
                                0, count));
     if (stored->transposed)
@@ -100,7 +106,80 @@ static bool recognise(size_t *out, const weft_model *model, const char *name) {
                     (int)sizeof usual &&
                 wf_model_find_tensor(out, model, usual) == WEFT_OK;
     }
-    return found;
+    const wf_rename *infix = &model->config.family->other_infix;
+    const char *place = infix->from ? strstr(name, infix->from) : NULL;
+    if (found || !place)
+        return found;
+    char usual[256];
+    return snprintf(usual, sizeof usual, "%.*s%s%s", (int)(place - name), name, infix->to,
+                    place + strlen(infix->from)) < (int)sizeof usual &&
+           wf_model_find_tensor(out, model, usual) == WEFT_OK;
+}
+
+static weft_status refuse_twins(const char *folder, const wf_tensor_entry *a,
+                                const wf_tensor_entry *b) {
+    return wf_fail(WEFT_ERROR_FORMAT, "%s: %s and %s are names for the same tensor", folder,
+                   a->name, b->name);
+}
+
+static weft_status check_shape(const char *folder, const wf_tensor_entry *entry,
+                               const wf_shape *shape) {
+    if (wf_shape_equal(&entry->shape, shape))
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_FORMAT, "%s: %s is %s, but config.json makes it %s", folder,
+                   entry->name, wf_shape_describe(&entry->shape).text,
+                   wf_shape_describe(shape).text);
+}
+
+/* transformers 5 can store a layer's experts as two tensors. Each expert's rows in one are those of
+ * these stacks, one after the other. */
+static const struct fusion {
+    const char *ending, *stacks[2];
+    int count;
+} fusions[] = {{".experts.gate_up_proj", {"gate_proj", "up_proj"}, 2},
+               {".experts.down_proj", {"down_proj"}, 1}};
+
+/* The first expert's tensor of a stack in the layer that `name` is of, or NULL. */
+static const wf_stored_tensor *find_stack(const weft_model *model, const char *name,
+                                          const char *stack) {
+    for (size_t i = 0; i < model->stored.count; i++) {
+        const wf_stored_tensor *stored = &model->stored.items[i];
+        if (!stored->is_expert || stored->expert > 0)
+            continue;
+        const char *own = model->outline.parameters[stored->parts[0]].name;
+        size_t layer_length = (size_t)(strstr(own, WF_EXPERTS_MODULE) - own);
+        char ending[32];
+        snprintf(ending, sizeof ending, ".%s.weight", stack);
+        if (strncmp(own, name, layer_length) == 0 && wf_text_ends_with(own, ending))
+            return stored;
+    }
+    return NULL;
+}
+
+static const struct fusion *find_fusion(const weft_model *model, const char *name) {
+    for (const struct fusion *fusion = fusions; fusion < fusions + WF_COUNT(fusions); fusion++)
+        if (wf_text_ends_with(name, fusion->ending) && find_stack(model, name, fusion->stacks[0]))
+            return fusion;
+    return NULL;
+}
+
+static weft_status assign_fused(const filler *f, const wf_tensor_entry *entry,
+                                const struct fusion *fusion) {
+    const weft_model *model = f->model;
+    int64_t experts = model->config.experts.count;
+    wf_shape shape = {3, {experts}};
+    for (int i = 0; i < fusion->count; i++) {
+        const wf_stored_tensor *first = find_stack(model, entry->name, fusion->stacks[i]);
+        source *sources = &f->sources[first - model->stored.items];
+        for (source *s = sources; s < sources + experts; s++) {
+            if (s->entry)
+                return refuse_twins(model->folder, s->entry, entry);
+            *s = (source){entry, NULL, f->file, model->folder, true, shape.dims[1]};
+        }
+        shape.dims[1] += first->shape.dims[0];
+        shape.dims[2] = first->shape.dims[1];
+    }
+    return check_shape(model->folder, entry, &shape);
 }
 
 /* An adapter's tensor takes the place of the model's own. */
@@ -115,6 +194,9 @@ static weft_status assign(const filler *f, const wf_safetensors *file, size_t po
     size_t index;
     if (is_spare(model->config.family, entry->name))
         return WEFT_OK;
+    const struct fusion *fusion = is_adapters ? NULL : find_fusion(model, entry->name);
+    if (fusion)
+        return assign_fused(f, entry, fusion);
     if (!recognise(&index, model, is_adapters ? name : entry->name))
         return wf_fail(WEFT_ERROR_FORMAT,
                        "%s: the weights have a tensor %s, which config.json does not explain",
@@ -132,13 +214,8 @@ static weft_status assign(const filler *f, const wf_safetensors *file, size_t po
     bool may_repeat = index == 0 && model->config.tied_head && !s->twin;
     *(earlier ? &s->twin : &s->entry) = entry;
     if (earlier && !may_repeat)
-        return wf_fail(WEFT_ERROR_FORMAT, "%s: %s and %s are names for the same tensor", folder,
-                       earlier->name, entry->name);
-    if (!wf_shape_equal(&entry->shape, &stored->shape))
-        return wf_fail(WEFT_ERROR_FORMAT, "%s: %s is %s, but config.json makes it %s", folder,
-                       entry->name, wf_shape_describe(&entry->shape).text,
-                       wf_shape_describe(&stored->shape).text);
-    return WEFT_OK;
+        return refuse_twins(folder, earlier, entry);
+    return check_shape(folder, entry, &stored->shape);
 }
 
 /* A renamed tensor is both unexplained and missing, and the message then gives both names. */
@@ -195,8 +272,8 @@ static uint64_t checksum(const float *values, int64_t count, uint64_t key) {
 
 /* Fills the local shard of one part of stored tensor `index`, some whole rows at a time. */
 static weft_status fill_part(filler *f, const wf_tensor *weights, size_t index, int part) {
-    size_t parameter = f->model->stored.items[index].parts[part];
-    const wf_tensor *tensor = &weights[parameter];
+    const wf_stored_tensor *stored = &f->model->stored.items[index];
+    const wf_tensor view = wf_stored_part(stored, part, weights), *tensor = &view;
     wf_box shard = wf_layout_local(&tensor->layout), rows = shard;
     int64_t width = shard.shape.rank > 1 ? shard.shape.dims[1] : 1;
     if (width == 0)
@@ -211,10 +288,9 @@ static weft_status fill_part(filler *f, const wf_tensor *weights, size_t index, 
         if (f->sources[index].entry)
             WF_TRY(load(f, index, part, rows));
         else
-            draw(f, &f->model->outline.parameters[parameter], tensor, first * width, count);
-        if (f->model->stored.items[index].is_frozen && wf_layout_is_owner(&tensor->layout))
-            f->frozen_checksum +=
-                checksum(f->values, count, wf_random_key(0, f->model->stored.items[index].name));
+            draw(f, stored, part, tensor, first * width, count);
+        if (stored->is_frozen && wf_layout_is_owner(&tensor->layout))
+            f->frozen_checksum += checksum(f->values, count, wf_random_key(0, stored->name));
         wf_tensor_write_local(tensor, f->values, first * width, count);
     }
     return WEFT_OK;

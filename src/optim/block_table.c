@@ -1,9 +1,11 @@
 #include "optim/block_table.h"
 
 #include "base/memory.h"
+#include "model/family.h"
 #include "text/heap.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     /* Bounds a bucket where very many ranks each need all of its directions. */
@@ -13,7 +15,7 @@ enum {
 bool wf_parameter_is_preconditioned(const wf_parameter *parameter) {
     /* Embeddings and the head are outside the layers. */
     return !parameter->is_frozen && parameter->layer != WF_NO_LAYER &&
-           parameter->layout.shape.rank >= 2;
+           parameter->layout.shape.rank >= 2 && !strstr(parameter->name, "." WF_ROUTER_MODULE ".");
 }
 
 wf_shape wf_block_state_shape(const wf_block *block, wf_state_shape shape) {

@@ -17,6 +17,7 @@ static weft_status add_pair(weft_loss_output *out, const weft_loss_input *input,
     double margin = rewards[0] - rewards[1], slope = -beta / (1 + exp(margin));
     out->sum += fmax(-margin, 0) + log1p(exp(-fabs(margin)));
     out->weight++;
+    out->row_weights[edges[0] / input->batch->row_length]++;
     for (int64_t cell = edges[0]; cell < edges[2]; cell++)
         if (input->batch->targets[cell] != WEFT_NO_TARGET)
             out->d_logprobs[cell] = (float)(cell < edges[1] ? slope : -slope);
