@@ -39,26 +39,9 @@ static weft_status append_anchored(wf_buffer *out, const char *path, bool is_glo
     return wf_fail_system(errno, "cannot find the folder that holds %s", path);
 }
 
-/* `path` as it is seen from the working folder, if it was written for `base`. */
-static weft_status place(char **out, const char *base, const char *path, bool may_be_glob) {
-    if (!base || path[0] == '/')
-        return wf_text_copy(out, path);
-    WF_TRY(wf_path_join(out, base, path));
-    if (!may_be_glob || !strpbrk(path, "*?[") || wf_path_exists(*out))
-        return WEFT_OK;
-    wf_free(*out);
-    *out = NULL;
-    wf_buffer pattern = {0};
-    weft_status status = append_folder(&pattern, base, true);
-    if (status == WEFT_OK)
-        status = wf_text_format(out, "%s%s", pattern.data, path);
-    wf_buffer_release(&pattern);
-    return status;
-}
-
 static weft_status append_path(wf_buffer *out, const char *base, const char *path, bool is_data) {
     char *placed;
-    WF_TRY(place(&placed, base, path, is_data));
+    WF_TRY(base && path[0] != '/' ? wf_path_join(&placed, base, path) : wf_text_copy(&placed, path));
     bool is_glob = is_data && strpbrk(path, "*?[") && !wf_path_exists(placed);
     weft_status status = append_anchored(out, placed, is_glob);
     wf_free(placed);

@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("runs", "jobs")
+pytest.register_assert_rewrite("runs", "jobs", "suites")
 
 from runs import write_inputs  # noqa: E402
 
