@@ -40,6 +40,7 @@ def assert_wrong(weft, text, words, *args):
         (START + '  "a\\nb": # here', "on one line"),
         (START + "  loop: &loop\n    steps: [train: *loop] # here", "unknown key steps in train"),
         (START + "  c: # here\n    ranks: 3\n    settings: {mesh.data: 2}", "the mesh has 2"),
+        (START + "  c: # here\n    ranks: 3\n    settings: {mesh.diloco: 2}", "the mesh has 2"),
         (START + "  c: # here\n    settings: {mesh.tensor: 3}", "cannot share out"),
         (START + "  c: # here\n    resources: {nodes: 2}", "nodes"),
     ],

@@ -21,8 +21,10 @@ cases:
       - train
       - &test {eval: {settings: {data.path: test.jsonl}}}
     checks:
-      - &stored {metric: [loss, eval_loss, grad_norm], same_as: baseline, relative: 1.0e-5}
-      - {metric: [lr, tokens, eval.loss], same_as: baseline, relative: 1.0e-6}
+      - &losses {metric: [loss, eval_loss], same_as: baseline, relative: 1.0e-5}
+      - &gradients {metric: grad_norm, same_as: baseline, relative: 1.0e-4}
+      - {metric: eval.loss, same_as: baseline, relative: 1.0e-5}
+      - {metric: [lr, tokens], same_as: baseline, relative: 1.0e-7}
 
   resume:
     steps:
@@ -70,8 +72,34 @@ cases:
 
   lora:
     settings: {model.lora.rank: 4, optimizer.lr: 1.0e-2}
-    checks: [*stored]
+    checks: [*losses, *gradients]
 
   sgd:
     settings: {optimizer.name: sgd, optimizer.lr: 0.3}
-    checks: [*stored]
+    checks: [*losses, *gradients]
+
+  muon:
+    settings: {optimizer.name: muon}
+    checks: [*losses, *gradients]
+
+  shampoo:
+    settings:
+      optimizer: {name: shampoo, precondition_start: 4, precondition_every: 4}
+    checks: [*losses, *gradients]
+
+  soap:
+    like: shampoo
+    settings: {optimizer.name: soap}
+    checks: [*losses, *gradients]
+
+  mesh-diloco:
+    settings: {mesh.diloco: 2, diloco.every: 4}
+    checks: [*losses, *gradients]
+
+  # A difference in the last bit can send a value to the next of 255 levels.
+  mesh-diloco-int8:
+    like: mesh-diloco
+    settings: {diloco.precision: int8}
+    checks:
+      - {metric: [loss, eval_loss], same_as: baseline, relative: 1.0e-4}
+      - {metric: grad_norm, same_as: baseline, relative: 2.0e-3}

@@ -119,7 +119,7 @@ static weft_status check_step(wf_case_step *step, const wf_case *owner) {
     const wf_case_step *training = NULL;
     for (const wf_case_step *other = owner->steps; other < step; other++)
         training = other->action == WF_ACTION_EVAL ? training : other;
-    WF_TRY(wf_setup_complete(&step->setup));
+    WF_TRY(wf_setup_complete(&step->setup, step->action != WF_ACTION_EVAL));
     if (!step->setup.settings->data.path)
         return wf_fail(WEFT_ERROR_SETTINGS, "data.path is not set; give it under `settings`");
     return step->action == WF_ACTION_EVAL ? check_eval(step, owner, training)

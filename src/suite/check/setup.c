@@ -175,19 +175,19 @@ weft_status wf_setup_read(wf_setup *setup, const wf_source *in, const wf_field *
     return WEFT_OK;
 }
 
-static weft_status count_ranks(wf_setup *setup) {
-    int64_t product = 0;
-    for (size_t i = 0; i < wf_setting_table_size; i++) {
-        const wf_setting *setting = &wf_setting_table[i];
-        if (!wf_text_starts_with(setting->key, "mesh.") || setting->type != WF_SETTING_INTEGER)
-            continue;
-        int64_t size = *(const int64_t *)((const char *)setup->settings + setting->offset);
-        if (size != WF_AUTO)
-            product = wf_size_multiply(wf_max(product, 1), size);
+/* With no size given, the ranks of each island go to fsdp. Only training has islands. */
+static weft_status count_ranks(wf_setup *setup, bool trains) {
+    const wf_mesh_settings *mesh = &setup->settings->mesh;
+    const int64_t sizes[] = {mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert};
+    int64_t product = trains ? mesh->diloco : 1;
+    bool has_sizes = false;
+    for (size_t i = 0; i < WF_COUNT(sizes); i++) {
+        has_sizes = has_sizes || sizes[i] != WF_AUTO;
+        product = wf_size_multiply(product, wf_max(sizes[i], 1));
     }
     if (setup->ranks == 0)
-        setup->ranks = wf_max(product, 1);
-    if (product != 0 && product != setup->ranks)
+        setup->ranks = product;
+    if (has_sizes ? setup->ranks != product : setup->ranks % product != 0)
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "ranks is %" PRId64 ", but the mesh has %" PRId64
                        "; leave ranks out, and the mesh decides it",
@@ -195,8 +195,8 @@ static weft_status count_ranks(wf_setup *setup) {
     return WEFT_OK;
 }
 
-weft_status wf_setup_complete(wf_setup *setup) {
-    WF_TRY(count_ranks(setup));
+weft_status wf_setup_complete(wf_setup *setup, bool trains) {
+    WF_TRY(count_ranks(setup, trains));
     wf_slurm_settings *resources = &setup->settings->slurm;
     resources->tasks = setup->ranks;
     if (resources->cpus_per_task == WF_AUTO)

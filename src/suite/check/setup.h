@@ -28,7 +28,7 @@ weft_status wf_setup_override(wf_setup *setup, const char *const *overrides);
 
 /* After the last layer: makes the ranks, the mesh and the resources agree, or says why they do not.
  */
-weft_status wf_setup_complete(wf_setup *setup);
+weft_status wf_setup_complete(wf_setup *setup, bool trains);
 
 /* The line that set this key, or else `otherwise`. */
 size_t wf_setup_line(const wf_setup *setup, const char *key, size_t otherwise);
