@@ -178,16 +178,11 @@ weft_status wf_setup_read(wf_setup *setup, const wf_source *in, const wf_field *
 /* With no size given, the ranks of each island go to fsdp. Only training has islands. */
 static weft_status count_ranks(wf_setup *setup, bool trains) {
     const wf_mesh_settings *mesh = &setup->settings->mesh;
-    const int64_t sizes[] = {mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert};
-    int64_t product = trains ? mesh->diloco : 1;
-    bool has_sizes = false;
-    for (size_t i = 0; i < WF_COUNT(sizes); i++) {
-        has_sizes = has_sizes || sizes[i] != WF_AUTO;
-        product = wf_size_multiply(product, wf_max(sizes[i], 1));
-    }
+    int64_t island = wf_island_ranks(mesh);
+    int64_t product = wf_size_multiply(wf_max(island, 1), trains ? mesh->diloco : 1);
     if (setup->ranks == 0)
         setup->ranks = product;
-    if (has_sizes ? setup->ranks != product : setup->ranks % product != 0)
+    if (island > 0 ? setup->ranks != product : setup->ranks % product != 0)
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "ranks is %" PRId64 ", but the mesh has %" PRId64
                        "; leave ranks out, and the mesh decides it",
