@@ -1,4 +1,4 @@
-"""What test_islands.py runs on two ranks, each an island: python island_scenarios.py SETTINGS NAME"""
+"""What test_islands.py runs on two ranks, each an island. Arguments: the settings, and a name."""
 
 import json
 import sys
@@ -116,7 +116,7 @@ def readers_get_the_mean_even_within_a_step():
                 evaluation, sample, scores = readings(engine)
                 assert (evaluation, sample) == (pytest.approx(expected[0], rel=1e-5), expected[1])
                 np.testing.assert_allclose(scores, expected[2], rtol=1e-5)
-                with pytest.raises(weft.StateError, match="multiple of diloco.every"):
+                with pytest.raises(weft.StateError, match=r"multiple of diloco\.every"):
                     engine.write_parameter(NORM, np.ones(32))
             engine.update()
         assert weights(engine) == weights(undisturbed)
