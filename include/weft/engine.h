@@ -28,6 +28,11 @@ WEFT_API weft_status weft_engine_open(weft_engine **out, const weft_settings *se
 WEFT_API weft_status weft_engine_open_on(weft_engine **out, const weft_settings *settings,
                                          weft_world *world);
 
+/* With mesh.diloco the calls stay the same, but an island computes only its own rows, and its loss
+ * sees only those. Metrics and failures pass between islands at an outer step, and at calls that
+ * wait for the engine. Between outer steps, whatever reads the model gets the mean of the islands'.
+ * docs/diloco.md has the rest. */
+
 /* Finishes queued work and checkpoints, and releases the engine whatever it returns. */
 WEFT_API weft_status weft_engine_close(weft_engine *engine);
 
@@ -261,7 +266,8 @@ WEFT_API weft_status weft_engine_export_adapter(weft_engine *engine, const char 
 
 /* Writes that folder from the weights in a checkpoint, which any mesh may have saved. `path` is as
  * for weft_engine_restore. The model is model.path, under the saved weights, or without that the
- * one whose config the checkpoint holds. It takes one process, and memory for the weights alone. */
+ * one whose config the checkpoint holds. It takes one process, and memory for the weights alone.
+ * Under LoRA the folder also gets adapter/. */
 WEFT_API weft_status weft_checkpoint_export(const weft_settings *settings, const char *path,
                                             const char *folder);
 

@@ -3,6 +3,8 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "io/path.h"
+#include "model/adapter.h"
 
 #include <inttypes.h>
 
@@ -32,6 +34,16 @@ static weft_status open_engine(weft_engine **out, const weft_settings *given,
     return status;
 }
 
+static weft_status export_adapter_within(weft_engine *engine, const char *folder) {
+    char *inner;
+    WF_TRY(wf_path_join(&inner, folder, WF_ADAPTER_FOLDER));
+    weft_status status = weft_engine_export_adapter(engine, inner);
+    if (status == WEFT_OK)
+        wf_log_info("the adapter alone is in %s", inner);
+    wf_free(inner);
+    return status;
+}
+
 weft_status weft_checkpoint_export(const weft_settings *settings, const char *path,
                                    const char *folder) {
     WF_REQUIRE(settings);
@@ -48,6 +60,8 @@ weft_status weft_checkpoint_export(const weft_settings *settings, const char *pa
     wf_log_info("exported step %" PRId64 " of %s to %s%s", wf_checkpoint_describe(checkpoint)->step,
                 wf_checkpoint_path(checkpoint), folder,
                 engine->model->tokenizer_path ? "" : ", with no tokenizer (see tokenizer.path)");
+    if (engine->model->lora.rank > 0)
+        status = export_adapter_within(engine, folder);
 done:
     if (status != WEFT_OK)
         wf_error_prefix("exporting %s", wf_checkpoint_path(checkpoint));

@@ -5,6 +5,7 @@
 #include "io/safetensors.h"
 #include "model/model.h"
 
+#define WF_ADAPTER_FOLDER "adapter" /* within an export of a checkpoint */
 #define WF_ADAPTER_CONFIG "adapter_config.json"
 #define WF_ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define WF_ADAPTER_PREFIX "base_model.model."

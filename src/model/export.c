@@ -39,6 +39,16 @@ static bool is_export_file(const char *name, wf_export_kind kind) {
            strcmp(name, "generation_config.json") == 0 || wf_tokenizer_is_file_name(name);
 }
 
+static weft_status check_replaceable(const char *folder, wf_export_kind kind);
+
+static weft_status check_adapter_within(const char *folder) {
+    char *inner;
+    WF_TRY(wf_path_join(&inner, folder, WF_ADAPTER_FOLDER));
+    weft_status status = check_replaceable(inner, WF_EXPORT_ADAPTER);
+    wf_free(inner);
+    return status;
+}
+
 static weft_status check_replaceable(const char *folder, wf_export_kind kind) {
     if (!wf_path_exists(folder))
         return WEFT_OK;
@@ -47,7 +57,9 @@ static weft_status check_replaceable(const char *folder, wf_export_kind kind) {
     bool own = is_own_export(folder, kind);
     weft_status status = WEFT_OK;
     for (size_t i = 0; status == WEFT_OK && i < names.count; i++)
-        if (!own || !is_export_file(names.items[i], kind))
+        if (own && kind == WF_EXPORT_MODEL && strcmp(names.items[i], WF_ADAPTER_FOLDER) == 0)
+            status = check_adapter_within(folder);
+        else if (!own || !is_export_file(names.items[i], kind))
             status = wf_fail(WEFT_ERROR_STATE,
                              "cannot export to %s: it holds %s, which Weft did not put there; move "
                              "that away or choose another folder",

@@ -17,10 +17,29 @@ static bool passes_through(const char *path, const char *folder) {
     return match && (*rest == '\0' || *rest == '/' || rest[-1] == '/');
 }
 
-static weft_status choose_model(weft_settings *settings) {
+/* Whether model.path is only the model that the run in run.dir started from, as in a fine-tune's
+ * config.yaml. */
+static weft_status names_starting_model(bool *out, const weft_settings *settings,
+                                        const weft_settings *stored) {
+    *out = false;
+    if (!settings->model.path || !stored || !stored->model.path)
+        return WEFT_OK;
+    weft_settings *anchored;
+    WF_TRY(wf_settings_anchor(&anchored, settings));
+    *out = strcmp(anchored->model.path, stored->model.path) == 0;
+    weft_settings_free(anchored);
+    return WEFT_OK;
+}
+
+static weft_status choose_model(weft_settings *settings, const weft_settings *stored) {
     const char *folder = settings->run.dir;
-    bool has_export = folder && wf_folder_has(folder, WF_RUN_MODEL);
-    if (settings->model.path) {
+    bool has_export = folder && wf_folder_has(folder, WF_RUN_MODEL), is_starting_model;
+    WF_TRY(names_starting_model(&is_starting_model, settings, stored));
+    if (is_starting_model && !has_export)
+        wf_log_warning("%s holds no model yet, so this is the one that it started from; `weft "
+                       "export` makes one of a checkpoint",
+                       folder);
+    if (settings->model.path && !(is_starting_model && has_export)) {
         if (has_export && !passes_through(settings->model.path, folder))
             wf_log_info("using model.path=%s, not the model in run.dir; model.path=%s gives the "
                         "one that the run trained",
@@ -28,7 +47,8 @@ static weft_status choose_model(weft_settings *settings) {
         return WEFT_OK;
     }
     if (has_export) {
-        wf_log_info("using the model in %s", folder);
+        wf_log_info("using the model in %s%s", folder,
+                    is_starting_model ? "; run.dir=null gives the one that it started from" : "");
         WF_TRY(weft_settings_set(settings, "model.config", NULL));
         WF_TRY(weft_settings_set(settings, "model.preset", NULL));
         WF_TRY(weft_settings_set(settings, "model.revision", NULL));
@@ -56,13 +76,15 @@ static weft_status forget_new_adapter(weft_settings *settings) {
     return WEFT_OK;
 }
 
-static weft_status choose_mesh(weft_settings *settings, const weft_world *world) {
-    if (!settings->run.dir)
-        return WEFT_OK;
-    wf_run_folder folder;
-    weft_status status = wf_run_folder_view(&folder, settings->run.dir);
+static weft_status follow_run(weft_settings *settings, const weft_world *world) {
+    wf_run_folder folder = {0};
+    weft_status status;
+    if (settings->run.dir)
+        WF_CHECK(wf_run_folder_view(&folder, settings->run.dir));
+    WF_CHECK(choose_model(settings, folder.stored));
     if (folder.stored)
         wf_settings_forget_mesh(settings, folder.stored, weft_world_size(world));
+done:
     wf_run_folder_close(&folder, status);
     return status;
 }
@@ -75,10 +97,9 @@ weft_status weft_run_inference_settings(weft_settings **out, const weft_settings
     WF_TRY(wf_settings_check(settings));
     weft_status status;
     WF_CHECK(weft_settings_copy(out, settings));
-    WF_CHECK(choose_model(*out));
     WF_CHECK(forget_new_adapter(*out));
     WF_CHECK(wf_settings_forget_islands(*out));
-    WF_CHECK(choose_mesh(*out, world));
+    WF_CHECK(follow_run(*out, world));
     WF_CHECK(weft_settings_set(*out, "run.dir", NULL));
     return WEFT_OK;
 done:

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "io/metrics_file.h"
 #include "io/path.h"
 #include "recipe/dpo.h"
 
@@ -104,6 +105,8 @@ static bool is_finite(const weft_metrics *metrics, const char *name) {
 /* Metrics reach the ranks at different moments, so divergence only asks for a stop. */
 static weft_status watch_for_divergence(wf_loop *loop, const weft_metrics *metrics) {
     bool finite = is_finite(metrics, "loss") && is_finite(metrics, "grad_norm");
+    double skipped;
+    loop->has_trained |= weft_metrics_value(&skipped, metrics, "skipped") != WEFT_OK;
     loop->bad_steps = finite ? 0 : loop->bad_steps + 1;
     if (loop->bad_steps < MOST_BAD_STEPS || loop->diverged_step > 0)
         return WEFT_OK;
@@ -121,6 +124,41 @@ static weft_status check_divergence(const wf_loop *loop) {
                    "row, up to step %" PRId64 "; start a new run with a lower optimizer.lr or more "
                    "optimizer.warmup_steps",
                    MOST_BAD_STEPS, loop->diverged_step);
+}
+
+typedef struct step_counts {
+    int64_t applied, not_finite;
+} step_counts;
+
+static weft_status count_step(int64_t step, const wf_logged_value *values, size_t count,
+                              void *user) {
+    (void)step;
+    bool is_skipped = false, has_nan = false;
+    for (size_t i = 0; i < count; i++) {
+        is_skipped = is_skipped || strcmp(values[i].name, "skipped") == 0;
+        has_nan = has_nan || isnan(values[i].value);
+    }
+    step_counts *counts = user;
+    counts->applied += !is_skipped;
+    counts->not_finite += has_nan;
+    return WEFT_OK;
+}
+
+/* A run too short to count as diverged may still have learned nothing. Only its metrics know of the
+ * steps before this start. */
+static weft_status check_any_step_trained(const wf_loop *loop) {
+    char *path;
+    step_counts counts = {0};
+    WF_TRY(wf_path_join(&path, loop->settings->run.dir, WF_METRICS_FILE));
+    weft_status status =
+        wf_path_exists(path) ? wf_metrics_file_read(path, count_step, &counts) : WEFT_OK;
+    wf_free(path);
+    if (status != WEFT_OK || counts.applied > 0 || counts.not_finite == 0)
+        return status;
+    return wf_fail(
+        WEFT_ERROR_DIVERGED,
+        "nothing was trained: every step was skipped, since its loss or gradient was not "
+        "finite; check the starting model's weights, and the data");
 }
 
 static weft_status report_steps(wf_loop *loop, stopper *stop, unsigned flags) {
@@ -197,6 +235,9 @@ weft_status wf_loop_run(bool *finished, wf_loop *loop) {
     if (loop->saved_step != loop->step)
         WF_TRY(save(loop, true));
     WF_TRY(weft_engine_wait(loop->team.engine));
+    if (!feed.stopped && !loop->has_trained)
+        WF_TRY(wf_team_vote(NULL, &loop->team,
+                            wf_team_leads(&loop->team) ? check_any_step_trained(loop) : WEFT_OK));
     if (loop->bad_steps > 0)
         wf_log_warning("the loss or gradient was not finite for the last %" PRId64
                        " steps, which were skipped; optimizer.lr may be too high",

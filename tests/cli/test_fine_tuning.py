@@ -3,6 +3,7 @@
 import json
 import math
 import signal
+import struct
 from pathlib import Path
 
 import pytest
@@ -76,9 +77,39 @@ def test_lora_settings_that_cannot_work_are_refused(weft, settings, words):
     assert_refused(weft("train", *LORA, *settings, check=False), 2, *words)
 
 
-def test_a_fine_tunes_config_says_that_it_names_the_starting_model(weft):
-    weft("train", *LORA, "run.dir=bas", "train.steps=1")
-    assert "the run trained" in weft("eval", "bas/config.yaml").stderr
+def test_a_fine_tunes_config_reads_the_trained_model(weft):
+    def evaluate(*settings):
+        return weft("eval", "bas/config.yaml", *settings)
+
+    weft("train", *LORA, "run.dir=bas", "train.steps=2", "optimizer.lr=0.01", "train.stop_at=1")
+    unfinished = evaluate()
+    assert "holds no model yet" in unfinished.stderr
+    weft("train", "bas/config.yaml", "train.stop_at=0")
+    assert evaluate().stdout == evaluate("model.path=bas").stdout != unfinished.stdout
+    assert evaluate("run.dir=null").stdout == unfinished.stdout
+    other = evaluate("model.path=base/model")
+    assert other.stdout == unfinished.stdout
+    assert "the run trained" in other.stderr
+
+
+def test_exporting_a_lora_run_gives_its_adapter_too(weft):
+    weft("train", *LORA, "run.dir=run", "train.steps=2")
+    for _ in range(2):
+        weft("export", "run.dir=run", "out=out")
+        for path in Path("run/adapter").iterdir():
+            assert Path("out/adapter", path.name).read_bytes() == path.read_bytes()
+    Path("out/adapter/notes.txt").touch()
+    assert_refused(weft("export", "run.dir=run", "out=out", check=False), 1, "notes.txt")
+
+
+def test_a_run_whose_every_step_is_not_finite_fails(weft):
+    stored = Path("base/model/model.safetensors")
+    stored.write_bytes(stored.read_bytes()[:-96] + struct.pack("<f", 3e38) * 24)
+    args = ["train", *LORA, "run.dir=run", "train.steps=3", "checkpoint.every=1"]
+    for _ in range(2):
+        assert_refused(weft(*args, check=False), 1, "every step was skipped")
+    assert column("run", "skipped") == [1, 1, 1]
+    assert not Path("run/model").exists()
 
 
 def test_lora_on_random_weights_is_pointed_out(weft):
