@@ -15,13 +15,14 @@ eval:
 train:
   objective: grpo
   batch_size: 16 # prompts
-  steps: 400
+  steps: 300
 grpo:
-  group_size: 32
+  group_size: 16
   max_tokens: 2
-  beta: 0.05 # the starting model is nearly uniform, so this keeps every answer in play
+  beta: 0.02 # the starting model is nearly uniform, so this keeps every answer in play
 reward:
   match: exact
 optimizer:
   lr: 0.001
   warmup_steps: 10
+  schedule: wsd
