@@ -1,4 +1,5 @@
 /* The settings handle. */
+#include "config/sync.h"
 #include "config/table.h"
 
 #include "base/memory.h"
@@ -122,6 +123,7 @@ static weft_status check_islands(const weft_settings *settings) {
 }
 
 weft_status wf_settings_check(const weft_settings *settings) {
+    WF_TRY(wf_sync_settings_check(&settings->sync));
     WF_TRY(check_islands(settings));
     for (size_t i = 0; i < wf_setting_table_size; i++) {
         const wf_setting *setting = &wf_setting_table[i];

@@ -15,6 +15,9 @@
 
 #define WF_DEFAULT_PRESET "tiny"
 #define WF_DEFAULT_DPO_BETA 0.1
+#define WF_DEFAULT_SYNC_EVERY 1
+#define WF_DEFAULT_SYNC_KEEP 2
+#define WF_DEFAULT_RELOAD_TIMEOUT 300
 
 enum wf_device_choice {
     WF_DEVICE_AUTO,
@@ -94,6 +97,12 @@ enum wf_diloco_precision {
 };
 
 extern const char *const wf_diloco_precision_names[];
+
+enum wf_sync_dtype {
+    WF_SYNC_DTYPE_AUTO,
+    WF_SYNC_DTYPE_FP32,
+    WF_SYNC_DTYPE_BF16
+};
 
 enum wf_plan_format {
     WF_PLAN_TEXT,
@@ -188,6 +197,17 @@ typedef struct wf_reward_settings {
     double timeout;
 } wf_reward_settings;
 
+typedef struct wf_sync_settings {
+    char *dir;
+    int64_t every; /* 0 is only at the start and the end */
+    int dtype;     /* enum wf_sync_dtype */
+    int64_t keep;  /* 0 keeps all */
+    char *listen;
+    char *sglang, *vllm; /* see config/words.h */
+    double reload_timeout;
+    char *source;
+} wf_sync_settings;
+
 /* Texts are owned: change one with weft_settings_set. */
 struct weft_settings {
     struct {
@@ -250,6 +270,7 @@ struct weft_settings {
         int64_t keep;  /* 0 keeps all */
         char *path;
     } checkpoint;
+    wf_sync_settings sync;
     wf_slurm_settings slurm;
     struct {
         bool print;

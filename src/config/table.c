@@ -364,6 +364,33 @@ const wf_setting wf_setting_table[] = {
      .commands = SUBMIT, FREE,
      .help = "Shows the job's log until it ends, through any requeues, and fails if it does."},
 
+    {FIELD(sync.dir), PATH, .derived = "none: no weights are staged", .commands = TRAIN, FREE,
+     .help = "Where numbered versions of the weights are staged for workers; fastest in shared "
+             "memory. Its link `latest` is always a whole Hugging Face folder."},
+    {FIELD(sync.every), COUNT(0), .initial = TEXT_OF(WF_DEFAULT_SYNC_EVERY), .commands = TRAIN,
+     FREE,
+     .help = "Steps between versions. The start, the end and a stop always have one; 0 means no "
+             "other."},
+    {FIELD(sync.dtype), CHOICE("auto, fp32 or bf16", "auto", "fp32", "bf16"), .initial = "auto",
+     .commands = TRAIN, FREE,
+     .help = "The type of the staged weights; auto is the type that computes."},
+    {FIELD(sync.keep), COUNT(0), .initial = TEXT_OF(WF_DEFAULT_SYNC_KEEP), .commands = TRAIN, FREE,
+     .help = "How many versions are kept; 0 keeps all."},
+    {FIELD(sync.listen), .type = WF_SETTING_NAME, .values = "PORT or HOST:PORT", .derived = "none",
+     .commands = TRAIN, FREE,
+     .help = "Publishes sync.dir over HTTP. Any host but loopback needs a token in WEFT_TOKEN; "
+             "port 0 takes a free one."},
+    {FIELD(sync.sglang), WORDS("a list of addresses"), .derived = "none", .commands = TRAIN, FREE,
+     .help = "SGLang servers to tell to load each version from sync.dir."},
+    {FIELD(sync.vllm), WORDS("a list of addresses"), .derived = "none", .commands = TRAIN, FREE,
+     .help = "vLLM servers to tell to load each version from sync.dir."},
+    {FIELD(sync.reload_timeout), NUMBER("seconds, above 0", 0, 1e9, .least_excluded = true),
+     .initial = TEXT_OF(WF_DEFAULT_RELOAD_TIMEOUT), .commands = TRAIN, FREE,
+     .help = "How long one of those servers has to answer."},
+    {FIELD(sync.source), PATH, .derived = "none: the weights never change", .commands = SERVE, FREE,
+     .help = "A trainer's sync.dir, or the address that publishes it, whose latest weights are "
+             "served."},
+
     {FIELD(out), PATH, .commands = EXPORT | REPORT, FREE,
      .help = "What to write: for export a Hugging Face folder, for report an HTML file."},
 

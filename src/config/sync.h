@@ -1,0 +1,18 @@
+/* The settings of weight sync that have a syntax of their own, or need one another. */
+#ifndef WF_CONFIG_SYNC_H
+#define WF_CONFIG_SYNC_H
+
+#include "config/settings.h"
+
+typedef struct wf_listen_address {
+    char host[256]; /* empty for loopback */
+    int port;
+} wf_listen_address;
+
+/* "PORT", "HOST:PORT" or "[IPV6]:PORT". */
+weft_status wf_sync_parse_listen(wf_listen_address *out, const char *text);
+
+/* Refuses what would have no effect, and an address that must not be written down. */
+weft_status wf_sync_settings_check(const wf_sync_settings *settings);
+
+#endif
