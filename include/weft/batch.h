@@ -35,4 +35,8 @@ typedef struct weft_batch {
 /* The array of that name, or NULL. */
 WEFT_API const float *weft_batch_array(const weft_batch *batch, const char *name);
 
+/* The cell after the document, or the run of padding, that goes on from `cell`. Cells count through
+ * all rows, from 0. For a cell that the batch does not have, it is -1. */
+WEFT_API int64_t weft_batch_document_end(const weft_batch *batch, int64_t cell);
+
 #endif

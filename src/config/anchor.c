@@ -41,7 +41,8 @@ static weft_status append_anchored(wf_buffer *out, const char *path, bool is_glo
 
 static weft_status append_path(wf_buffer *out, const char *base, const char *path, bool is_data) {
     char *placed;
-    WF_TRY(base && path[0] != '/' ? wf_path_join(&placed, base, path) : wf_text_copy(&placed, path));
+    WF_TRY(base && path[0] != '/' ? wf_path_join(&placed, base, path)
+                                  : wf_text_copy(&placed, path));
     bool is_glob = is_data && strpbrk(path, "*?[") && !wf_path_exists(placed);
     weft_status status = append_anchored(out, placed, is_glob);
     wf_free(placed);
@@ -76,7 +77,7 @@ static bool may_be_on_hub(const wf_setting *setting) {
 
 static bool names_no_file(const wf_setting *setting, const char *base, const char *path) {
     if (setting->type == WF_SETTING_PATHS)
-        return strcmp(path, "synthetic") == 0;
+        return wf_is_synthetic(path);
     if (may_be_on_hub(setting))
         return wf_hub_is_id(path) && !(base && wf_folder_has(base, path));
     return wf_text_starts_with(path, "http://") || wf_text_starts_with(path, "https://");

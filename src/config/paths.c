@@ -13,6 +13,10 @@
 static const wf_setting weight_setting = {
     .key = "a weight", .values = "a number above 0", .range = {0, 1e30, .least_excluded = true}};
 
+bool wf_is_synthetic(const char *value) {
+    return value && strcmp(value, "synthetic") == 0;
+}
+
 bool wf_paths_is_list(const char *value) {
     return value && value[0] == '[' && wf_text_ends_with(value, "]");
 }
@@ -39,7 +43,7 @@ static weft_status read_item(struct wf_weighted_path *out, yaml_document_t *docu
     }
     if (!path || !*path)
         return refuse_item();
-    if (strcmp(path, "synthetic") == 0)
+    if (wf_is_synthetic(path))
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "synthetic cannot be part of a list; write ./synthetic for a file");
     if (weight)

@@ -16,6 +16,9 @@ typedef struct wf_paths {
     size_t count;
 } wf_paths;
 
+/* Whether the value, which may be NULL, asks for dummy rows and not for files. */
+bool wf_is_synthetic(const char *value);
+
 /* Whether a setting's stored value is a list. */
 bool wf_paths_is_list(const char *value);
 

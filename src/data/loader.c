@@ -4,6 +4,7 @@
 #include "base/abi.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "config/paths.h"
 #include "data/rows.h"
 #include "data/sources.h"
 
@@ -63,7 +64,7 @@ static weft_status choose_tokens(wf_rows_request *request, const weft_loader_opt
 }
 
 static weft_status open_source(wf_rows **out, const wf_rows_request *request) {
-    if (wf_sources_are_synthetic(request->path))
+    if (wf_is_synthetic(request->path))
         return wf_rows_open_synthetic(out, request);
     wf_paths paths;
     weft_status status = wf_paths_parse(&paths, request->path);

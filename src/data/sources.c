@@ -157,10 +157,6 @@ static weft_status refuse_nothing_found(const wf_sources *sources, const wf_skip
                       : wf_fail(WEFT_ERROR_FORMAT, "the folder %s is empty", path);
 }
 
-bool wf_sources_are_synthetic(const char *path) {
-    return path && strcmp(path, "synthetic") == 0;
-}
-
 static weft_status add_source(wf_sources *sources, const char *path) {
     size_t before = sources->count;
     bool is_pattern = strpbrk(path, WILDCARDS) && !wf_path_exists(path);

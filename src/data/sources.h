@@ -37,9 +37,6 @@ typedef struct wf_sources {
     wf_skipped skipped[WF_SKIP_REASONS];
 } wf_sources;
 
-/* Whether `path` asks for dummy rows and not for files. */
-bool wf_sources_are_synthetic(const char *path);
-
 /* Finds at least one file, in the same order on every machine. `path` is NULL when data.path has
  * not been set, and a list's weights play no part. Release `out` even after a failure. */
 weft_status wf_sources_find(wf_sources *out, const char *path, const weft_settings *settings);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "config/paths.h"
 #include "config/settings.h"
 #include "data/reader.h"
 #include "data/record.h"
@@ -22,7 +23,7 @@ typedef struct text_walk {
 
 weft_status wf_texts_find(wf_sources *out, const weft_settings *settings) {
     *out = (wf_sources){0};
-    if (wf_sources_are_synthetic(settings->data.path))
+    if (wf_is_synthetic(settings->data.path))
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "synthetic data has no text; set data.path to files that have some");
     return wf_sources_find(out, settings->data.path, settings);
@@ -175,7 +176,7 @@ weft_status weft_data_has_text(bool *out, const weft_settings *settings) {
     WF_REQUIRE(out);
     *out = false;
     WF_REQUIRE(settings);
-    if (wf_sources_are_synthetic(settings->data.path))
+    if (wf_is_synthetic(settings->data.path))
         return WEFT_OK;
     wf_sources sources;
     wf_columns columns = settings->data.columns;

@@ -123,13 +123,6 @@ static weft_status check_cell(const weft_batch *batch, int64_t cell, int64_t voc
     return target == WEFT_NO_TARGET ? WEFT_OK : check_id("target", target, vocab_size);
 }
 
-int64_t wf_document_length(const weft_batch *batch, int64_t cell) {
-    int64_t end = cell + 1;
-    while (continues_document(batch, end))
-        end++;
-    return end - cell;
-}
-
 weft_status wf_batch_stage(wf_staged_batch *out, const weft_batch *batch,
                            const wf_batch_limits *limits) {
     weft_batch given;
@@ -194,4 +187,15 @@ const float *weft_batch_array(const weft_batch *batch, const char *name) {
         if (given.array_names[i] && strcmp(given.array_names[i], name) == 0)
             return given.arrays[i];
     return NULL;
+}
+
+int64_t weft_batch_document_end(const weft_batch *batch, int64_t cell) {
+    weft_batch given;
+    if (WF_STRUCT_IN(given, batch) != WEFT_OK || cell < 0 || given.row_length <= 0 ||
+        cell / given.row_length >= given.rows)
+        return -1;
+    int64_t end = cell + 1;
+    while (continues_document(&given, end))
+        end++;
+    return end;
 }

@@ -60,7 +60,4 @@ weft_status wf_batch_stage(wf_staged_batch *out, const weft_batch *batch,
 void wf_batch_keep_rows(wf_staged_batch *staged, int64_t first, int64_t stride);
 void wf_staged_batch_release(wf_staged_batch *staged);
 
-/* The length of the document, or the run of padding, that starts at `cell` of a staged batch. */
-int64_t wf_document_length(const weft_batch *batch, int64_t cell);
-
 #endif

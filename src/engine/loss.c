@@ -72,7 +72,7 @@ static void cross_entropy_derivatives(float *out, const weft_loss *definition,
                                       const weft_batch *batch) {
     const float *weights = weft_batch_array(batch, definition->weights);
     for (int64_t first = 0, end; first < batch->rows * batch->row_length; first = end) {
-        end = first + wf_document_length(batch, first);
+        end = weft_batch_document_end(batch, first);
         int64_t targets = 0;
         for (int64_t cell = first; cell < end; cell++)
             targets += batch->targets[cell] != WEFT_NO_TARGET;

@@ -28,7 +28,7 @@ static wf_dealt_row weigh_row(const weft_batch *batch, int64_t row, const wf_mod
     wf_dealt_row weighed = {.row = row};
     int64_t cell = row * batch->row_length, end = cell + batch->row_length;
     for (int64_t length; cell < end; cell += length) {
-        length = wf_document_length(batch, cell);
+        length = weft_batch_document_end(batch, cell) - cell;
         for (int64_t i = 0; batch->segment_ids[cell] != 0 && i < length; i++) {
             weighed.tokens++;
             weighed.cost += per_token + per_pair * (double)(i + 1) +
@@ -111,7 +111,7 @@ static void visit_row(walk *w, const wf_dealt_row *row) {
     bool is_own = row->rank == w->own_index / w->sequence_ranks;
     int64_t cell = row->row * batch->row_length, end = cell + batch->row_length;
     for (int64_t length; cell < end; cell += length) {
-        length = wf_document_length(batch, cell);
+        length = weft_batch_document_end(batch, cell) - cell;
         if (batch->segment_ids[cell] == 0)
             continue;
         for (int64_t i = 0; i < length; i++)

@@ -29,13 +29,13 @@ static weft_status add_pair(weft_loss_output *out, const weft_loss_input *input,
 static weft_status compute(weft_loss_output *out, const weft_loss_input *input, void *beta) {
     const weft_batch *batch = input->batch;
     for (int64_t first = 0, end; first < batch->rows * batch->row_length; first = end) {
-        int64_t middle = end = wf_document_end(batch, first);
+        int64_t middle = end = weft_batch_document_end(batch, first);
         if (batch->segment_ids[first] == 0)
             continue;
         if (middle % batch->row_length == 0 || batch->segment_ids[middle] == 0)
             return weft_set_error("train.objective=dpo needs pairs of a chosen and a rejected "
                                   "answer, and the data has a document with no partner");
-        end = wf_document_end(batch, middle);
+        end = weft_batch_document_end(batch, middle);
         WF_TRY(add_pair(out, input, (int64_t[]){first, middle, end}, *(const double *)beta));
     }
     return WEFT_OK;

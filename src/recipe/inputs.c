@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "config/paths.h"
 #include "io/path.h"
 #include "recipe/folder.h"
 #include "recipe/grpo/options.h"
@@ -16,10 +17,6 @@ bool wf_names_a_model(const weft_settings *settings) {
 
 bool wf_has_validation(const weft_settings *settings) {
     return settings->eval.path || settings->eval.fraction > 0;
-}
-
-bool wf_is_synthetic(const char *data_path) {
-    return data_path && strcmp(data_path, "synthetic") == 0;
 }
 
 bool wf_inputs_learned_tokenizer(const wf_inputs *inputs) {

@@ -34,7 +34,6 @@ bool wf_inputs_learned_tokenizer(const wf_inputs *inputs);
 
 bool wf_names_a_model(const weft_settings *settings);
 bool wf_has_validation(const weft_settings *settings);
-bool wf_is_synthetic(const char *data_path);
 
 /* A copy of settings that can train, which names a model. Free `*out` even after a failure. */
 weft_status wf_settings_for_training(weft_settings **out, const weft_settings *given,

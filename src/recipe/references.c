@@ -21,13 +21,6 @@ struct wf_references {
     const float *arrays[1];
 };
 
-int64_t wf_document_end(const weft_batch *batch, int64_t cell) {
-    int64_t end = cell + 1;
-    while (end % batch->row_length != 0 && batch->segment_ids[end] == batch->segment_ids[cell])
-        end++;
-    return end;
-}
-
 float wf_document_score(const float *logprobs, int64_t first, int64_t end) {
     double sum = 0;
     for (int64_t cell = first; cell < end; cell++)
@@ -90,7 +83,7 @@ static weft_status score_batch(weft_engine *engine, const weft_batch *batch, voi
     WF_TRY(WF_RESERVE(r->grid, r->grid_capacity, cells));
     WF_TRY(weft_engine_score(&(weft_scores){sizeof(weft_scores), r->grid}, engine, batch, 1));
     for (int64_t first = 0, end; first < cells; first = end) {
-        end = wf_document_end(batch, first);
+        end = weft_batch_document_end(batch, first);
         if (first % batch->row_length == 0)
             r->firsts[rows[first / batch->row_length]] = (int64_t)r->score_count + 1;
         WF_TRY(WF_RESERVE(r->scores, r->score_capacity, r->score_count + 1));
@@ -155,7 +148,7 @@ weft_status wf_references_attach(weft_batch *batch, wf_references *r) {
     int64_t cells = batch->rows * batch->row_length, next = 0;
     WF_TRY(WF_RESERVE(r->grid, r->grid_capacity, cells));
     memset(r->grid, 0, (size_t)cells * sizeof(float));
-    for (int64_t first = 0; first < cells; first = wf_document_end(batch, first)) {
+    for (int64_t first = 0; first < cells; first = weft_batch_document_end(batch, first)) {
         if (first % batch->row_length == 0)
             next = r->firsts[rows[first / batch->row_length]] - 1;
         if (next < 0 || next >= (int64_t)r->score_count)

@@ -19,9 +19,6 @@ void wf_references_close(wf_references *references);
 /* Adds the array to the batch that the loader has just read. It is valid until the next call. */
 weft_status wf_references_attach(weft_batch *batch, wf_references *references);
 
-/* Where the document, or the padding, that starts at `cell` of a packed batch ends. */
-int64_t wf_document_end(const weft_batch *batch, int64_t cell);
-
 /* The sum of [first, end), rounded as the stored scores are, so that equal weights give equal
  * scores. */
 float wf_document_score(const float *logprobs, int64_t first, int64_t end);

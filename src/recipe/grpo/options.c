@@ -1,6 +1,7 @@
 #include "recipe/grpo/options.h"
 
 #include "base/memory.h"
+#include "config/paths.h"
 #include "config/table.h"
 #include "config/words.h"
 #include "io/http_client.h"

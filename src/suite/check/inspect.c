@@ -11,7 +11,7 @@
 #include <string.h>
 
 static bool is_found(const char *path) {
-    if (strcmp(path, "synthetic") == 0 || wf_path_exists(path))
+    if (wf_is_synthetic(path) || wf_path_exists(path))
         return true;
     /* What ** matches is for the loader to say. */
     if (strstr(path, "**"))
