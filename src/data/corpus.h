@@ -14,7 +14,7 @@
 
 /* Part of the cache's key. Raise it when these files change, or the tokens that some data gives. */
 enum {
-    WF_CORPUS_VERSION = 4
+    WF_CORPUS_VERSION = 5
 };
 
 enum wf_index_flags {

@@ -212,6 +212,20 @@ weft_status wf_messages_read_tools(json_t **out, const json_t *value) {
     return status;
 }
 
+const char *wf_messages_odd_role(const json_t *messages) {
+    static const char *const known[] = {"system",    "developer", "user",
+                                        "assistant", "tool",      "ipython"};
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const char *role = given_role(json_array_get(messages, i));
+        bool is_known = false;
+        for (size_t k = 0; k < WF_COUNT(known); k++)
+            is_known |= strcmp(role, known[k]) == 0;
+        if (!is_known)
+            return role;
+    }
+    return NULL;
+}
+
 bool wf_messages_have_calls(const json_t *messages) {
     for (size_t i = 0; i < json_array_size(messages); i++)
         if (json_object_get(json_array_get(messages, i), "tool_calls"))

@@ -18,6 +18,9 @@ bool wf_message_is_answer(const json_t *message);
 /* A list of JSON schemas to json_decref, or NULL when `value` offers no tools. */
 weft_status wf_messages_read_tools(json_t **out, const json_t *value);
 
+/* The first role that chat templates do not commonly know, or NULL. */
+const char *wf_messages_odd_role(const json_t *messages);
+
 bool wf_messages_have_calls(const json_t *messages);
 
 /* Gives every message a "content". A template that does not know tool calls would write nothing

@@ -174,6 +174,19 @@ static weft_status list_fields(wf_buffer *out, const json_t *fields) {
     return out->length > 0 ? WEFT_OK : wf_buffer_format(out, "none");
 }
 
+/* The field that holds a list of records, as in {"data": [{"text": ...}]}, or NULL. */
+static const char *wrapping_field(const json_t *fields, const wf_columns *columns,
+                                  bool wants_pair) {
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)fields, key, value) {
+        const json_t *item = json_array_get(value, 0);
+        if (json_is_object(item) && find_shape(&(wf_subject){item}, columns, wants_pair))
+            return key;
+    }
+    return NULL;
+}
+
 static weft_status explain_shape(const json_t *fields, const char *names, const wf_columns *columns,
                                  bool wants_pair) {
     const char *const given[][2] = {{columns->text, "text"},
@@ -203,6 +216,13 @@ static weft_status refuse_shape(const json_t *fields, const wf_columns *columns,
     const json_t *text = wf_fields_find(fields, wf_columns_text(columns));
     if (json_is_null(text) && !wants_pair)
         return check_text(text, columns);
+    const char *wrapper = wrapping_field(fields, columns, wants_pair);
+    if (wrapper)
+        return wf_fail(
+            WEFT_ERROR_FORMAT,
+            "the records are inside the field \"%.64s\", and Weft reads only those at the "
+            "top of a file; take them out, as with jq -c '.[\"%.64s\"][]' FILE > records.jsonl",
+            wrapper, wrapper);
     wf_buffer names = {0};
     weft_status status = list_fields(&names, fields);
     if (status == WEFT_OK)

@@ -18,6 +18,8 @@ static const char *const descriptions[WF_REMARK_KINDS] = {
                        "train.objective is lm and not dpo",
     [WF_REMARK_TOOLS] = "chats with tools or tool calls, which the chat template has no place for "
                         "(it leaves them out, but a message that has only calls gets them as text)",
+    [WF_REMARK_ROLE] = "chats with a role other than system, user, assistant and tool, which is "
+                       "left to the chat template",
 };
 
 void wf_remarks_add(wf_remarks *remarks, wf_remark_kind kind, size_t source, int64_t line) {

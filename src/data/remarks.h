@@ -13,6 +13,7 @@ typedef enum wf_remark_kind {
     WF_REMARK_SKIPPED,
     WF_REMARK_PAIR,
     WF_REMARK_TOOLS,
+    WF_REMARK_ROLE,
     WF_REMARK_KINDS
 } wf_remark_kind;
 

@@ -185,6 +185,26 @@ static weft_status read_chat(json_t *messages, const wf_subject *from, lead_read
                                          : wf_fail(WEFT_ERROR_FORMAT, "the chat has no messages");
 }
 
+/* A template may know a role that Weft does not, so one is refused only if the chat came to
+ * nothing. The chat's labels start at `first`. */
+static weft_status judge_odd_role(weft_status outcome, wf_example *out, size_t first,
+                                  const char *role) {
+    if (outcome == WEFT_ERROR_MEMORY)
+        return outcome;
+    if (outcome != WEFT_OK)
+        return wf_fail_within(outcome, "the chat has the unusual role \"%.64s\"", role);
+    out->remarks |= 1U << WF_REMARK_ROLE;
+    for (size_t i = first; i < out->labels.count; i++)
+        if (out->labels.items[i] != WEFT_NO_TARGET)
+            return WEFT_OK;
+    return first == out->labels.count ? WEFT_OK /* a prompt, which has no labels */
+                                      : wf_fail(WEFT_ERROR_FORMAT,
+                                                "the chat has nothing to learn, and a message has "
+                                                "the role \"%.64s\"; the roles "
+                                                "are system, user, assistant and tool",
+                                                role);
+}
+
 static weft_status encode_chat(wf_example *out, const wf_subject *from, lead_reader add_lead) {
     const wf_chat_info *template = wf_chat_get_info(from->rules->chat);
     json_t *messages = json_array(), *tools = NULL;
@@ -200,9 +220,13 @@ static weft_status encode_chat(wf_example *out, const wf_subject *from, lead_rea
     if ((tools && !template->knows_tools) ||
         (!template->knows_tool_calls && wf_messages_have_calls(messages)))
         out->remarks |= 1U << WF_REMARK_TOOLS;
+    size_t first = out->labels.count;
     status = from->posed ? wf_pose_chat(out, from, messages, tools)
                          : wf_chat_encode(&out->ids, &out->labels, from->rules->chat, from->encoder,
                                           messages, tools);
+    const char *odd_role = wf_messages_odd_role(messages);
+    if (odd_role)
+        status = judge_odd_role(status, out, first, odd_role);
 done:
     json_decref(messages);
     json_decref(tools);

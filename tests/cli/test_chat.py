@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from runs import assert_refused
+
 RUN = ["data.path=a.jsonl", "run.dir=r", "data.seq_len=64", "train.batch_size=1"]
 TEMPLATE = (
     "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<stop>\n{% endfor %}"
@@ -49,3 +51,22 @@ def test_show_marks_targets_and_escapes_controls(weft):
         f"--- row {n}, document 1" for n in (1, 2)
     ]
     assert texts == ["a\\u001b[2J\\u009b\\u202e\\u000d: [[é<|endoftext|>]]"] * 2
+
+
+def chat(*roles):
+    return {"messages": [{"role": role, "content": "some words"} for role in roles]}
+
+
+def test_a_mistyped_role_is_named(weft):
+    write_records(chat("user", "assistant"), chat("user", "asistant"))
+    assert_refused(weft("data", "data.path=a.jsonl", check=False), 1, "line 2", '"asistant"')
+    write_records(chat("developer", "user", "gpt"), chat("user", "assistant", "user", "asistant"))
+    warned = weft("data", "data.path=a.jsonl").stderr
+    assert "a role other than" in warned and ": 1 (first at a.jsonl, line 2)" in warned
+
+
+def test_records_inside_a_field_get_advice(weft):
+    for indent in (None, 2):
+        wrapped = {"version": 1, "data": [chat("user", "assistant")]}
+        Path("a.json").write_text(json.dumps(wrapped, indent=indent))
+        assert_refused(weft("data", "data.path=a.json", check=False), 1, """'.["data"][]'""")
