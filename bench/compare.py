@@ -2,6 +2,7 @@
 
 Every PyTorch build runs eagerly, and the fastest of them also under torch.compile. Weft must beat
 the fastest peer by the target, in less memory than any. Figures are medians over all the turns.
+On moe, each of transformers' experts implementations is a peer, and Weft's dense twin runs too.
 The peers stay in memory between turns: on smol, each takes about 5 GB.
 """
 
@@ -15,9 +16,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trainers import Peer, Trainer, Weft
-from workloads import WORKLOADS
+from workloads import DENSE_TARGET, WORKLOADS
 
+VERDICTS = {True: "met", False: "**missed**"}
 COLUMNS = ["workload", "trainer", "tokens/s", "GFLOP/s", "peak MB", "Weft's ratio", "target"]
+
+# Of the others, batched_mm copies an expert's weights for every token, which is 19 GB here, and the
+# rest need a GPU.
+EXPERTS_IMPLEMENTATIONS = ["eager", "grouped_mm"]
 
 
 def physical_cores() -> int:
@@ -50,25 +56,34 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def measure(workload: str, arguments: argparse.Namespace) -> tuple[Weft, list[Peer]]:
+def prepare_weft(workload: str, folder: Path, arguments: argparse.Namespace) -> Weft:
+    folder.mkdir(exist_ok=True)
+    WORKLOADS[workload].write(folder)
+    return Weft(WORKLOADS[workload], folder, arguments.threads, arguments.weft)
+
+
+def measure(workload: str, arguments: argparse.Namespace) -> tuple[Weft, list[Peer], list[Weft]]:
+    """Weft, its peers, and its dense twin if it has one."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="weft-bench-")))
-        WORKLOADS[workload].write(folder)
-        weft = Weft(WORKLOADS[workload], folder, arguments.threads, arguments.weft)
+        weft, twin = prepare_weft(workload, folder, arguments), WORKLOADS[workload].dense_twin
+        twins = [prepare_weft(twin, folder / twin, arguments)] if twin else []
 
-        def start(python: Path, mode: str) -> Peer:
+        def start(python: Path, mode: str, experts: str | None) -> Peer:
             print(f"{workload}: warming up {python}, {mode}", file=sys.stderr)
-            peer = Peer(workload, folder, arguments.threads, python, mode)
+            peer = Peer(workload, folder, arguments.threads, python, mode, experts=experts)
             return stack.enter_context(contextlib.closing(peer))
 
-        peers = [start(python, "eager") for python in arguments.python]
+        kinds: Sequence[str | None] = EXPERTS_IMPLEMENTATIONS if twin else [None]
+        peers = [start(python, "eager", kind) for python in arguments.python for kind in kinds]
         if not arguments.no_compile:
-            peers.append(start(min(peers, key=lambda peer: peer.warm_seconds).python, "compiled"))
+            fastest = min(peers, key=lambda peer: peer.warm_seconds)
+            peers.append(start(fastest.python, "compiled", fastest.experts))
         for index in range(arguments.rounds):
             print(f"{workload}: round {index + 1} of {arguments.rounds}", file=sys.stderr)
-            for trainer in [weft, *peers]:
+            for trainer in [weft, *twins, *peers]:
                 trainer.take_turn()
-    return weft, peers
+    return weft, peers, twins
 
 
 def figures(trainer: Trainer) -> list[str]:
@@ -85,12 +100,24 @@ def judge(workload: str, weft: Trainer, peers: Sequence[Trainer]) -> tuple[list[
     fastest = min(peers, key=lambda peer: peer.step_seconds)
     fast = fastest.step_seconds / weft.step_seconds >= weft.workload.target
     lean = all(weft.peak_memory_bytes < peer.peak_memory_bytes for peer in peers)
-    verdict = {True: "met", False: "**missed**"}
-    rows = [[workload, *figures(weft), "", f"least memory: {verdict[lean]}"]]
+    rows = [[workload, *figures(weft), "", f"least memory: {VERDICTS[lean]}"]]
     for peer in peers:
-        target = f"{weft.workload.target}x: {verdict[fast]}" if peer is fastest else ""
+        target = f"{weft.workload.target}x: {VERDICTS[fast]}" if peer is fastest else ""
         rows.append(["", *figures(peer), f"{peer.step_seconds / weft.step_seconds:.2f}x", target])
     return rows, fast and lean
+
+
+def judge_twin(weft: Trainer, twin: Trainer) -> tuple[list[str], bool]:
+    ratio = twin.step_seconds / weft.step_seconds
+    met = ratio >= DENSE_TARGET
+    target = f"{DENSE_TARGET}x: {VERDICTS[met]}"
+    return [
+        "",
+        f"Weft on {weft.workload.dense_twin}",
+        *figures(twin)[1:],
+        f"{ratio:.2f}x",
+        target,
+    ], met
 
 
 def main() -> int:
@@ -99,10 +126,14 @@ def main() -> int:
     versions: dict[str, None] = {}
     all_met = True
     for workload in arguments.workloads:
-        weft, peers = measure(workload, arguments)
+        weft, peers, twins = measure(workload, arguments)
         rows, met = judge(workload, weft, peers)
         table += rows
         all_met &= met
+        for twin in twins:
+            row, met = judge_twin(weft, twin)
+            table.append(row)
+            all_met &= met
         versions |= dict.fromkeys(trainer.versions for trainer in [weft, *peers])
 
     for row in table:

@@ -87,6 +87,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("folder", type=Path, help="holds config.json and data.jsonl")
     parser.add_argument("mode", choices=["eager", "compiled"])
+    parser.add_argument("--experts", help="one of transformers' experts implementations")
     parser.add_argument("--parallel", choices=PARALLEL, help="as rank $RANK of $WORLD_SIZE")
     parser.add_argument("--meet-at", type=Path, help="a new file, the same for every rank")
     arguments = parser.parse_args()
@@ -98,7 +99,9 @@ def main() -> None:
 
     torch.manual_seed(0)
     config = transformers.AutoConfig.from_pretrained(arguments.folder)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, attn_implementation="sdpa", experts_implementation=arguments.experts
+    )
     compiled, own_rows = arguments.mode == "compiled", slice(None)
     if arguments.parallel:
         rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])

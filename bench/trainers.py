@@ -120,7 +120,8 @@ def peer_environment(threads: int) -> dict[str, str]:
 class Peer(Trainer):
     """A torch_peer.py for each rank, which lives through all its turns so as to compile only once.
 
-    `parallel` is "ddp" or "fsdp2", on two ranks, or None for a single process.
+    `parallel` is "ddp" or "fsdp2", on two ranks, or None for a single process. `experts` names
+    transformers' implementation of a model's experts.
     """
 
     def __init__(
@@ -131,11 +132,14 @@ class Peer(Trainer):
         python: Path,
         mode: str,
         parallel: str | None = None,
+        experts: str | None = None,
     ) -> None:
         super().__init__(WORKLOADS[workload], folder, threads)
         self.python = python
+        self.experts = experts
         environment = peer_environment(threads)
         command = [python, Path(__file__).with_name("torch_peer.py"), workload, folder, mode]
+        command += ["--experts", experts] if experts else []
         ranks = 2 if parallel else 1
         if parallel:
             meeting = Path(tempfile.mkdtemp(dir=folder), "ranks")
@@ -154,6 +158,7 @@ class Peer(Trainer):
         description = self.receive()
         title = f"PyTorch {parallel.upper()}" if parallel else "PyTorch"
         self.name = f"{title}, {description['blas']}, {mode}"
+        self.name += f", {experts} experts" if experts else ""
         self.versions = description["versions"]
         self.warm_seconds = float(self.run(WARM_UP_STEPS)[-1]["step_seconds"])
 

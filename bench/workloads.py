@@ -1,13 +1,14 @@
-"""What is timed: whole optimizer steps of a Llama with tied embeddings, on random tokens."""
+"""What is timed: whole optimizer steps of a Llama or Mixtral with tied embeddings, on random ids."""
 
 import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 # Both sides train with these. The keys are Weft's optimizer.* settings.
 ADAMW = {"lr": 3e-4, "beta1": 0.9, "beta2": 0.95, "eps": 1e-8, "weight_decay": 0.1, "grad_clip": 1}
 DISTINCT_BATCHES = 16
+DENSE_TARGET = 0.75  # the least speed of a mixture of experts, as a ratio to its dense twin
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,11 @@ class Model:
     layers: int
     heads: int
     kv_heads: int
+    experts: int = 0
+    top_k: int = 1
 
     def config(self) -> dict[str, object]:
-        return {
+        config: dict[str, object] = {
             "architectures": ["LlamaForCausalLM"],
             "model_type": "llama",
             "vocab_size": self.vocabulary,
@@ -32,10 +35,20 @@ class Model:
             "max_position_embeddings": 4096,
             "tie_word_embeddings": True,
         }
+        if not self.experts:
+            return config
+        return config | {
+            "architectures": ["MixtralForCausalLM"],
+            "model_type": "mixtral",
+            "num_local_experts": self.experts,
+            "num_experts_per_tok": self.top_k,
+        }
 
     def matmul_weights(self) -> int:
         kv_width = self.width // self.heads * self.kv_heads
-        block = self.width * (2 * self.width + 2 * kv_width + 3 * self.mlp)
+        block = self.width * (
+            2 * self.width + 2 * kv_width + 3 * self.mlp * self.top_k + self.experts
+        )
         return self.layers * block + self.width * self.vocabulary
 
 
@@ -47,6 +60,7 @@ class Workload:
     document_length: int
     target: float  # the least speed that Weft must have, as a ratio to the fastest peer
     steps_per_turn: int
+    dense_twin: str | None = None  # the workload that does the same arithmetic with no experts
 
     @property
     def tokens(self) -> int:
@@ -77,11 +91,13 @@ class Workload:
 
 
 TINY = Model(vocabulary=4096, width=256, mlp=768, layers=4, heads=4, kv_heads=2)
+TINY_MOE = replace(TINY, mlp=192, experts=16, top_k=4)
 SMOL = Model(vocabulary=49152, width=576, mlp=1536, layers=30, heads=9, kv_heads=3)
 
 WORKLOADS = {
     "tiny": Workload(TINY, 8, 256, document_length=256, target=1.4, steps_per_turn=5),
     "long": Workload(TINY, 1, 4096, document_length=4096, target=1.4, steps_per_turn=2),
     "packed": Workload(TINY, 1, 4096, document_length=256, target=4.0, steps_per_turn=2),
+    "moe": Workload(TINY_MOE, 8, 256, 256, target=1.8, steps_per_turn=5, dense_twin="tiny"),
     "smol": Workload(SMOL, 2, 512, document_length=512, target=1.2, steps_per_turn=1),
 }

@@ -9,6 +9,14 @@ def test_every_mesh_matches_one_process(mpirun, ranks):
     assert (result.stdout + result.stderr).count("PASSED") == ranks
 
 
+@pytest.mark.parametrize(
+    "ranks", [2, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 8))]
+)
+def test_experts_on_every_mesh_match_one_process(mpirun, ranks):
+    result = mpirun(ranks, mpirun.build / "tests" / "engine_mesh_experts")
+    assert (result.stdout + result.stderr).count("PASSED") == ranks
+
+
 @pytest.mark.parametrize("ranks", [3, 4])
 def test_ranks_save_together_and_any_mesh_resumes(mpirun, ranks):
     result = mpirun(ranks, mpirun.build / "tests" / "engine_mesh_checkpoints")
