@@ -62,7 +62,7 @@ def read_baseline(name):
 
 
 def write_launcher(script):
-    """Stands in for mpirun, with the step's `command` and `run` folder at hand. Returns a setting."""
+    """The setting for a stand-in for mpirun, which knows the step's `command` and `run`."""
     start = (
         f"#!{sys.executable} -S\nimport json, os, pathlib, shutil, subprocess, sys\n"
         "command = sys.argv[3:]\nrun = pathlib.Path(command[2]).parent.parent / 'run'\n"

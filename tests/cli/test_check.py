@@ -61,7 +61,11 @@ VERDICTS = [
     (TENS, SAME, "ok 5 steps, identical"),
     ([10, 20, 30.000000000001, 40, 50], SAME, "FAILED 3 30.000000000001 30 off by"),
     ([11, 19, 30, 40, 50], SAME | {"absolute": 1}, "ok 5 steps, off by at most 1"),
-    ([11, 18, 30, 40, 53], SAME | {"absolute": 1}, "FAILED 2 18 20 off by 2, with 1 allowed; 2 of 5"),
+    (
+        [11, 18, 30, 40, 53],
+        SAME | {"absolute": 1},
+        "FAILED 2 18 20 off by 2, with 1 allowed; 2 of 5",
+    ),
     ([10, 20, 30, 40, 54], SAME | {"relative": 0.1}, "ok"),
     ([14, 20, 30, 40, 54], SAME | {"relative": 0.1}, "FAILED 1 14 10 off by 4, with 1 allowed"),
     ([14, 20, 30, 40, 54], SAME | {"relative": 0.1, "absolute": 3}, "ok"),
@@ -239,7 +243,9 @@ def test_evals_are_metrics_too(weft):
     write_suite({"a": {**base, "steps": steps, "checks": [STORED | {"metric": names}]}})
     check(weft, "check.update=true")
     start, end = (
-        json.loads(weft("eval", f"model.path={path}", "data.path=ids.jsonl", "data.seq_len=16").stdout)
+        json.loads(
+            weft("eval", f"model.path={path}", "data.path=ids.jsonl", "data.seq_len=16").stdout
+        )
         for path in ("base", WORK / "cases/a/run")
     )
     assert end["loss"] < start["loss"]

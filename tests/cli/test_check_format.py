@@ -34,6 +34,11 @@ def assert_wrong(weft, text, words, *args):
         ("version: 1\ncase: {} # here", "unknown key case in a suite, which takes version"),
         ("defaults:\n  like: a # here", "unknown key like"),
         ("cases:\n  a: # here", "data.path is not set"),
+        (
+            "defaults:\n  steps: [x] # here\n  settings: {data.path: a}\n"
+            "cases: {a: {steps: [train]}}",
+            "none takes these",
+        ),
         (START + "  good: # here", "already given on line 4"),
         (START + "  baseline: # here", "cannot be called baseline"),
         (START + "  ../up: # here", "no slash"),

@@ -57,7 +57,9 @@ def test_a_missing_launcher_or_slurm_is_named(weft):
 
 
 def test_a_time_out_ends_the_ranks_and_the_suite_goes_on(weft, launching):
-    write_suite({"one": ENDLESS, "two": ENDLESS | {"ranks": 2}, "next": {"timeout": 300}}, timeout=1)
+    write_suite(
+        {"one": ENDLESS, "two": ENDLESS | {"ranks": 2}, "next": {"timeout": 300}}, timeout=1
+    )
     table = check(weft, launching, status=1)
     assert processes_within(WORK) == []
     for name in ("one", "two"):

@@ -64,7 +64,8 @@ FAMILIES = {
 def family_config(name, **changes):
     model_type, config = FAMILIES[name]
     common = {"vocab_size": 101, "bos_token_id": 1} if model_type == "gpt2" else reference.SMALL
-    return transformers.AutoConfig.for_model(model_type, **copy.deepcopy(common | config | changes))
+    config = reference.for_this_version(copy.deepcopy(common | config | changes))
+    return transformers.AutoConfig.for_model(model_type, **config)
 
 
 def randomise(model):

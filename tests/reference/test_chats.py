@@ -28,6 +28,7 @@ PLAIN = [
     say("assistant", ANSWERS[1]),
 ]
 WITH_CALL = [PLAIN[1], say("assistant", "", tool_calls=[CALL]), RESULT, PLAIN[2]]
+pytestmark = pytest.mark.transformers4_slow
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +61,10 @@ def learned(theirs, ids, mask):
 
 
 @pytest.mark.parametrize("name", ENDS)
+@pytest.mark.transformers4
 def test_only_answers_and_terminators_are_targets(weft, theirs, name):
     [(ids, mask)] = documents(weft, theirs, name, [{"messages": PLAIN}])
-    assert ids == theirs.apply_chat_template(PLAIN)["input_ids"]
+    assert ids == theirs.apply_chat_template(PLAIN, return_dict=False)
     expected = [(" " if name == "mistral" else "") + answer + ENDS[name] for answer in ANSWERS]
     if name == "qwen3":
         expected[1] = "<think>\n\n</think>\n\n" + expected[1]
@@ -77,7 +79,10 @@ def test_generation_tags_give_transformers_masks(weft, theirs, name):
     rows = list(documents(weft, theirs, f"{name}_training", records))
     for record, row in zip(records, rows, strict=True):
         expected = theirs.apply_chat_template(
-            record["messages"], tools=record.get("tools"), return_assistant_tokens_mask=True
+            record["messages"],
+            tools=record.get("tools"),
+            return_assistant_tokens_mask=True,
+            return_dict=True,
         )
         assert row == (expected["input_ids"], expected["assistant_masks"])
 
@@ -88,7 +93,7 @@ def test_tool_calls_are_targets_and_results_are_not(weft, theirs, name):
     as_saved = [{"tool_calls": None, **message} for message in WITH_CALL]
     as_saved[1] = say("assistant", None, tool_calls=[{**CALL, "function": quoted}])
     [(ids, mask)] = documents(weft, theirs, name, [{"messages": as_saved, "tools": TOOLS}])
-    assert ids == theirs.apply_chat_template(WITH_CALL, tools=TOOLS)["input_ids"]
+    assert ids == theirs.apply_chat_template(WITH_CALL, tools=TOOLS, return_dict=False)
     call, answer = learned(theirs, ids, mask)
     assert re.fullmatch(r'(<tool_call>\n)?\{"name": "w", .*\}\}(\n</tool_call>)?<\|\w+\|>', call)
     assert answer.endswith(ANSWERS[0] + ENDS[name])
@@ -97,7 +102,7 @@ def test_tool_calls_are_targets_and_results_are_not(weft, theirs, name):
 def test_qwen3_drops_earlier_reasoning(weft, theirs):
     chat = [PLAIN[1], say("assistant", "<think>\nA\n</think>\n\nB")] * 2
     [(ids, mask)] = documents(weft, theirs, "qwen3", [{"messages": chat}])
-    assert ids == theirs.apply_chat_template(chat)["input_ids"]
+    assert ids == theirs.apply_chat_template(chat, return_dict=False)
     assert learned(theirs, ids, mask) == ["B<|im_end|>", "<think>\nA\n</think>\n\nB<|im_end|>"]
 
 
@@ -115,6 +120,7 @@ def test_every_real_file_has_targets(weft, shared, tokenizer):
             assert float(re.search(r"fill rate ([\d.]+)%", result.stderr)[1]) >= 98
 
 
+@pytest.mark.transformers4
 def test_a_new_chat_model_chats_in_transformers(weft):
     chat = [say("user", "Hello"), say("assistant", "Good day")]
     Path("a.jsonl").write_text((json.dumps({"messages": chat}) + "\n") * 64)
@@ -128,7 +134,7 @@ def test_a_new_chat_model_chats_in_transformers(weft):
     )
     tokenizer = AutoTokenizer.from_pretrained("r/model")
     prompt = tokenizer.apply_chat_template(
-        chat[:1], add_generation_prompt=True, return_tensors="pt"
+        chat[:1], add_generation_prompt=True, return_tensors="pt", return_dict=True
     )
     output = AutoModelForCausalLM.from_pretrained("r/model").generate(**prompt, max_new_tokens=20)
     answer = tokenizer.decode(output[0, prompt["input_ids"].shape[1] :])

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from weft import Batch, Engine
 
 DATA = ["data.path=data.jsonl", "data.seq_len=150"]
+pytestmark = pytest.mark.transformers4_slow
 every_family = pytest.mark.parametrize("name", FAMILIES)
 
 
@@ -44,6 +45,7 @@ def export(folder="export", **settings):
 
 
 @every_family
+@pytest.mark.transformers4
 def test_loss_and_every_gradient(weft, rows, name):
     model = make_family("model", name)
     assert_weft_reads(weft, model, rows)

@@ -14,6 +14,7 @@ DATA = ["data.path=data.jsonl", "data.seq_len=256"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 WEIGHTS = "model/model.safetensors"
 UP = "model.layers.1.mlp.up_proj.weight"
+pytestmark = pytest.mark.transformers4_slow
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,8 @@ def make_with_rope(rope, style):
     """Saves a model in model/, its config in one of the styles found on the hub, and returns it."""
     model = reference.random_llama(rope_parameters=dict(ROPES[rope]), head_dim=32)
     model.save_pretrained("model")
+    if style == "5" and reference.IS_VERSION_4:
+        edit_config(remove=["rope_theta", "rope_scaling"], rope_parameters=ROPES[rope])
     if style != "5":
         scaling = dict(ROPES[rope])
         theta = scaling.pop("rope_theta")

@@ -29,7 +29,10 @@ ADAPTERS = {
     "fused": ("phi3", {"target_modules": "all-linear"}),
     "transposed": ("gpt2", {"target_modules": "all-linear", "fan_in_fan_out": True}),
 }
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # PEFT's, about tied heads
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning"),  # PEFT's, about tied heads
+    pytest.mark.transformers4_slow,
+]
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from llama_shapes import RAGGED, ROPES, SHAPES
 from weft import NO_TARGET, Batch, Engine
 
 MODELS = SHAPES | {f"rope_{name}": {"rope_parameters": rope} for name, rope in ROPES.items()}
+pytestmark = pytest.mark.transformers4_slow
 
 
 @pytest.fixture(params=MODELS)

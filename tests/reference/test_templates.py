@@ -83,6 +83,7 @@ def compare(ours, theirs, messages, **variables):
     "name",
     [name if name in FAMILIES else pytest.param(name, marks=pytest.mark.slow) for name in ALL],
 )
+@pytest.mark.transformers4
 def test_shipped_templates_render_alike(name):
     both = save_both((TRL / f"{name}.jinja").read_text())
     rendered = [
@@ -154,6 +155,7 @@ MISTAKES = [
 VARIABLES = {"s": " Héllö  wörld\n", "l": ["b", "a", "B"], "d": {"z": "é<&/", "y": [1.0, None]}}
 
 
+@pytest.mark.transformers4_slow
 def test_the_language_matches():
     lines = [f"{{{{ {line} }}}}" for line in EXPRESSIONS.strip().splitlines()]
     for source in lines + STATEMENTS:
@@ -163,6 +165,7 @@ def test_the_language_matches():
 
 
 @pytest.mark.parametrize("in_config", [False, True])
+@pytest.mark.transformers4
 def test_named_templates(in_config):
     templates = {"default": "usual", "tool_use": "{{ tools | length }} tool"}
     ours, theirs = save_both(templates)

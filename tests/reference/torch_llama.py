@@ -13,6 +13,7 @@ import torch
 import transformers
 
 NO_TARGET = -100
+IS_VERSION_4 = transformers.__version__.startswith("4.")
 
 SMALL = {
     "vocab_size": 101,
@@ -29,12 +30,29 @@ transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)  # these models are too small to gain from more
 
 
+def for_this_version(config):
+    """Transformers 4 would keep `rope_parameters` in its config and compute without them."""
+    if not IS_VERSION_4 or "rope_parameters" not in config:
+        return config
+    config = dict(config)
+    rope = dict(config.pop("rope_parameters"))
+    if "sliding_attention" in rope:
+        config["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
+        rope = dict(rope["full_attention"])
+    config |= {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    if rope["rope_type"] == "longrope":
+        rope["type"] = rope.pop("rope_type")
+    return config | {"rope_scaling": None if rope.get("rope_type") == "default" else rope}
+
+
 def random_llama(seed=0, **config):
     """A model whose weights are large enough for a wrong mask or rotation to move its loss.
 
     With transformers' own initialisation, attention is nearly uniform and every norm weight is 1.
     """
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**{**SMALL, **config}))
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**for_this_version(SMALL | config))
+    )
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for name, weight in model.named_parameters():

@@ -23,7 +23,9 @@ def check(weft, mpirun):
         result = weft("check", suite, *args, env=env, check=False)
         assert result.returncode == status, result.stdout + result.stderr
         cases = ElementTree.parse("junit.xml").iter("testcase")
-        return result.stdout, {c.get("name"): c[0].get("message") if len(c) else None for c in cases}
+        return result.stdout, {
+            c.get("name"): c[0].get("message") if len(c) else None for c in cases
+        }
 
     return run
 
@@ -61,4 +63,6 @@ def test_a_learning_rate_one_percent_higher_fails_each_case_at_step_2(check, cas
     table, failures = check(copy, f"check.cases={','.join(cases)}", status=1)
     for name in cases:
         assert failures[name].startswith("loss same as baseline: step 2 is ")
-        assert re.search(rf"^{name} +loss same as baseline +FAILED +2 +[\d.]+ +[\d.]+ ", table, re.M)
+        assert re.search(
+            rf"^{name} +loss same as baseline +FAILED +2 +[\d.]+ +[\d.]+ ", table, re.M
+        )

@@ -70,6 +70,22 @@ cases:
       - resume
     checks: *as-dense
 
+  # Routing is not continuous: with other data or settings, rounding might send a token to another
+  # expert. After changing them, see that the loads stay the same when the rate moves by 0.01%,
+  # which is far more than rounding does.
+  moe:
+    settings: {model.config: moe.json}
+    checks:
+      - *losses
+      - *gradients
+      - {metric: [balance_loss, expert_load_max], same_as: baseline, relative: 1.0e-5}
+
+  mesh-expert:
+    like: moe
+    settings: {mesh.expert: 2}
+    checks:
+      - {metric: [loss, eval_loss, grad_norm, balance_loss], same_as: moe, relative: 1.0e-5}
+
   lora:
     settings: {model.lora.rank: 4, optimizer.lr: 1.0e-2}
     checks: [*losses, *gradients]

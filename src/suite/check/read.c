@@ -31,6 +31,7 @@ typedef struct reader {
     const char *const *overrides;
     wf_setup defaults;
     wf_field default_steps, default_checks;
+    bool took_default_steps;
 } reader;
 
 weft_status wf_read_earlier_case(size_t *out, const wf_suite *suite, const wf_source *in,
@@ -76,6 +77,7 @@ static weft_status read_case(reader *from, wf_field pair) {
     }
     WF_TRY(wf_setup_copy(&added->setup, inherited));
     WF_TRY(wf_setup_read(&added->setup, in, fields, STEP_COMMANDS));
+    from->took_default_steps = from->took_default_steps || !fields[STEPS].node;
     WF_TRY(wf_read_steps(added, in, fields[STEPS].node ? fields[STEPS] : from->default_steps,
                          from->overrides));
     WF_TRY(wf_read_checks(suite, in, from->default_checks));
@@ -146,6 +148,9 @@ static weft_status read_root(reader *from) {
         WF_TRY(wf_source_pair(&pair, in, fields[CASES], i));
         WF_TRY(read_case(from, pair));
     }
+    if (from->default_steps.node && !from->took_default_steps)
+        return wf_fail_at(in->path, from->default_steps.line,
+                          "every case has steps of its own, so none takes these; leave them out");
     return WEFT_OK;
 }
 
