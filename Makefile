@@ -44,6 +44,9 @@ test: configure-tests ## the C unit tests, then whole runs through the command a
 test-reference: all ## compare with PyTorch and transformers, which it installs apart
 	@scripts/packages.sh browser
 	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" $(PYTEST) tests/reference
+	@# pytest exits 5 when PYTEST_ARGS leaves nothing for transformers 4.
+	tools=$$(scripts/environment.sh reference) && WEFT_TRANSFORMERS=4 \
+	    "$$tools/bin/python" $(PYTEST) tests/reference $(if $(PYTEST_ARGS),|| [ $$? = 5 ])
 
 test-sanitize: ## the C tests under ASan and UBSan, and the engine's under ThreadSanitizer
 	@scripts/packages.sh build test

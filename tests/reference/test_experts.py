@@ -47,7 +47,7 @@ def take_step(rows, settings, loss=None, part=None):
 
 
 @every_mixture
-@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("fused", [pytest.param(False, marks=pytest.mark.transformers4), True])
 def test_loss_and_every_gradient_from_either_layout(rows, name, fused):
     model = make_mixture("model", name, fused)
     assert any(key.endswith("gate_up_proj") for key in load_file("model/model.safetensors")) == fused
