@@ -27,6 +27,7 @@ from weft.loss import CrossEntropy, LossInput, LossOutput
 from weft.metrics import Last, Max, Mean, Min, Sum
 from weft.rewards import Rollout
 from weft.run import TrainPlan, TrainResult, evaluate, export, plan, report, train
+from weft.sync import Manifest, Publisher, Receiver, ReceiverInfo, StagedTensor, Weights
 from weft.tensor import Mesh, Tensor
 from weft.tokenizer import Tokenizer
 from weft.world import Traffic, World, traffic
@@ -50,6 +51,7 @@ __all__ = [
     "LoaderInfo",
     "LossInput",
     "LossOutput",
+    "Manifest",
     "Max",
     "Mean",
     "Mesh",
@@ -58,12 +60,16 @@ __all__ = [
     "NotFoundError",
     "OutOfMemoryError",
     "Progress",
+    "Publisher",
     "RankLostError",
     "Rollout",
+    "Receiver",
+    "ReceiverInfo",
     "Sample",
     "Scores",
     "Settings",
     "SettingsError",
+    "StagedTensor",
     "StateError",
     "StorageError",
     "Sum",
@@ -74,6 +80,7 @@ __all__ = [
     "TrainResult",
     "UnsupportedError",
     "WeftError",
+    "Weights",
     "World",
     "evaluate",
     "export",

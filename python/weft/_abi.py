@@ -23,6 +23,7 @@ from typing import Any, ClassVar
 
 WEFT_OK = 0
 WEFT_NO_TARGET = -100
+WEFT_DIGEST_SIZE = 33
 WEFT_LOG_PROGRESS, WEFT_LOG_INFO, WEFT_LOG_WARNING = range(3)
 WEFT_REDUCE_MEAN, WEFT_REDUCE_SUM, WEFT_REDUCE_MIN, WEFT_REDUCE_MAX, WEFT_REDUCE_LAST = range(5)
 WEFT_LOSS_PER_TOKEN, WEFT_LOSS_PER_SAMPLE, WEFT_LOSS_CALLBACK = range(3)
@@ -51,12 +52,16 @@ completion_p = _opaque("weft_completion")
 engine_p = _opaque("weft_engine")
 history_p = _opaque("weft_history")
 loader_p = _opaque("weft_loader")
+manifest_p = _opaque("weft_manifest")
 mesh_p = _opaque("weft_mesh")
 metrics_p = _opaque("weft_metrics")
 model_p = _opaque("weft_model")
+publisher_p = _opaque("weft_publisher")
+receiver_p = _opaque("weft_receiver")
 settings_p = _opaque("weft_settings")
 tensor_p = _opaque("weft_tensor")
 tokenizer_p = _opaque("weft_tokenizer")
+weights_p = _opaque("weft_weights")
 world_p = _opaque("weft_world")
 text_p = POINTER(c_char)  # unlike c_char_p, it keeps its address for weft_free
 floats_p = POINTER(c_float)
@@ -206,6 +211,43 @@ class weft_parameter_info(Sized):
 
 class weft_save_options(Sized):
     _fields_ = [("folder", c_char_p), ("metadata", c_char_p), ("direct", c_bool)]
+
+
+class weft_manifest_info(Sized):
+    _fields_ = [
+        ("version", c_int64),
+        ("step", c_int64),
+        ("digest", c_char_p),
+        ("dtype", c_char_p),
+        ("folder", c_char_p),
+        ("bytes", c_int64),
+        ("tensor_count", c_size_t),
+    ]
+
+
+class weft_manifest_tensor(Sized):
+    _fields_ = [
+        ("name", c_char_p),
+        ("dtype", c_char_p),
+        ("rank", c_size_t),
+        ("shape", sizes_p),
+        ("file", c_char_p),
+        ("offset", c_int64),
+        ("bytes", c_int64),
+        ("checksum", c_uint64),
+    ]
+
+
+class weft_receiver_options(Sized):
+    _fields_ = [("threads", c_int64), ("on_ready", CFUNCTYPE(None, c_void_p)), ("user", c_void_p)]
+
+
+class weft_receiver_info(Sized):
+    _fields_ = [("versions", c_int64), ("failures", c_int64)]
+
+
+class weft_weights_info(Sized):
+    _fields_ = [("manifest", manifest_p), ("route", c_char_p), ("transferred_bytes", c_int64)]
 
 
 class weft_tokenizer_info(Sized):
@@ -394,6 +436,27 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_engine_prepare_for_chat": (Status, engine_p),
     "weft_engine_export": (Status, engine_p, c_char_p),
     "weft_engine_export_adapter": (Status, engine_p, c_char_p),
+    "weft_engine_prepare_weight_sync": (Status, POINTER(manifest_p), engine_p),
+    "weft_engine_sync_url": (c_char_p, engine_p),
+    "weft_engine_adopt_weights": (Status, engine_p, weights_p),
+    "weft_engine_open_with_weights": (Status, POINTER(engine_p), settings_p, weights_p),
+    "weft_engine_digest_weights": (Status, c_char_p, engine_p, c_char_p),
+    "weft_manifest_version": (c_int64, manifest_p),
+    "weft_manifest_step": (c_int64, manifest_p),
+    "weft_manifest_get_info": (Status, POINTER(weft_manifest_info), manifest_p),
+    "weft_manifest_tensor_at": (Status, POINTER(weft_manifest_tensor), manifest_p, c_size_t),
+    "weft_manifest_free": (None, manifest_p),
+    "weft_publisher_open": (Status, POINTER(publisher_p), c_char_p, c_char_p),
+    "weft_publisher_url": (c_char_p, publisher_p),
+    "weft_publisher_close": (None, publisher_p),
+    "weft_receiver_open": (Status, POINTER(receiver_p), c_char_p, POINTER(weft_receiver_options)),
+    "weft_receiver_close": (None, receiver_p),
+    "weft_receiver_take": (Status, POINTER(weights_p), receiver_p, c_double),
+    "weft_receiver_get_info": (Status, POINTER(weft_receiver_info), receiver_p),
+    "weft_receiver_check": (Status, receiver_p),
+    "weft_weights_get_info": (Status, POINTER(weft_weights_info), weights_p),
+    "weft_weights_open_tokenizer": (Status, POINTER(tokenizer_p), weights_p),
+    "weft_weights_free": (None, weights_p),
     "weft_tokenizer_open": (Status, POINTER(tokenizer_p), c_char_p),
     "weft_tokenizer_learn": (Status, POINTER(tokenizer_p), settings_p, c_int64),
     "weft_tokenizer_close": (None, tokenizer_p),

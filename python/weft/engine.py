@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from weft import _abi, _convert, _info, _settings, generation
+from weft import _abi, _convert, _info, _settings, generation, sync
 from weft import batch as _batch
 from weft import loss as _loss
 from weft import metrics as _metrics
@@ -47,9 +47,15 @@ class Engine:
 
     With a `world`, the engine spans its ranks as mesh.* says. Every rank then makes the same calls
     with the same arguments, whole batches included, and gets the same results.
+
+    With `weights` from a Receiver, the model is theirs, and the settings name none.
     """
 
-    def __init__(self, *settings: Settings, world: World | None = None) -> None:
+    def __init__(
+        self, *settings: Settings, world: World | None = None, weights: sync.Weights | None = None
+    ) -> None:
+        if world is not None and weights is not None:
+            raise ArgumentError("with a world, name the model and then call adopt_weights")
         native = _settings.to_native(settings)
         held = holding(world)
         self._handle = handle = _abi.engine_p()
@@ -61,7 +67,10 @@ class Engine:
 
         def open_engine() -> None:
             with held as ranks:
-                lib.weft_engine_open_on(handle, native, ranks)
+                if weights is None:
+                    lib.weft_engine_open_on(handle, native, ranks)
+                else:
+                    lib.weft_engine_open_with_weights(handle, native, weights)
 
         try:
             self._worker.call(open_engine)
@@ -379,3 +388,27 @@ class Engine:
         """Writes the LoRA adapter alone, as PEFT does. `export` merges it into the model."""
         destination = _convert.path(folder, "folder")
         self._call(lambda engine: lib.weft_engine_export_adapter(engine, destination))
+
+    # ---- Weight sync ----
+
+    def prepare_weight_sync(self) -> sync.Manifest:
+        """Stages the weights as the next version in sync.dir, and returns once they are copied.
+
+        A failure to publish is raised by the manifest, and by the next call of this or `wait`.
+        """
+        return self._call(sync.stage)
+
+    @property
+    def sync_url(self) -> str | None:
+        """Where sync.listen publishes, once a version has been staged."""
+        url = self._read(lib.weft_engine_sync_url)
+        return url.decode() if url else None
+
+    def adopt_weights(self, weights: sync.Weights) -> None:
+        """Replaces all the weights with a version from a Receiver, or on failure none."""
+        self._call(lambda engine: lib.weft_engine_adopt_weights(engine, weights))
+
+    def digest_weights(self, dtype: str = "fp32") -> str:
+        """Reads every weight, and gives the digest that a version staged in `dtype` would have."""
+        name = _convert.text(dtype, "dtype")
+        return self._call(lambda engine: sync.digest(engine, name))

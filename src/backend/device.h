@@ -22,8 +22,9 @@ typedef struct wf_device_methods {
 struct wf_device {
     const wf_device_methods *methods;
     const wf_kernels *kernels;
-    const char *kind;     /* devices of one kind round alike: "avx512" */
-    int threads;          /* of the host */
+    const char *kind; /* devices of one kind round alike: "avx512" */
+    int threads;      /* of the host */
+    bool is_host;     /* the host may touch its memory after all, and its kernels read the host's */
     char description[64]; /* "cpu (avx512, 8 threads)" */
 };
 

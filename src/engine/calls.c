@@ -160,7 +160,8 @@ static weft_status sync_journal(void *engine) {
 
 weft_status weft_engine_wait(weft_engine *engine) {
     WF_TRY(wf_engine_call(engine, sync_journal, engine));
-    return wf_checkpoint_wait(engine->writer);
+    WF_TRY(wf_checkpoint_wait(engine->writer));
+    return wf_stager_wait(engine->stager);
 }
 
 weft_status weft_engine_poll(bool *reached, weft_engine *engine, int64_t inflight, double seconds) {

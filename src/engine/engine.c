@@ -79,6 +79,8 @@ static weft_status open_bookkeeping(weft_engine *engine, bool is_first_rank) {
                                settings->train.spike_window));
     if (settings->run.dir)
         WF_TRY(wf_path_absolute(&engine->run_folder, settings->run.dir));
+    if (settings->sync.dir)
+        WF_TRY(wf_path_absolute(&engine->sync_folder, settings->sync.dir));
     WF_TRY(wf_journal_open(&engine->journal, is_first_rank ? engine->run_folder : NULL));
     WF_TRY(wf_checkpoint_writer_open(&engine->writer, settings->checkpoint.keep));
     return wf_queue_open(&engine->queue, limit);
@@ -115,6 +117,8 @@ static weft_status fill_weights(void *context) {
     WF_TRY(wf_executor_agree(executor, WEFT_OK));
     if (settings->run.dir && wf_group_rank(wf_engine_ranks(engine)) == 0)
         WF_TRY(wf_folder_lock(&engine->run_lock, settings->run.dir, false));
+    if (engine->model->awaits_weights)
+        return WEFT_OK;
     uint64_t own, *all;
     WF_TRY(wf_weights_fill(&own, executor->weights.tensors, engine->model,
                            (uint64_t)settings->train.seed));
@@ -131,9 +135,11 @@ static weft_status fill_weights(void *context) {
 static void release(weft_engine *engine) {
     wf_queue_close(engine->queue);
     wf_checkpoint_writer_close(engine->writer);
+    wf_stager_close(engine->stager);
     wf_journal_close(engine->journal);
     wf_file_close(&engine->run_lock);
     wf_free(engine->run_folder);
+    wf_free(engine->sync_folder);
     for (int64_t i = 0; engine->jobs && i < engine->settings->train.max_inflight_computations;
          i++) {
         wf_staged_batch_release(&engine->jobs[i].staged);
@@ -149,6 +155,7 @@ static void release(weft_engine *engine) {
     wf_spike_guard_close(&engine->spikes);
     wf_islands_close(engine->islands);
     wf_executor_close(&engine->executor);
+    weft_weights_free(engine->lender);
     weft_model_close(engine->model);
     weft_settings_free(engine->settings);
     wf_free(engine);

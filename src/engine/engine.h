@@ -8,6 +8,7 @@
 #include "engine/loss.h"
 #include "engine/queue.h"
 #include "engine/spikes.h"
+#include "engine/stager.h"
 #include "io/file.h"
 
 #include <sys/types.h>
@@ -27,7 +28,8 @@ struct weft_engine {
     /* Fixed once open. */
     weft_settings *settings;
     weft_model *model;
-    char *run_folder; /* run.dir, made absolute since the host may change its working folder */
+    char *run_folder;  /* run.dir, made absolute since the host may change its working folder */
+    char *sync_folder; /* sync.dir, likewise */
     wf_file run_lock;
     pid_t process;
     wf_queue *queue;
@@ -48,6 +50,8 @@ struct weft_engine {
     /* The engine thread's. The caller may touch these while the queue is empty, and may always read
      * the executor's capacity and memory and the loss's definition, which change only then. */
     wf_executor executor;
+    wf_stager *stager;    /* NULL until weights are first staged */
+    weft_weights *lender; /* of the memory that some of the weights are in, or NULL */
     wf_loss loss;
     wf_totals step_totals, eval_totals;
     uint64_t frozen_checksum; /* of the weights that checkpoints leave out */

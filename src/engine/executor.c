@@ -301,6 +301,7 @@ weft_status wf_executor_allocate_weights(wf_executor *executor) {
 weft_status wf_executor_allocate_training_state(wf_executor *executor) {
     if (executor->gradients.data)
         return WEFT_OK;
+    wf_tensor_set_end_loans(&executor->weights, true);
     WF_TRY(check_room(executor, missing_state_bytes(executor), "gradients and optimizer state"));
     weft_status status =
         allocate_set(&executor->gradients, executor, executor->model->gradient_layouts);

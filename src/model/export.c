@@ -165,8 +165,8 @@ static weft_status write_chat_template(const char *folder, const char *source) {
     return status;
 }
 
-static weft_status write_configs(const char *folder, const weft_model *model, wf_export_kind kind,
-                                 wf_dtype dtype) {
+weft_status wf_model_write_configs(const char *folder, const weft_model *model, wf_export_kind kind,
+                                   wf_dtype dtype) {
     if (model->tokenizer_path)
         WF_TRY(wf_tokenizer_copy_files(model->tokenizer_path, folder));
     if (model->chat_template)
@@ -186,7 +186,7 @@ static weft_status publish(wf_exporter *exporter, wf_export_kind kind, wf_dtype 
     WF_CHECK(wf_draft_begin(&draft, folder, true));
     WF_CHECK(wf_path_join(&path, draft.path, file_names[kind].weights));
     WF_CHECK(wf_exporter_write(exporter, path, dtype));
-    WF_CHECK(write_configs(draft.path, exporter->model, kind, dtype));
+    WF_CHECK(wf_model_write_configs(draft.path, exporter->model, kind, dtype));
     status = wf_draft_publish(&draft);
 done:
     wf_free(path);

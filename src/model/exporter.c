@@ -70,15 +70,50 @@ static weft_status fetch_next(wf_exporter *e, float *out) {
     return wf_failure_take(&failure);
 }
 
+static weft_status reserve_whole(wf_exporter *e, const item *it) {
+    int64_t elements = 0;
+    for (int i = 0; needs_gathering(e, it) && i < 3 && it->tensors[i]; i++)
+        elements += wf_shape_elements(&it->tensors[i]->shape);
+    return WF_RESERVE(e->whole, e->whole_capacity, elements);
+}
+
+wf_tensor_entry wf_exporter_entry(const wf_exporter *e, size_t index, wf_dtype dtype) {
+    return (wf_tensor_entry){e->items[index].name, dtype, e->items[index].tensors[0]->shape};
+}
+
+/* Each case makes as few passes over the values as it can. */
+weft_status wf_exporter_take(void *out, wf_exporter *e, wf_dtype dtype) {
+    const item *it = &e->items[e->fetched];
+    bool is_gathered = needs_gathering(e, it);
+    if (!out || (is_gathered && dtype == WF_DTYPE_F32 && !it->tensors[1]))
+        return fetch_next(e, out);
+    wf_tensor local = wf_stored_part(it->tensors[0], 0, e->weights);
+    int64_t elements = wf_shape_elements(&it->tensors[0]->shape);
+    WF_TRY(reserve_whole(e, it));
+    WF_TRY(fetch_next(e, e->whole));
+    const float *values = is_gathered ? e->whole : local.data;
+    if (dtype == WF_DTYPE_F32) {
+        if (is_gathered)
+            memcpy(out, values, (size_t)elements * sizeof(float));
+        else
+            wf_tensor_read_local(out, &local, 0, elements);
+        return WEFT_OK;
+    }
+    if (!is_gathered && !local.device->is_host) {
+        WF_TRY(WF_RESERVE(e->whole, e->whole_capacity, elements));
+        wf_tensor_read_local(e->whole, &local, 0, elements);
+        values = e->whole;
+    }
+    wf_dtype_narrow_on(out, values, elements, dtype, local.device->threads);
+    return WEFT_OK;
+}
+
 static weft_status read_weights(float *out, size_t index, int64_t first, int64_t count,
                                 void *user) {
     wf_exporter *e = user;
     const item *it = &e->items[index];
     if (index == e->fetched) {
-        int64_t elements = 0;
-        for (int i = 0; needs_gathering(e, it) && i < 3 && it->tensors[i]; i++)
-            elements += wf_shape_elements(&it->tensors[i]->shape);
-        WF_TRY(WF_RESERVE(e->whole, e->whole_capacity, elements));
+        WF_TRY(reserve_whole(e, it));
         WF_TRY(fetch_next(e, e->whole));
     }
     wf_tensor local = wf_stored_part(it->tensors[0], 0, e->weights);
@@ -93,7 +128,7 @@ weft_status wf_exporter_write(wf_exporter *e, const char *path, wf_dtype dtype) 
     wf_tensor_entry *entries;
     WF_TRY(WF_NEW(entries, e->count));
     for (size_t i = 0; i < e->count; i++)
-        entries[i] = (wf_tensor_entry){e->items[i].name, dtype, e->items[i].tensors[0]->shape};
+        entries[i] = wf_exporter_entry(e, i, dtype);
     weft_status status = wf_safetensors_write(NULL, path, entries, e->count, read_weights, e);
     wf_free(entries);
     return status;
@@ -103,10 +138,14 @@ weft_status wf_exporter_finish(wf_exporter *e) {
     wf_failure failure = {0};
     while (e->fetched < e->count)
         wf_failure_keep(&failure, fetch_next(e, NULL));
+    wf_exporter_release(e);
+    return wf_failure_take(&failure);
+}
+
+void wf_exporter_release(wf_exporter *e) {
     for (size_t i = 0; i < e->count; i++)
         wf_free(e->items[i].name);
     wf_free(e->items);
     wf_free(e->whole);
     *e = (wf_exporter){0};
-    return wf_failure_take(&failure);
 }

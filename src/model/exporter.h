@@ -1,6 +1,6 @@
-/* Writing weights that lie on many ranks into one file. Rank 0 writes. A tensor that it does not
- * hold as it is stored comes to it whole, one at a time, so no rank ever holds more of the model
- * than that and its own shards. */
+/* Getting weights that lie on many ranks as files store them. A tensor that its writer does not
+ * hold that way comes to it whole, one at a time, so no rank ever holds more of the model than that
+ * and its own shards. */
 #ifndef WF_MODEL_EXPORTER_H
 #define WF_MODEL_EXPORTER_H
 
@@ -24,11 +24,21 @@ weft_status wf_exporter_list_adapter(wf_exporter *exporter);
 /* An adapted head is no longer the embedding. */
 bool wf_exporter_unties_head(const weft_model *model);
 
-/* For rank 0. */
+/* The name is the exporter's own. */
+wf_tensor_entry wf_exporter_entry(const wf_exporter *exporter, size_t index, wf_dtype dtype);
+
+/* Collective. The stored bytes of item `fetched`, in fp32 or bf16, for each rank that passes a
+ * place for them. */
+weft_status wf_exporter_take(void *out, wf_exporter *exporter, wf_dtype dtype);
+
+/* For rank 0: all the items, as one file. */
 weft_status wf_exporter_write(wf_exporter *exporter, const char *path, wf_dtype dtype);
 
 /* Collective. Takes part in the gathers that are left, since the other ranks send every tensor even
  * once rank 0 has failed, and releases the exporter. */
 weft_status wf_exporter_finish(wf_exporter *exporter);
+
+/* For an exporter that has only listed. */
+void wf_exporter_release(wf_exporter *exporter);
 
 #endif

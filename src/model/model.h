@@ -22,6 +22,7 @@ struct weft_model {
     int32_t *end_ids;
     size_t end_id_count, end_id_capacity;
     int64_t default_row_length;
+    bool awaits_weights; /* they are neither loaded nor drawn: staged ones are about to come */
     bool is_for_chat;    /* see wf_model_prepare_for_chat */
     char *chat_template; /* for an export to carry, since the tokenizer has none; or NULL */
 

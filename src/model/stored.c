@@ -178,18 +178,23 @@ weft_status wf_stored_gather(float *host_out, const wf_stored_tensor *stored,
     return wf_failure_take(&failure);
 }
 
-weft_status wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *tensors,
-                            const float *host_values) {
-    float *upright = NULL;
+void wf_stored_write_with(const wf_stored_tensor *stored, const wf_tensor *tensors,
+                          const float *host_values, float *scratch) {
     if (stored->transposed) {
-        WF_TRY(WF_NEW(upright, wf_shape_elements(&stored->shape)));
-        wf_transpose(upright, host_values, stored->shape.dims[0], stored->shape.dims[1]);
-        host_values = upright;
+        wf_transpose(scratch, host_values, stored->shape.dims[0], stored->shape.dims[1]);
+        host_values = scratch;
     }
     for (int i = 0; i < stored->part_count; i++) {
         wf_tensor part = wf_stored_part(stored, i, tensors);
         wf_tensor_write_whole(&part, host_values + part_offset(stored, i));
     }
-    wf_free(upright);
+}
+
+weft_status wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *tensors,
+                            const float *host_values) {
+    float *scratch;
+    WF_TRY(WF_NEW(scratch, stored->transposed ? wf_shape_elements(&stored->shape) : 0));
+    wf_stored_write_with(stored, tensors, host_values, scratch);
+    wf_free(scratch);
     return WEFT_OK;
 }

@@ -55,6 +55,10 @@ weft_status wf_stored_gather(float *host_out, const wf_stored_tensor *stored,
 weft_status wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *tensors,
                             const float *host_values);
 
+/* The same, which cannot fail: `scratch` has room for the tensor if that is transposed. */
+void wf_stored_write_with(const wf_stored_tensor *stored, const wf_tensor *tensors,
+                          const float *host_values, float *scratch);
+
 /* From [rows, columns] to [columns, rows], on the host. */
 void wf_transpose(float *to, const float *from, int64_t rows, int64_t columns);
 

@@ -16,6 +16,10 @@ typedef enum wf_export_kind {
     WF_EXPORT_ADAPTER /* a PEFT folder */
 } wf_export_kind;
 
+/* Writes and flushes all of an export but its weights, in place: for use inside a draft. */
+weft_status wf_model_write_configs(const char *folder, const weft_model *model, wf_export_kind kind,
+                                   wf_dtype dtype);
+
 /* Collective, but only rank 0 hears how the writing went. */
 weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, wf_export_kind kind,
                             wf_dtype dtype, const char *folder);

@@ -7,6 +7,8 @@
 #include "io/path.h"
 #include "recipe/dpo.h"
 
+#include <weft/sync.h>
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -23,6 +25,7 @@ enum {
 typedef struct stopper {
     const wf_loop *loop;
     wf_failure failure;
+    bool cannot_stage;
 } stopper;
 
 static bool should_stop(void *user) {
@@ -185,6 +188,25 @@ static weft_status validate_if_due(wf_loop *loop, wf_feed *feed) {
     return WEFT_OK;
 }
 
+/* A failure to stage, which every rank hears of, stops the run in good order. Queued work is waited
+ * for first, since its failure must not pass for one. */
+static weft_status stage_weights(wf_loop *loop, wf_feed *feed, stopper *stop) {
+    weft_engine *engine = loop->team.engine;
+    if (!loop->settings->sync.dir || loop->staged_step == loop->step || stop->cannot_stage)
+        return WEFT_OK;
+    WF_TRY(wf_team_vote(NULL, &loop->team, report_steps(loop, stop, WEFT_METRICS_WAIT)));
+    weft_status status = weft_engine_prepare_weight_sync(NULL, engine);
+    if (status == WEFT_ERROR_RANK_LOST)
+        return status;
+    wf_failure_keep(&stop->failure, status);
+    stop->cannot_stage = status != WEFT_OK;
+    feed->stopped = feed->stopped || stop->cannot_stage;
+    if (loop->staged_step < 0 && weft_engine_sync_url(engine))
+        wf_log_info("publishing the weights at %s", weft_engine_sync_url(engine));
+    loop->staged_step = loop->step;
+    return WEFT_OK;
+}
+
 static void plan_next_save(const wf_loop *loop, wf_feed *feed) {
     feed->is_time_to_save = false;
     if (loop->settings->checkpoint.every == WF_AUTO)
@@ -193,7 +215,12 @@ static void plan_next_save(const wf_loop *loop, wf_feed *feed) {
 
 static weft_status take_steps(wf_loop *loop, wf_feed *feed, stopper *stop) {
     const weft_settings *settings = loop->settings;
+    /* With workers, GRPO stages a version for each batch of rollouts. */
+    bool stages = !settings->grpo.workers;
     plan_next_save(loop, feed);
+    loop->staged_step = -1;
+    if (stages)
+        WF_TRY(stage_weights(loop, feed, stop));
     WF_TRY(validate_if_due(loop, feed));
     while (!feed->stopped && loop->step < settings->train.steps) {
         WF_TRY(loop->grpo ? wf_grpo_train(loop->grpo, feed, loop->step + 1)
@@ -201,6 +228,8 @@ static weft_status take_steps(wf_loop *loop, wf_feed *feed, stopper *stop) {
         if (feed->stopped)
             return WEFT_OK;
         bool is_last = ++loop->step == settings->train.steps;
+        if (is_last || (stages && is_multiple(loop->step, settings->sync.every)))
+            WF_TRY(stage_weights(loop, feed, stop));
         loop->validation_due =
             loop->eval && (is_last || is_multiple(loop->step, settings->eval.every));
         WF_TRY(validate_if_due(loop, feed));
@@ -232,6 +261,8 @@ weft_status wf_loop_run(bool *finished, wf_loop *loop) {
     WF_TRY(weft_engine_discard(loop->team.engine));
     WF_TRY(report_steps(loop, &stop, WEFT_METRICS_WAIT));
     WF_TRY(check_divergence(loop));
+    if (!loop->settings->grpo.workers)
+        WF_TRY(stage_weights(loop, &feed, &stop));
     if (loop->saved_step != loop->step)
         WF_TRY(save(loop, true));
     WF_TRY(weft_engine_wait(loop->team.engine));

@@ -15,6 +15,7 @@ typedef struct wf_loop {
     weft_loader *eval;     /* or NULL */
     int64_t step;          /* the last one given to the engine */
     int64_t saved_step;    /* of the newest checkpoint, or 0 */
+    int64_t staged_step;   /* of the weights that were last staged, or -1 */
     bool validation_due;   /* `step` has yet to be validated */
     int64_t bad_steps;     /* the latest steps in a row that were not finite */
     int64_t diverged_step; /* at which those became too many, or 0 */

@@ -15,6 +15,7 @@
 
 enum {
     STALL_SECONDS = 30,
+    LEAVE_SECONDS = 1,
     ROUTE_SIZE = 1024 /* a manifest's names are short, and need no escaping */
 };
 
@@ -75,9 +76,24 @@ static void drop_target(wf_downloader *d) {
     d->files = NULL;
 }
 
+/* So that the publisher neither keeps versions for this receiver nor waits for it. One that does
+ * not hear forgets it in time. */
+static void take_leave(const wf_downloader *d) {
+    char route[ROUTE_SIZE];
+    snprintf(route, sizeof route, "/weights/leave?follower=%s", d->follower);
+    wf_failure current = {0};
+    wf_failure_keep(&current, WEFT_ERROR_IO);
+    wf_http_answer answer;
+    (void)wf_http_client_send(&answer, d->client,
+                              &(wf_http_call){.route = route, .seconds = LEAVE_SECONDS});
+    wf_buffer_release(&answer.body);
+    wf_failure_take(&current);
+}
+
 void wf_downloader_close(wf_downloader *d) {
     if (!d)
         return;
+    take_leave(d);
     drop_target(d);
     wf_http_client_close(d->client);
     wf_free(d);

@@ -56,12 +56,18 @@ weft_status wf_followers_greet(wf_follower **out, wf_followers *followers, const
         followers->first = *out;
     }
     (*out)->requests++;
+    (*out)->is_cut_off = false;
     return WEFT_OK;
 }
 
-void wf_follower_part(wf_follower *follower, bool has_left) {
-    follower->requests--;
-    follower->seen = wf_system_seconds() - (has_left ? REMEMBERED_SECONDS - ALIVE_SECONDS : 0);
+void wf_followers_part(wf_followers *followers, wf_follower *follower) {
+    follower->seen = wf_system_seconds();
+    if (--follower->requests > 0 || !follower->has_left)
+        return;
+    wf_follower **link = &followers->first;
+    while (*link != follower)
+        link = &(*link)->next;
+    forget(link);
 }
 
 static weft_weights *find(const wf_followers *followers, const char *text, bool is_id) {
@@ -92,7 +98,7 @@ wf_shared_delta *wf_followers_find_delta(const wf_followers *followers, const ch
 
 bool wf_followers_lag(const wf_followers *followers, const weft_weights *latest) {
     for (const wf_follower *f = followers->first; f; f = f->next)
-        if (f->name[0] && was_seen_within(f, ALIVE_SECONDS) &&
+        if (f->name[0] && !f->is_cut_off && !f->has_left && was_seen_within(f, ALIVE_SECONDS) &&
             !(f->has && strcmp(f->has->read->id, latest->read->id) == 0))
             return true;
     return false;

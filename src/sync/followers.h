@@ -17,8 +17,10 @@ void wf_shared_delta_free(wf_shared_delta *delta);
 
 typedef struct wf_follower {
     char name[WEFT_DIGEST_SIZE];
-    int requests; /* under way; until they end it is not forgotten */
-    double seen;  /* when the last one began or ended */
+    int requests;    /* under way; until they end it is not forgotten */
+    double seen;     /* when the last one began or ended */
+    bool is_cut_off; /* while it waited, so it may be dead, and is not waited for */
+    bool has_left;   /* for good */
     weft_weights *has, *wants;
     wf_shared_delta *delta;
     struct wf_follower *next;
@@ -32,8 +34,8 @@ typedef struct wf_followers {
 /* Counts a request of the one with this name, who may be new. */
 weft_status wf_followers_greet(wf_follower **out, wf_followers *followers, const char *name);
 
-/* Ends that request. One who has left is forgotten sooner than one who falls silent. */
-void wf_follower_part(wf_follower *follower, bool has_left);
+/* Ends that request, after which the follower may be gone. */
+void wf_followers_part(wf_followers *followers, wf_follower *follower);
 
 /* Each borrows from a follower, or gives NULL. */
 weft_weights *wf_followers_find_id(const wf_followers *followers, const char *id);

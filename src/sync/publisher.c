@@ -41,14 +41,13 @@ typedef struct visit {
     wf_follower *follower;
     weft_weights *weights;
     wf_shared_delta *delta;
-    bool has_left;
 } visit;
 
 static void end_visit(void *context) {
     visit *v = context;
     wf_monitor_enter(&v->publisher->monitor);
     if (v->follower)
-        wf_follower_part(v->follower, v->has_left);
+        wf_followers_part(&v->publisher->followers, v->follower);
     wf_monitor_leave(&v->publisher->monitor);
     weft_weights_free(v->weights);
     wf_shared_delta_free(v->delta);
@@ -112,8 +111,8 @@ static weft_status await_news(visit *v, const wf_http_request *request) {
     f->delta = NULL;
     double deadline = wf_system_seconds() + (f->name[0] ? longest_poll : 0);
     while (!p->latest || has_id(p->latest, has) || has_id(p->latest, refused)) {
-        v->has_left = wf_http_client_has_left(request);
-        if (v->has_left || p->is_closing ||
+        f->is_cut_off = wf_http_client_has_left(request);
+        if (f->is_cut_off || f->has_left || p->is_closing ||
             !wf_monitor_wait(&p->monitor, fmin(deadline, wf_system_seconds() + look_every)))
             return WEFT_OK;
         WF_TRY(refresh(p));
@@ -197,6 +196,10 @@ static weft_status choose_delta(visit *v, const char *base) {
 static weft_status choose_body(wf_http_memory *out, visit *v, const wf_http_request *request,
                                const char *route) {
     WF_TRY(wf_followers_greet(&v->follower, &v->publisher->followers, query(request, "follower")));
+    if (strcmp(route, "leave") == 0) {
+        v->follower->has_left = true;
+        return WEFT_OK;
+    }
     if (strcmp(route, "latest") == 0) {
         WF_TRY(await_news(v, request));
         const wf_buffer *text = v->weights ? &v->weights->read->text : &(wf_buffer){0};

@@ -181,8 +181,11 @@ weft_status wf_cpu_open(wf_device **out, int threads, const char *isa) {
     WF_TRY(choose_isa(&choice, isa));
     wf_cpu *cpu;
     WF_TRY(WF_NEW(cpu, 1));
-    cpu->device = (wf_device){
-        .methods = &methods, .kernels = &kernels, .kind = choice.name, .threads = threads};
+    cpu->device = (wf_device){.methods = &methods,
+                              .kernels = &kernels,
+                              .kind = choice.name,
+                              .threads = threads,
+                              .is_host = true};
     cpu->isa = choice.isa;
     snprintf(cpu->device.description, sizeof cpu->device.description, "cpu (%s, %d thread%s)",
              choice.name, threads, threads == 1 ? "" : "s");
