@@ -276,6 +276,17 @@ struct weft_settings {
         bool print;
         bool wait;
     } submit;
+    struct {
+        char *host;
+        int64_t port;
+        int64_t max_length; /* or WF_AUTO */
+        int64_t max_samples;
+        int64_t max_requests;
+        int64_t max_body_mib;
+        double cache_gib; /* or WF_AUTO */
+        int64_t idle_timeout;
+        double version_timeout;
+    } serve;
     char *out;
     struct {
         double memory_gib; /* or WF_AUTO */

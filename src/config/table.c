@@ -60,16 +60,18 @@ const char *const wf_packing_names[] = {"concat", "best_fit", "none", NULL};
 const char *const wf_diloco_precision_names[] = {"fp32", "int8", NULL};
 
 const wf_setting wf_setting_table[] = {
-    {FIELD(run.dir), PATH, .derived = "a new folder under runs/", .commands = ALL | EXPORT, FREE,
+    {FIELD(run.dir), PATH, .derived = "a new folder under runs/", .commands = ALL | EXPORT | SERVE,
+     FREE,
      .help = "The run's folder. Commands other than train take the run's model or tokenizer "
              "from it when no other is named."},
     {FIELD(run.device), CHOICE("auto or cpu", "auto", "cpu"), .absent = LIST("cuda"),
-     .initial = "auto", .commands = COMPUTE, FREE, .help = "What computes."},
+     .initial = "auto", .commands = COMPUTE | SERVE, FREE, .help = "What computes."},
     {FIELD(run.threads), INTEGER(1, 4096),
      .derived = "OMP_NUM_THREADS, else the physical cores, shared out among a host's ranks",
-     .commands = ALL | PLAN | EXPORT, FREE, .help = "Threads for computing and tokenizing."},
+     .commands = ALL | PLAN | EXPORT | SERVE, FREE,
+     .help = "Threads for computing and tokenizing."},
 
-    {FIELD(model.path), DECIDES_MODEL, PATH, .commands = ALL | PLAN | EXPORT,
+    {FIELD(model.path), DECIDES_MODEL, PATH, .commands = ALL | PLAN | EXPORT | SERVE,
      .help = "A Hugging Face folder with weights, org/name on the hub, or a run's folder."},
     {FIELD(model.config), DECIDES_MODEL, PATH, .commands = ALL | PLAN,
      .help = "A config.json, or org/name on the hub, to start from random weights."},
@@ -77,13 +79,13 @@ const wf_setting wf_setting_table[] = {
      .derived = WF_DEFAULT_PRESET ", when no other model is named", .commands = ALL | PLAN,
      .help = "A built-in size, to start from random weights: micro, tiny, small or smol, or "
              "with experts micro-moe or tiny-moe."},
-    {FIELD(model.revision), NAME, .derived = "main", .commands = ALL | PLAN | EXPORT,
+    {FIELD(model.revision), NAME, .derived = "main", .commands = ALL | PLAN | EXPORT | SERVE,
      .help = "The branch, tag or commit of a model on the hub. A run keeps to the commit that it "
              "began on."},
     {FIELD(model.precision), CHOICE("fp32", "fp32"), .absent = LIST("bf16", "int8"),
-     .initial = "fp32", .commands = COMPUTE | PLAN, .help = "The type that computes."},
+     .initial = "fp32", .commands = COMPUTE | PLAN | SERVE, .help = "The type that computes."},
     {FIELD(model.compile), .type = WF_SETTING_SET, .values = "true, false or a list of fuse, reuse",
-     .choices = LIST("fuse", "reuse"), .initial = "true", .commands = COMPUTE | PLAN, FREE,
+     .choices = LIST("fuse", "reuse"), .initial = "true", .commands = COMPUTE | PLAN | SERVE, FREE,
      .help = "Optimizing passes: fuse joins additions to the op before them, and reuse lets "
              "values share memory."},
     {FIELD(model.recompute), SHARE, .initial = "0", .commands = TRAIN | PLAN, FREE,
@@ -105,7 +107,7 @@ const wf_setting wf_setting_table[] = {
 
     {FIELD(tokenizer.path), PATH,
      .derived = "the model's; for a new model, a byte-level BPE learned from the data",
-     .commands = ALL | PLAN | EXPORT,
+     .commands = ALL | PLAN | EXPORT | SERVE,
      .help = "A tokenizer.json, a folder that holds one, or org/name[@revision] on the hub."},
 
     {FIELD(data.path), PATHS, .commands = READ,
@@ -390,6 +392,29 @@ const wf_setting wf_setting_table[] = {
     {FIELD(sync.source), PATH, .derived = "none: the weights never change", .commands = SERVE, FREE,
      .help = "A trainer's sync.dir, or the address that publishes it, whose latest weights are "
              "served."},
+
+    {FIELD(serve.host), NAME, .initial = "127.0.0.1", .commands = SERVE, FREE,
+     .help = "The address to listen on. Any but loopback needs a token in WEFT_TOKEN."},
+    {FIELD(serve.port), INTEGER(0, 65535), .initial = "8000", .commands = SERVE, FREE,
+     .help = "The port to listen on; 0 takes a free one."},
+    {FIELD(serve.max_length), INTEGER(2, 16777216),
+     .derived = "the model's positions, or as many as the KV cache holds", .commands = SERVE, FREE,
+     .help = "The most tokens in a prompt and its completion together."},
+    {FIELD(serve.max_samples), INTEGER(1, 1048576), .initial = "1024", .commands = SERVE, FREE,
+     .help = "The most samples that one request may ask for: n times its prompts."},
+    {FIELD(serve.max_requests), INTEGER(1, 65536), .initial = "256", .commands = SERVE, FREE,
+     .help = "The most requests that run or wait; more get code 503."},
+    {FIELD(serve.max_body_mib), INTEGER(1, 1024), .initial = "8", .commands = SERVE, FREE,
+     .help = "The largest body of a request, in MiB."},
+    {FIELD(serve.cache_gib), NUMBER("a number above 0", 0, 1e6, .least_excluded = true),
+     .derived = "a quarter of the available memory", .commands = SERVE, FREE,
+     .help = "The most memory for the KV cache, in GiB. A small one is slower, and changes no "
+             "sample."},
+    {FIELD(serve.idle_timeout), INTEGER(1, 86400), .initial = "60", .commands = SERVE, FREE,
+     .help = "Seconds after which a connection whose client neither sends nor reads is closed."},
+    {FIELD(serve.version_timeout), NUMBER("seconds, from 0", 0, 1e9), .initial = "30",
+     .commands = SERVE, FREE,
+     .help = "How long a request waits for its min_weight_version before it gets code 503."},
 
     {FIELD(out), PATH, .commands = EXPORT | REPORT, FREE,
      .help = "What to write: for export a Hugging Face folder, for report an HTML file."},
