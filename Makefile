@@ -61,12 +61,14 @@ test-sanitize: ## the C tests under ASan and UBSan, and the engine's under Threa
 	OMP_NUM_THREADS=1 $(CTEST) --test-dir $(BUILD)/tsan -R '^engine_'
 
 test-mpich: ## the tests on several ranks again, built against MPICH
-	@scripts/packages.sh build test pytest mpich
+	@scripts/packages.sh build test pytest mpich slurm
 	$(CONFIGURE) -B $(BUILD)/mpich -DWEFT_TESTS=ON -DMPI_C_COMPILER=mpicc.mpich \
 	    -DMPIEXEC_EXECUTABLE="$$(command -v mpiexec.mpich)"
 	cmake --build $(BUILD)/mpich --target weft_command tests_spmd
 	python=$$(scripts/python.sh pytest numpy) && WEFT_BUILD="$$WEFT_BUILD/mpich" \
-	    "$$python" $(PYTEST) tests/spmd tests/cli/test_mesh_*.py
+	    "$$python" $(PYTEST) tests/spmd tests/cli/test_mesh_*.py \
+	    tests/cli/test_slurm.py::test_a_requeued_job_gets_the_uninterrupted_weights \
+	    tests/cli/test_slurm.py::test_tasks_that_mpi_does_not_join_do_not_train_apart
 
 test-neon: configure-neon ## cross-compile the kernel tests for aarch64 and run them in qemu
 	cmake --build $(BUILD)/neon

@@ -315,6 +315,14 @@ class weft_train_result(Sized):
     _fields_ = [("folder", text_p), ("step", c_int64), ("finished", c_bool)]
 
 
+class weft_submit_options(Sized):
+    _fields_ = [("program", c_char_p), ("should_stop", should_stop_fn), ("user", c_void_p)]
+
+
+class weft_submit_result(Sized):
+    _fields_ = [("script", text_p), ("folder", text_p), ("job_id", c_int64), ("finished", c_bool)]
+
+
 class weft_evaluate_options(Sized):
     _fields_ = [("should_stop", should_stop_fn), ("user", c_void_p), ("world", world_p)]
 
@@ -535,6 +543,9 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_run_open_tokenizer": (Status, POINTER(tokenizer_p), settings_p),
     "weft_run_open_loader": (Status, POINTER(loader_p), settings_p, c_int),
     "weft_train": (Status, POINTER(weft_train_result), settings_p, POINTER(weft_train_options)),
+    "weft_train_check": (Status, settings_p, POINTER(weft_train_options), c_int),
+    "weft_submit": (Status, POINTER(weft_submit_result), settings_p, POINTER(weft_submit_options)),
+    "weft_batch_document_end": (c_int64, POINTER(weft_batch), c_int64),
     "weft_export": (Status, settings_p),
     "weft_report": (Status, POINTER(text_p), settings_p, POINTER(c_char_p), c_size_t),
     "weft_checkpoint_export": (Status, settings_p, c_char_p, c_char_p),

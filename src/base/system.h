@@ -1,4 +1,4 @@
-/* What Weft asks of the operating system beyond POSIX. system.c is the only Linux-specific file. */
+/* What Weft asks of the operating system beyond POSIX. Only system.c and process.c go beyond it. */
 #ifndef WF_BASE_SYSTEM_H
 #define WF_BASE_SYSTEM_H
 

@@ -24,12 +24,7 @@ enum {
 };
 
 int64_t wf_plan_ranks(const weft_settings *settings) {
-    const wf_mesh_settings *mesh = &settings->mesh;
-    const int64_t sizes[] = {mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert};
-    int64_t ranks = mesh->diloco;
-    for (size_t i = 0; i < WF_COUNT(sizes); i++)
-        ranks = wf_size_multiply(ranks, wf_max(sizes[i], 1));
-    return ranks;
+    return wf_size_multiply(wf_max(wf_island_ranks(&settings->mesh), 1), settings->mesh.diloco);
 }
 
 static int64_t process_bytes(const weft_settings *settings, int64_t rows_of_all) {

@@ -44,13 +44,17 @@ static const char *const unwanted_variables[] = {"SQUEUE_*",
                                                  "PMI_SIZE",
                                                  NULL};
 
-/* Puts a command's lines of errors on one line. */
-static const char *complaint(wf_buffer *errors) {
-    while (errors->length > 0 && errors->data[errors->length - 1] == '\n')
-        errors->data[--errors->length] = '\0';
-    for (char *at = errors->data; (at = strchr(at, '\n'));)
-        *at = ' ';
-    return errors->length ? errors->data : "it gave no reason";
+static void drop_last_newlines(wf_buffer *text) {
+    while (text->length > 0 && text->data[text->length - 1] == '\n')
+        text->data[--text->length] = '\0';
+}
+
+/* Adds a command's lines of errors to the message, on one line. */
+static void add_complaint(wf_buffer *errors) {
+    char *rest = NULL, *line = strtok_r(errors->data, "\n", &rest);
+    wf_error_set("%s: %s", weft_last_error(), line ? line : "it gave no reason");
+    while (line && (line = strtok_r(NULL, "\n", &rest)))
+        wf_error_set("%s; %s", weft_last_error(), line);
 }
 
 /* End `out` even after a failure. `refusal` is what it means when the command fails. */
@@ -66,17 +70,18 @@ static weft_status run_slurm(wf_process *out, const char *const *arguments, cons
     if (!out->ended)
         return wf_fail(WEFT_ERROR_IO, "%s gave no answer in %.0f s; squeue shows what came of it",
                        arguments[0], COMMAND_SECONDS);
-    if (out->exit_status != 0)
-        return wf_fail(WEFT_ERROR_IO, "%s: %s", refusal, complaint(&out->errors));
-    return WEFT_OK;
+    if (out->exit_status == 0)
+        return WEFT_OK;
+    wf_error_set("%s", refusal);
+    add_complaint(&out->errors);
+    return WEFT_ERROR_IO;
 }
 
 /* ---- Submitting ---- */
 
 /* The answer is ID or ID;CLUSTER, on the last line: sites wrap sbatch in scripts that talk. */
 static weft_status read_answer(wf_slurm_job *job, wf_buffer *answer) {
-    while (answer->length > 0 && answer->data[answer->length - 1] == '\n')
-        answer->data[--answer->length] = '\0';
+    drop_last_newlines(answer);
     const char *line = strrchr(answer->data, '\n');
     line = line ? line + 1 : answer->data;
     size_t digits = strspn(line, "0123456789");
@@ -105,8 +110,9 @@ static weft_status call_sbatch(wf_slurm_job *job, const wf_names *options, const
     job->may_exist = status != WEFT_ERROR_NOT_FOUND && sbatch.exit_status == 0;
     if (status == WEFT_OK)
         status = read_answer(job, &sbatch.output);
+    drop_last_newlines(&sbatch.errors);
     if (status == WEFT_OK && sbatch.errors.length)
-        wf_log_warning("%s", complaint(&sbatch.errors));
+        wf_log_info("%s", sbatch.errors.data);
     wf_process_end(&sbatch, 0);
     wf_free(arguments);
     return status;
@@ -188,7 +194,7 @@ static weft_status ask(wf_slurm_job *job) {
                                job->id,        job->cluster,     NULL};
     wf_process squeue;
     weft_status status = run_slurm(&squeue, arguments, "Slurm does not say how the job is doing");
-    if (status == WEFT_ERROR_IO && squeue.ended && strstr(squeue.errors.data, "Invalid job id"))
+    if (status == WEFT_ERROR_IO && strstr(weft_last_error(), "Invalid job id"))
         status = WEFT_OK; /* it has forgotten the job */
     if (status == WEFT_OK) {
         job->state[0] = job->reason[0] = '\0';

@@ -248,11 +248,14 @@ static weft_status add_number(wf_names *options, const char *name, const char *p
 }
 
 static weft_status add_resources(wf_names *options, const wf_slurm_settings *resources) {
-    int64_t memory, seconds;
+    int64_t memory, seconds, tasks = wf_slurm_tasks(resources);
     WF_TRY(wf_slurm_memory(&memory, resources));
     WF_TRY(read_time(&seconds, resources));
     WF_TRY(add_number(options, "nodes", "", resources->nodes, ""));
-    WF_TRY(add_number(options, "ntasks", "", wf_slurm_tasks(resources), ""));
+    WF_TRY(add_number(options, "ntasks", "", tasks, ""));
+    /* Or Slurm may fill one node and leave the others a task each. */
+    if (resources->nodes > 1 && tasks % resources->nodes == 0)
+        WF_TRY(add_number(options, "ntasks-per-node", "", tasks / resources->nodes, ""));
     WF_TRY(add_number(options, "cpus-per-task", "", resources->cpus_per_task, ""));
     /* Slurm has no option for a task's memory. */
     WF_TRY(add_number(options, "mem-per-cpu", "",

@@ -132,7 +132,12 @@ static weft_status write_command(submission *work) {
 
 /* ---- Waiting ---- */
 
+/* An error is held back to be the wait's own, unless the job goes on after it. */
 static void show_line(submission *work, const char *line) {
+    if (work->cause[0] && wf_text_starts_with(line, "weft: ")) {
+        wf_log_warning("%s", work->cause);
+        work->cause[0] = '\0';
+    }
     if (wf_text_starts_with(line, ERROR_PREFIX))
         snprintf(work->cause, sizeof work->cause, "%s", line + strlen(ERROR_PREFIX));
     else
@@ -199,6 +204,7 @@ static weft_status await(submission *work) {
     wf_slurm_job *job = &work->job;
     const weft_submit_options *options = &work->options;
     char reason[sizeof job->reason] = "";
+    wf_log_info("waiting for it; the job goes on if this wait is interrupted");
     while (job->phase != WF_SLURM_ENDED) {
         if (options->should_stop && options->should_stop(options->user))
             return WEFT_OK;

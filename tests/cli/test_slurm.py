@@ -1,5 +1,6 @@
 """Jobs on a real Slurm of one node."""
 
+import ctypes
 import os
 import re
 import signal
@@ -19,6 +20,9 @@ from runs import (
     wait_until,
     weights_file,
 )
+
+from weft import _abi, _settings
+from weft._library import lib
 
 RUN = (*TRAIN[1:], "checkpoint.every=0")
 JOB = ("submit", *RUN, "run.dir=run")
@@ -99,11 +103,11 @@ def test_a_requeued_job_gets_the_uninterrupted_weights(weft, mpirun, slurm):
 @pytest.mark.slow
 @pytest.mark.parametrize("partition", ["main", "abrupt"])
 def test_a_preempted_job_saves_and_resumes(weft, mpirun, slurm, partition):
-    settings = ("slurm.tasks=2", "train.steps=5000", f"slurm.partition={partition}")
+    settings = ("slurm.tasks=2", "train.steps=2000", f"slurm.partition={partition}")
     with waited_for(weft, slurm, *settings) as (waiting, job):
         wait_for_step("run", 3, waiting)
         slurm("sbatch", "--partition=urgent", f"--ntasks={slurm.cpus}", "--wrap=true")
-        assert_resumed_to_the_same_weights(weft, mpirun, waiting, 5000)
+        assert_resumed_to_the_same_weights(weft, mpirun, waiting, 2000)
     assert slurm.field(job, "RestartCnt") == "1"
 
 
@@ -161,6 +165,7 @@ def test_tasks_that_mpi_does_not_join_do_not_train_apart(weft, slurm):
     """This cluster's default for srun is no MPI at all."""
     result = weft(*JOB, "slurm.tasks=2", "slurm.launcher=srun", "submit.wait=true", check=False)
     assert result.returncode == 1 and not Path("run/run.json").exists()
+    assert "tasks: 2, launcher: srun" in log() and "MPI" in log()
 
 
 def test_mpirun_can_start_the_ranks_and_passes_the_warning_on(weft, mpirun, slurm, monkeypatch):
@@ -175,6 +180,18 @@ def test_mpirun_can_start_the_ranks_and_passes_the_warning_on(weft, mpirun, slur
         told = waiting.communicate()[1]
     assert "2 ranks" in told and "stopped after step" in told and checkpoints("run")
     assert "exit status 138" in errors(told)[0] and slurm.field(job, "RestartCnt") == "0"
+
+
+def test_a_program_can_give_up_the_wait_and_keep_the_job(slurm):
+    words = (*JOB[1:], "submit.wait=true", "slurm.options=--hold")
+    settings = _settings.to_native([dict(word.split("=", 1) for word in words)])
+    answers = iter([False, False, True])
+    stop = _abi.should_stop_fn(lambda _: next(answers))
+    result = _abi.weft_submit_result()
+    lib.weft_submit(result, settings, _abi.weft_submit_options(should_stop=stop))
+    assert not result.finished and not list(answers)
+    assert slurm.field(result.job_id, "State") == "PENDING"
+    assert ctypes.string_at(result.script) == Path("run/slurm/job.sh").read_bytes()
 
 
 def test_slurm_gets_the_resources_whatever_the_shell_prefers(weft, slurm):

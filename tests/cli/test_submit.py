@@ -1,7 +1,9 @@
 """`weft submit` as far as sbatch: the script, and what is refused. test_slurm.py runs the jobs."""
 
+import json
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -47,6 +49,7 @@ def test_printing_gives_the_resources_and_writes_nothing(weft):
         "--job-name=run",
         "--nodes=2",
         "--ntasks=4",
+        "--ntasks-per-node=2",
         "--cpus-per-task=8",
         "--mem-per-cpu=192M",
         "--gpus-per-task=1",
@@ -77,6 +80,7 @@ def test_printing_gives_the_resources_and_writes_nothing(weft):
         ("slurm.memory_per_task=800mb", "--mem-per-cpu=800M"),
         ("slurm.memory_per_task=1GiB slurm.cpus_per_task=3", "--mem-per-cpu=342M"),
         ("slurm.nodes=3", "--ntasks=3"),
+        ("mesh.diloco=2 mesh.fsdp=2", "--ntasks=4"),
         ("run.threads=6", "--cpus-per-task=6"),
         ("slurm.requeue=false", "--no-requeue"),
     ],
@@ -98,6 +102,7 @@ def test_values_become_slurms(weft, settings, expected):
         (["slurm.nice=-5"], "from 0"),
         (["slurm.nodes=3", "slurm.tasks=2"], "slurm.nodes=3"),
         (["slurm.tasks=2", "mesh.fsdp=4"], "multiply to 4, but the job has 2 tasks"),
+        (["mesh.diloco=2", "slurm.tasks=3"], "the job has 3 tasks"),
         (["mesh.tensor=3"], "heads"),
         (["slurm.environment=[A B=1]"], "NAME=value"),
         (["slurm.environment=[[A=1]]"], "plain text"),
@@ -146,6 +151,22 @@ def test_without_sbatch_it_says_so_and_leaves_nothing(weft):
         result = weft(*JOB, f"run.dir={folder}", env={"PATH": "/nowhere"}, check=False)
         assert_refused(result, 1, "sbatch is not on PATH", "login node")
     assert not Path("deep").exists() and not Path("runs").exists()
+
+
+def test_a_refusal_is_passed_on_whole_and_spares_an_earlier_jobs_files(weft):
+    weft(*JOB, env=stand_in("sbatch", "echo 1"))
+    Path("run/slurm/job.log").write_text("earlier")
+    result = weft(*JOB, env=stand_in("sbatch", "printf 'one\\ntwo\\n' >&2; exit 1"), check=False)
+    assert_refused(result, 1, "Slurm refused the job: one; two")
+    assert Path("run/slurm/job.log").read_text() == "earlier"
+
+
+def test_a_list_of_words_keeps_its_commas_and_quotes(weft):
+    Path("job.yaml").write_text("""slurm.environment: {A: "0,1", B: 'it''s "so"', C: ""}""")
+    expected = ["A=0,1", 'B=it\'s "so"', "C="]
+    for source in ("job.yaml", f"slurm.environment={json.dumps(expected)}"):
+        words = re.search(r"^environment=\((.*?)^\)", script(weft, source), re.M | re.S)[1]
+        assert shlex.split(words) == expected
 
 
 def test_the_default_folder_is_fixed_in_the_script(weft):
