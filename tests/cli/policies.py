@@ -31,7 +31,7 @@ CLOCKS = {"step_seconds", "tokens_per_second", "flops_per_second", "peak_memory_
 
 
 def grader(body, before=""):
-    """The setting for a command that runs `body` on each `rollout`, and keeps them in seen.jsonl."""
+    """A reward.command that runs `body` on each `rollout`, and keeps them in seen.jsonl."""
     Path("grade.py").write_text(
         f"import json, os, sys, time\n{before}\n"
         "lines = sys.stdin.readlines()\n"

@@ -9,9 +9,7 @@ from runs import assert_refused, checkpoints, metrics, started, wait_until, writ
 
 SAME_AS_SEVENS = "print(json.dumps({'reward': int('7' in rollout['completion'])}))"
 # Leaves a grandchild, and says when both are there.
-HANG = (
-    "child = os.fork(); child and open('ids', 'w').write(f'{os.getpid()} {child} '); time.sleep(999)"
-)
+HANG = "(c := os.fork()) and open('ids', 'w').write(f'{os.getpid()} {c}'); time.sleep(999)"
 
 
 def assert_all_ended():

@@ -66,7 +66,8 @@ static void a_pattern_matches_or_finds_the_answer(void **state) {
         {"[1] or [ 2 ]", "2", 1}, {"[1] or [2]", "1", 0}, {"2", "2", 0}, {"[2]", NULL, NAN}};
     check_rule(WF_AUTO, "\\[(.*?)\\]", grouped, WF_COUNT(grouped));
     check_rule(WF_AUTO, "(\\d*)", &(verdict){"a12b", "12", 1}, 1);
-    check_rule(WF_AUTO, "^(?:a+)+$", &(verdict){"aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab", "", NAN}, 1);
+    check_rule(WF_AUTO, "^(?:a+)+$", &(verdict){"aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab", "", NAN},
+               1);
 }
 
 static void advantages_leave_out_what_is_missing(void **state) {
