@@ -255,14 +255,14 @@ weft_status wf_loop_run(bool *finished, wf_loop *loop) {
                     .stopped = loop->stopped_early};
     WF_TRY(take_steps(loop, &feed, &stop));
     wf_failure_keep(&stop.failure, wf_failure_take(&feed.failure));
+    wf_grpo_dismiss_workers(loop->grpo);
     if (feed.stopped && loop->diverged_step == 0)
         wf_log_info("stopping: saving a checkpoint");
     /* Checkpoints fall between steps, so that a resume may cut the batch up differently. */
     WF_TRY(weft_engine_discard(loop->team.engine));
     WF_TRY(report_steps(loop, &stop, WEFT_METRICS_WAIT));
     WF_TRY(check_divergence(loop));
-    if (!loop->settings->grpo.workers)
-        WF_TRY(stage_weights(loop, &feed, &stop));
+    WF_TRY(stage_weights(loop, &feed, &stop));
     if (loop->saved_step != loop->step)
         WF_TRY(save(loop, true));
     WF_TRY(weft_engine_wait(loop->team.engine));

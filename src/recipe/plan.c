@@ -71,8 +71,9 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
                        settings->train.stop_at, steps);
     settings->train.steps = steps;
     settings->train.epochs = WF_AUTO;
-    /* Right after an outer step, validating needs no exchange between islands. */
-    int64_t period = settings->mesh.diloco > 1 ? settings->diloco.every : 1;
+    /* Right after an outer step, validating needs no exchange between islands. Under grpo it waits
+     * for the last step on a batch. */
+    int64_t period = settings->mesh.diloco > 1 ? settings->diloco.every : settings->grpo.iterations;
     if (settings->eval.every == WF_AUTO)
         settings->eval.every =
             wf_has_validation(settings) ? wf_round_up(wf_divide_up(steps, VALIDATIONS), period) : 0;

@@ -25,6 +25,9 @@ typedef struct wf_grpo_parts {
 weft_status wf_grpo_open(wf_grpo **out, const wf_grpo_parts *parts);
 void wf_grpo_close(wf_grpo *grpo);
 
+/* Lets go of the workers, once no step is to follow. NULL is fine. */
+void wf_grpo_dismiss_workers(wf_grpo *grpo);
+
 /* As wf_feed_train. */
 weft_status wf_grpo_train(wf_grpo *grpo, wf_feed *feed, int64_t step);
 

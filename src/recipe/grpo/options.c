@@ -38,6 +38,7 @@ static weft_status refuse_idle(const weft_settings *s) {
         {"grpo.request_timeout", !s->grpo.workers, in_process},
         {"grpo.worker_patience", !s->grpo.workers, in_process},
         {"reward.timeout", !s->reward.command, "without reward.command"},
+        {"sync.every", s->grpo.workers, "with grpo.workers, which get new weights for every batch"},
         {"data.columns.text", is_grpo, of_prompts},
         {"data.columns.chosen", is_grpo, of_prompts},
         {"data.columns.rejected", is_grpo, of_prompts},
@@ -86,7 +87,21 @@ static weft_status check_reward(const wf_reward_settings *reward, bool has_funct
     return status;
 }
 
-/* Rollouts are not in a checkpoint, so one can fall only where a batch of them is used up. */
+static weft_status check_workers(const weft_settings *settings) {
+    if (!settings->sync.dir)
+        return wf_fail(WEFT_ERROR_SETTINGS, "grpo.workers get their weights from sync.dir; set it, "
+                                            "and start them with that as their sync.source");
+    wf_names addresses;
+    weft_status status = wf_words_parse(&addresses, settings->grpo.workers);
+    for (size_t i = 0; status == WEFT_OK && i < addresses.count; i++)
+        if ((status = wf_http_check_address(addresses.items[i])) != WEFT_OK)
+            wf_error_prefix("grpo.workers");
+    wf_names_release(&addresses);
+    return status;
+}
+
+/* Rollouts are not in a checkpoint, so whatever can lead to one falls where a batch of them is used
+ * up. */
 static weft_status check_boundary(const char *key, int64_t step, int64_t iterations) {
     if (step <= 0 || step % iterations == 0)
         return WEFT_OK;
@@ -114,9 +129,8 @@ weft_status wf_grpo_check_settings(const weft_settings *settings, bool has_rewar
                                             "prompts; use best_fit or none");
     WF_TRY(
         check_boundary("checkpoint.every", settings->checkpoint.every, settings->grpo.iterations));
+    WF_TRY(check_boundary("eval.every", settings->eval.every, settings->grpo.iterations));
     WF_TRY(check_boundary("train.stop_at", settings->train.stop_at, settings->grpo.iterations));
     WF_TRY(check_reward(&settings->reward, has_reward_function));
-    return settings->grpo.workers
-               ? wf_fail(WEFT_ERROR_SETTINGS, "grpo.workers is not in this version of Weft")
-               : WEFT_OK;
+    return settings->grpo.workers ? check_workers(settings) : WEFT_OK;
 }
