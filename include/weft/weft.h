@@ -12,6 +12,7 @@
 #include <weft/model.h>
 #include <weft/report.h>
 #include <weft/run.h>
+#include <weft/server.h>
 #include <weft/settings.h>
 #include <weft/slurm.h>
 #include <weft/sync.h>

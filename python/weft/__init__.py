@@ -27,6 +27,7 @@ from weft.loss import CrossEntropy, LossInput, LossOutput
 from weft.metrics import Last, Max, Mean, Min, Sum
 from weft.rewards import Rollout
 from weft.run import TrainPlan, TrainResult, evaluate, export, plan, report, train
+from weft.server import Server
 from weft.sync import Manifest, Publisher, Receiver, ReceiverInfo, StagedTensor, Weights
 from weft.tensor import Mesh, Tensor
 from weft.tokenizer import Tokenizer
@@ -67,6 +68,7 @@ __all__ = [
     "ReceiverInfo",
     "Sample",
     "Scores",
+    "Server",
     "Settings",
     "SettingsError",
     "StagedTensor",

@@ -60,6 +60,7 @@ publisher_p = _opaque("weft_publisher")
 receiver_p = _opaque("weft_receiver")
 settings_p = _opaque("weft_settings")
 tensor_p = _opaque("weft_tensor")
+server_p = _opaque("weft_server")
 tokenizer_p = _opaque("weft_tokenizer")
 weights_p = _opaque("weft_weights")
 world_p = _opaque("weft_world")
@@ -465,6 +466,10 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_weights_get_info": (Status, POINTER(weft_weights_info), weights_p),
     "weft_weights_open_tokenizer": (Status, POINTER(tokenizer_p), weights_p),
     "weft_weights_free": (None, weights_p),
+    "weft_server_open": (Status, POINTER(server_p), settings_p),
+    "weft_server_close": (None, server_p),
+    "weft_server_url": (c_char_p, server_p),
+    "weft_server_wait": (Status, server_p, c_double),
     "weft_tokenizer_open": (Status, POINTER(tokenizer_p), c_char_p),
     "weft_tokenizer_learn": (Status, POINTER(tokenizer_p), settings_p, c_int64),
     "weft_tokenizer_close": (None, tokenizer_p),

@@ -29,8 +29,8 @@ typedef struct cli_command {
     bool passes_settings_on;
 } cli_command;
 
-extern const cli_command cli_train, cli_eval, cli_generate, cli_data, cli_tokenize, cli_plan,
-    cli_export, cli_submit, cli_check, cli_report;
+extern const cli_command cli_train, cli_eval, cli_generate, cli_serve, cli_data, cli_tokenize,
+    cli_plan, cli_export, cli_submit, cli_check, cli_report;
 
 /* Returns a failure to the caller. */
 #define CLI_TRY(call)                                                                              \

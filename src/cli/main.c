@@ -13,9 +13,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static const cli_command *const commands[] = {&cli_train,    &cli_eval,  &cli_generate, &cli_data,
-                                              &cli_tokenize, &cli_plan,  &cli_export,   &cli_submit,
-                                              &cli_check,    &cli_report};
+static const cli_command *const commands[] = {
+    &cli_train, &cli_eval,   &cli_generate, &cli_serve, &cli_data,  &cli_tokenize,
+    &cli_plan,  &cli_export, &cli_submit,   &cli_check, &cli_report};
 
 enum {
     COMMAND_COUNT = sizeof commands / sizeof(const cli_command *)

@@ -90,8 +90,7 @@ weft_status wf_http_reply_json(wf_http_request *request, int code, const json_t 
     return reply_with_text(request, code, &text, wf_json_format(&text, value, JSON_COMPACT));
 }
 
-/* A message may quote a client's bytes, or have been cut off inside a character. */
-static json_t *string_of_any_bytes(const char *bytes) {
+json_t *wf_http_string_of(const char *bytes) {
     char text[WF_MESSAGE_SIZE];
     snprintf(text, sizeof text, "%s", bytes);
     if (!wf_json_is_utf8(text))
@@ -105,9 +104,9 @@ weft_status wf_http_format_error(wf_buffer *out, int code, const char *field, co
                                  const char *message) {
     const char *type =
         code < MHD_HTTP_INTERNAL_SERVER_ERROR ? "invalid_request_error" : "server_error";
-    json_t *error = json_pack("{s:{s:o,s:s,s:o,s:s?}}", "error", "message",
-                              string_of_any_bytes(message), "type", type, "param",
-                              field ? string_of_any_bytes(field) : json_null(), "code", name);
+    json_t *error =
+        json_pack("{s:{s:o,s:s,s:o,s:s?}}", "error", "message", wf_http_string_of(message), "type",
+                  type, "param", field ? wf_http_string_of(field) : json_null(), "code", name);
     if (!error)
         return wf_fail(WEFT_ERROR_MEMORY, "out of memory for a reply");
     weft_status status = wf_json_format(out, error, JSON_COMPACT);

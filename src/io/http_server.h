@@ -57,6 +57,10 @@ weft_status wf_http_reply(wf_http_request *request, int code, const char *conten
                           const void *bytes, size_t size);
 weft_status wf_http_reply_json(wf_http_request *request, int code, const json_t *value);
 
+/* A message as a JSON string, although it may quote a client's bytes or have been cut off inside a
+ * character. NULL on failure. */
+json_t *wf_http_string_of(const char *bytes);
+
 /* Appends an error in OpenAI's shape: {"error": {"message", "type", "param", "code"}}. `field` and
  * `name` give the last two, and may be NULL. */
 weft_status wf_http_format_error(wf_buffer *out, int code, const char *field, const char *name,

@@ -1,0 +1,16 @@
+import pytest
+
+pytest.register_assert_rewrite("serving")
+
+from serving import make_model, serving  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def model(weft, tmp_path_factory):
+    return make_model(tmp_path_factory.mktemp("served"))
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with serving(f"model.path={model}", "serve.max_body_mib=1") as client:
+        yield client
