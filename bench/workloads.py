@@ -1,4 +1,4 @@
-"""What is timed: whole optimizer steps of a Llama or Mixtral with tied embeddings, on random ids."""
+"""What is timed: whole optimizer steps of a model with tied embeddings, on random tokens."""
 
 import json
 import random

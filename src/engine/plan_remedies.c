@@ -34,7 +34,7 @@ static bool halve(int64_t *size) {
     return is_even;
 }
 
-/* These three use the ranks that there are, for as long as some can be spared. */
+/* These use the ranks that there are, for as long as some can be spared. */
 static bool widen_fsdp(weft_settings *settings) {
     wf_mesh_settings *mesh = &settings->mesh;
     bool is_spared = halve(&mesh->data);
@@ -43,11 +43,19 @@ static bool widen_fsdp(weft_settings *settings) {
     return true;
 }
 
-static bool widen_tensor(weft_settings *settings) {
-    if (!halve(&settings->mesh.data))
-        halve(&settings->mesh.fsdp);
-    settings->mesh.tensor *= 2;
+static bool widen_from_rows(wf_mesh_settings *mesh, int64_t *size) {
+    if (!halve(&mesh->data))
+        halve(&mesh->fsdp);
+    *size *= 2;
     return true;
+}
+
+static bool widen_tensor(weft_settings *settings) {
+    return widen_from_rows(&settings->mesh, &settings->mesh.tensor);
+}
+
+static bool widen_expert(weft_settings *settings) {
+    return widen_from_rows(&settings->mesh, &settings->mesh.expert);
 }
 
 static bool widen_sequence(weft_settings *settings) {
@@ -120,7 +128,7 @@ static weft_status try_remedy(bool *helped, const search *s, weft_settings trial
 weft_status wf_plan_find_remedies(json_t *list, weft_model *model, const weft_settings *settings,
                                   const wf_plan *plan, int64_t memory) {
     static remedy *const local[] = {halve_micro_batch, gather_again, recompute_more};
-    static remedy *const wider[] = {widen_fsdp, widen_tensor, widen_sequence};
+    static remedy *const wider[] = {widen_fsdp, widen_tensor, widen_sequence, widen_expert};
     weft_settings given = *settings;
     given.train.micro_batch_size = plan->rows;
     search s = {list, model, &given, memory};

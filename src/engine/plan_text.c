@@ -74,14 +74,13 @@ static weft_status add_memory(wf_buffer *out, const json_t *memory) {
 }
 
 static weft_status add_cuts(wf_buffer *out, const json_t *spec) {
+    static const char *const names[] = {"experts", "rows", "columns"};
     size_t start = out->length, dims = json_array_size(spec);
     for (size_t dim = 0; dim < dims; dim++) {
         if (json_array_size(json_array_get(spec, dim)) == 0)
             continue;
         WF_TRY(wf_buffer_format(out, "%s%s by ", out->length > start ? ", " : "",
-                                dims == 1  ? "elements"
-                                : dim == 0 ? "rows"
-                                           : "columns"));
+                                dims == 1 ? "elements" : names[WF_COUNT(names) - dims + dim]));
         WF_TRY(add_axes(out, json_array_get(spec, dim)));
     }
     return out->length > start ? WEFT_OK : wf_buffer_format(out, "whole");

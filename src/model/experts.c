@@ -10,9 +10,10 @@
 static const char *const count_keys[] = {"num_experts", "num_local_experts"};
 
 static weft_status read_count(int64_t *out, const wf_family *family, const json_t *json) {
-    int64_t given[] = {-1, -1};
+    /* A family whose layers may be dense may have only such. */
+    int64_t given[] = {-1, -1}, least = wf_field(json, "decoder_sparse_step") ? 0 : 1;
     for (size_t i = 0; i < WF_COUNT(count_keys); i++)
-        WF_TRY(wf_field_integer(&given[i], json, count_keys[i], 0, WF_MAX_EXPERTS));
+        WF_TRY(wf_field_integer(&given[i], json, count_keys[i], least, WF_MAX_EXPERTS));
     if (given[0] >= 0 && given[1] >= 0 && given[0] != given[1])
         return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" disagrees with \"%s\", its other name",
                        count_keys[0], count_keys[1]);
