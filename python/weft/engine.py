@@ -247,15 +247,25 @@ class Engine:
 
     def record(self, metrics: _metrics.Metrics) -> None:
         """Adds the caller's metrics to the step that the next update ends."""
+        self._pass_metrics(metrics, lib.weft_engine_record)
+
+    def amend(self, metrics: _metrics.Metrics, prefix: str = "") -> None:
+        """Waits for the queue, and gives the last finished step the caller's metrics."""
+        text = _convert.text(prefix, "prefix")
+        self._pass_metrics(metrics, lambda engine, own: lib.weft_engine_amend(engine, own, text))
+
+    def _pass_metrics(
+        self, metrics: _metrics.Metrics, take: Callable[[Pointer, Pointer], object]
+    ) -> None:
         given = dict(metrics)
 
-        def record(engine: Pointer) -> None:
+        def call(engine: Pointer) -> None:
             with freeing(_abi.metrics_p(), lib.weft_metrics_free) as native:
                 lib.weft_metrics_new(native)
                 _metrics.add_to_native(native, given)
-                lib.weft_engine_record(engine, native)
+                take(engine, native)
 
-        self._call(record, None)
+        self._call(call, None)
 
     def get_metrics(self, *, wait: bool = True, clear: bool = False) -> list[dict[str, float]]:
         """The metrics of each step, oldest first. The engine keeps them until `clear`.

@@ -1,9 +1,10 @@
 """Files to packed batches, in an order that is a function of the seed and the step."""
 
+import json
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from weft import _abi, _convert, _info, _settings, batch
 from weft._library import Owned, lib
@@ -61,12 +62,25 @@ class Loader:
 
         An epoch's last batch may be short. Slice a batch to make micro-batches.
         """
+        with self._reading:
+            return batch.from_native(self._read(step)[1])
+
+    def records(self, step: int) -> list[dict[str, Any]]:
+        """Under train.objective=grpo, the "prompt", "answer" and "record" of that batch's rows."""
+        with self._reading:
+            owned, native = self._read(step)
+            numbers = lib.weft_loader_row_numbers(owned)[: native.rows]
+            texts = [lib.weft_loader_record(owned, number) for number in numbers]
+        if None in texts:
+            raise StateError("only the prompts of train.objective=grpo keep their records")
+        return [json.loads(text) for text in texts]
+
+    def _read(self, step: int) -> tuple[Owned, _abi.weft_batch]:
         if (owned := self._owned) is None:
             raise StateError("the loader is closed")
         native = _abi.weft_batch()
-        with self._reading:
-            lib.weft_loader_read(native, owned, _convert.integer(step, "step"), 0, self.info.rows)
-            return batch.from_native(native)
+        lib.weft_loader_read(native, owned, _convert.integer(step, "step"), 0, self.info.rows)
+        return owned, native
 
     def __len__(self) -> int:
         return self.info.steps_per_epoch

@@ -54,3 +54,17 @@ def test_a_function_that_does_not_fit_is_refused():
         weft.train(RUN, {"reward.match": "exact"}, reward=exact)
     with pytest.raises(weft.SettingsError, match=r"needs train\.objective=grpo"):
         weft.train(RUN, {"train.objective": "lm", "grpo.max_tokens": None}, reward=exact)
+
+
+def test_a_custom_loop_gets_the_records_and_amends_its_steps():
+    with weft.Loader(RUN) as loader, weft.Engine(RUN) as engine:
+        batch, records = loader.read(2), loader.records(2)
+        assert [str(max(row[:6]) - 1) for row in batch.input_ids] == [r["answer"] for r in records]
+        engine.fwd_bwd(weft.Batch(batch.input_ids[:1]))
+        engine.update()
+        engine.amend({"reward": 0.5}, "eval_")
+        with pytest.raises(weft.ArgumentError, match="its own metric"):
+            engine.amend({"loss": 0})
+        assert [(line["step"], line["eval_reward"]) for line in engine.get_metrics()] == [(1, 0.5)]
+    with pytest.raises(weft.StateError, match="grpo"):
+        weft.Loader(RUN, {"train.objective": "lm", "data.path": "synthetic"}).records(1)
