@@ -7,21 +7,28 @@
 #include <math.h>
 #include <string.h>
 
-/* Of a factor's norm, added to its diagonal in a QR step. Where the factor is no more than
- * rounding, the basis then stays where the second moment was gathered. */
+/* Of a factor's norm, added to its diagonal. Where an fp32 factor is no more than rounding, that
+ * rounding would choose the basis, and the update would depend on the mesh. */
 #define SHIFT 1e-5
 
 static bool is_first_basis(const wf_block_update *update) {
     return update->updates == update->settings->precondition_start;
 }
 
-/* One step of the power method, from the basis that there is. */
-static void pose_step(const wf_block_update *update, wf_lane *lane, int side) {
+/* The shift rises along the diagonal, so that a null space has eigenvectors of its own. */
+static void pose_first(const wf_block_update *update, wf_lane *lane, int side, double shift) {
+    wf_factors_pose(update, lane, side, WF_EIGENVECTORS, update->states[WF_FACTOR + side]);
+    int64_t size = wf_side_size(update, side);
+    for (int64_t i = 0; i < size; i++)
+        lane->sides[side].matrix[i * size + i] += (float)(shift * (1 + (double)i / (double)size));
+}
+
+/* One step of the power method. An even shift leaves the basis of a null space as it is. */
+static void pose_step(const wf_block_update *update, wf_lane *lane, int side, double shift) {
     wf_device *device = update->device;
     const float *factor = update->states[WF_FACTOR + side];
     const float *basis = update->states[WF_FROM_FACTOR + side];
     int64_t size = wf_side_size(update, side);
-    double shift = SHIFT * sqrt(device->kernels->sum_squares(device, factor, size * size));
     float *product = update->scratch;
     device->kernels->scale(device, &(wf_scale_args){product, basis, size * size, (float)shift});
     device->kernels->matmul(device,
@@ -31,10 +38,11 @@ static void pose_step(const wf_block_update *update, wf_lane *lane, int side) {
 
 static void pose(const wf_block_update *update, wf_lane *lane) {
     for (int side = 0; side < WF_SIDES; side++) {
-        if (is_first_basis(update))
-            wf_factors_pose(update, lane, side, WF_EIGENVECTORS, update->states[WF_FACTOR + side]);
-        else
-            pose_step(update, lane, side);
+        int64_t size = wf_side_size(update, side);
+        double squares = update->device->kernels->sum_squares(
+            update->device, update->states[WF_FACTOR + side], size * size);
+        (is_first_basis(update) ? pose_first : pose_step)(update, lane, side,
+                                                          SHIFT * sqrt(squares));
     }
 }
 
