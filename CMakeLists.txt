@@ -60,10 +60,11 @@ include(cmake/Install.cmake)
 add_library(tokenizer_probe MODULE EXCLUDE_FROM_ALL tests/reference/tokenizer_probe.c)
 target_link_libraries(tokenizer_probe PRIVATE weft_internal)
 
-# And Shampoo's, this.
-add_library(shampoo_probe MODULE EXCLUDE_FROM_ALL tests/reference/shampoo_probe.c tests/optim/rig.c)
-target_include_directories(shampoo_probe PRIVATE tests)
-target_link_libraries(shampoo_probe PRIVATE weft_internal)
+# And the optimizers', this.
+add_library(optimizer_probe MODULE EXCLUDE_FROM_ALL
+  tests/reference/optimizer_probe.c tests/optim/rig.c)
+target_include_directories(optimizer_probe PRIVATE tests)
+target_link_libraries(optimizer_probe PRIVATE weft_internal)
 
 if(WEFT_TESTS)
   enable_testing()

@@ -41,7 +41,7 @@ def errors(stderr):
     return [line for line in stderr.splitlines() if line.startswith("weft: error: ")]
 
 
-def assert_matches(folder, reference):
+def assert_matches(folder, reference, weights_within=1e-4):
     """The same run but for rounding. Adam would hide a gradient's scale, but its norm does not."""
     for name in ("step", "tokens", "lr"):
         assert column(folder, name) == column(reference, name)
@@ -49,4 +49,4 @@ def assert_matches(folder, reference):
         values = [np.array(column(run, name), float) for run in (folder, reference)]
         np.testing.assert_allclose(*values, rtol=1e-5, err_msg=name)
     expected = weights(reference)
-    assert np.linalg.norm(weights(folder) - expected) < 1e-4 * np.linalg.norm(expected)
+    assert np.linalg.norm(weights(folder) - expected) < weights_within * np.linalg.norm(expected)

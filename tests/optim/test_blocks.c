@@ -77,7 +77,8 @@ static void compare_with_one(rig many) {
             wf_box shard = wf_layout_local(&many.layouts[p]);
             for (int64_t j = 0; j < wf_shape_elements(&shard.shape); j++) {
                 int64_t place = wf_box_locate(&shard, &one.layouts[p].shape, j);
-                assert_true(many.gradients.tensors[p].data[j] == one.gradients.tensors[p].data[place]);
+                assert_true(many.gradients.tensors[p].data[j] ==
+                            one.gradients.tensors[p].data[place]);
             }
         }
     }

@@ -1,15 +1,15 @@
-/* Lets test_matrix_optimizers.py give Shampoo gradients of its own choosing. */
+/* Lets test_matrix_optimizers.py give Shampoo or SOAP gradients of its own choosing. */
 #include "optim/rig.h"
 
 /* `values` is [steps, rows, columns]: gradients before, and the weights after each step after.
  * `numbers` are lr, beta1, beta2, eps, weight_decay, block_size, precondition_start and _every. */
-WEFT_API weft_status probe_shampoo(float *values, float *weights, int steps, int rows, int columns,
-                                   const double *numbers);
+WEFT_API weft_status probe_train(bool is_soap, float *values, float *weights, int steps, int rows,
+                                 int columns, const double *numbers);
 
-weft_status probe_shampoo(float *values, float *weights, int steps, int rows, int columns,
-                          const double *numbers) {
+weft_status probe_train(bool is_soap, float *values, float *weights, int steps, int rows,
+                        int columns, const double *numbers) {
     rig r = {.layouts = {{.shape = {2, {rows, columns}}}},
-             .settings = {.name = WF_OPTIMIZER_SHAMPOO,
+             .settings = {.name = is_soap ? WF_OPTIMIZER_SOAP : WF_OPTIMIZER_SHAMPOO,
                           .beta1 = numbers[1],
                           .beta2 = numbers[2],
                           .eps = numbers[3],
