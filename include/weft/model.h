@@ -26,7 +26,9 @@ typedef struct weft_model_info {
     const int32_t *end_ids;
     int64_t trained_parameters; /* those that are not frozen */
     int64_t lora_rank;          /* 0 without an adapter */
-    const char *tokenizer; /* tokenizer.path, or else where the model's own would be; or NULL */
+    const char *tokenizer;     /* tokenizer.path, or else where the model's own would be; or NULL */
+    int64_t experts;           /* in each layer that has them; 0 for a dense model */
+    int64_t active_parameters; /* those that one token uses */
 } weft_model_info;
 
 WEFT_API weft_status weft_model_get_info(weft_model_info *out, const weft_model *model);

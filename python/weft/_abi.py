@@ -147,6 +147,8 @@ class weft_model_info(Sized):
         ("trained_parameters", c_int64),
         ("lora_rank", c_int64),
         ("tokenizer", c_char_p),
+        ("experts", c_int64),
+        ("active_parameters", c_int64),
     ]
 
 

@@ -23,6 +23,8 @@ class ModelInfo:
     end_ids: tuple[int, ...]  # the ids that end generation
     trained_parameters: int  # those that are not frozen
     lora_rank: int  # 0 without an adapter
+    experts: int  # in each layer that has them; 0 for a dense model
+    active_parameters: int  # those that one token uses
 
 
 @dataclass(frozen=True)

@@ -292,6 +292,17 @@ int64_t wf_model_count_elements(const weft_model *model, const wf_layout *layout
     return elements;
 }
 
+static int64_t count_active_elements(const weft_model *model) {
+    int64_t elements = 0;
+    for (size_t i = 0; i < model->outline.parameter_count; i++) {
+        wf_shape shape = model->layouts[i].shape;
+        if (shape.rank == 3)
+            shape.dims[0] = model->config.experts.top_k;
+        elements = wf_size_add(elements, wf_shape_elements(&shape));
+    }
+    return elements;
+}
+
 weft_status weft_model_get_info(weft_model_info *out, const weft_model *model) {
     WF_REQUIRE(model);
     weft_model_info info = {.family = model->config.family->model_type,
@@ -307,7 +318,9 @@ weft_status weft_model_get_info(weft_model_info *out, const weft_model *model) {
                             .max_positions = usable_positions(&model->config),
                             .default_row_length = model->default_row_length,
                             .end_id_count = model->end_id_count,
-                            .end_ids = model->end_ids};
+                            .end_ids = model->end_ids,
+                            .experts = model->config.experts.count,
+                            .active_parameters = count_active_elements(model)};
     return WF_STRUCT_OUT(out, info);
 }
 

@@ -96,6 +96,9 @@ static weft_status announce_model(const wf_loop *loop) {
     wf_log_info("model:   %s, %s parameters, vocabulary %s, from %s", model.family,
                 wf_label_count(model.parameters).text, wf_label_count(model.vocab_size).text,
                 model.folder ? model.folder : "random weights");
+    if (model.experts > 0)
+        wf_log_info("experts: %" PRId64 " in a layer; a token uses %s parameters", model.experts,
+                    wf_label_count(model.active_parameters).text);
     if (model.lora_rank > 0)
         wf_log_info("adapter: LoRA of rank %" PRId64 ", training %s parameters", model.lora_rank,
                     wf_label_count(model.trained_parameters).text);
