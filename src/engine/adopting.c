@@ -59,10 +59,9 @@ static void find_loans(const adoption *a) {
         const wf_stored_tensor *own = &stored->items[i];
         const wf_sync_tensor *t = a->sources[i];
         const float *values = (const float *)(void *)wf_weights_at(a->weights, t);
-        int64_t elements = wf_shape_elements(&own->shape);
         for (int part = 0; part < own->part_count; part++) {
             struct loan *loan = &a->loans[own->parts[part]];
-            const float *data = values + own->first_rows[part] * (elements / own->shape.dims[0]);
+            const float *data = values + wf_stored_part_offset(own, part);
             if (t->entry.dtype != WF_DTYPE_F32 || own->transposed)
                 loan->data = NULL;
             else if (!loan->is_seen)

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "model/handout.h"
 #include "model/weights.h"
 #include "sync/cover.h"
 #include "sync/folder.h"
@@ -23,7 +24,9 @@ struct wf_stager {
     int64_t keep;
     char *folder, *draft;
     int64_t next_version;
-    bool is_started; /* and not yet joined */
+    wf_exporter exporter;
+    wf_recipient *recipients; /* by item of that */
+    bool is_started;          /* and not yet joined */
     pthread_t thread;
 
     /* The thread's, while there is one. */
@@ -201,19 +204,16 @@ static void *finish_version(void *argument) {
 
 /* ---- The copy ---- */
 
+/* With DiLoCo the ranks are those of several meshes, one after another, which hold the same. */
 static weft_status copy_weights(wf_stager *s, const wf_tensor *weights) {
-    wf_exporter exporter = {s->model, weights};
-    wf_failure failure = {0};
-    wf_failure_keep(&failure, agree(s, wf_exporter_list_merged(&exporter)));
-    if (failure.status != WEFT_OK)
-        exporter.fetched = exporter.count;
-    while (failure.status == WEFT_OK && exporter.fetched < exporter.count) {
-        const wf_sync_tensor *t = &s->layout.tensors[exporter.fetched];
-        void *place = t->file == s->rank ? s->image.bytes + t->offset : NULL;
-        wf_failure_keep(&failure, wf_exporter_take(place, &exporter, s->dtype));
+    int first_of_mesh = (int)s->rank - wf_mesh_index(&s->model->mesh, WF_ALL_AXES);
+    for (size_t i = 0; i < s->layout.tensor_count; i++) {
+        const wf_sync_tensor *t = &s->layout.tensors[i];
+        s->recipients[i] = (wf_recipient){(int)t->file - first_of_mesh,
+                                          t->file == s->rank ? s->image.bytes + t->offset : NULL};
     }
-    wf_failure_keep(&failure, wf_exporter_finish(&exporter));
-    return wf_failure_take(&failure);
+    s->exporter.weights = weights;
+    return wf_hand_out(&s->exporter, s->recipients, s->dtype);
 }
 
 static weft_status promise(weft_manifest **out, const wf_stager *s, int64_t step) {
@@ -261,18 +261,17 @@ weft_status wf_stager_wait(wf_stager *s) {
 /* ---- Opening and closing ---- */
 
 static weft_status plan_files(wf_stager *s) {
-    wf_exporter exporter = {s->model};
-    wf_tensor_entry *entries = NULL;
-    weft_status status;
-    WF_CHECK(wf_exporter_list_merged(&exporter));
-    WF_CHECK(WF_NEW(entries, exporter.count));
-    for (size_t i = 0; i < exporter.count; i++)
-        entries[i] = wf_exporter_entry(&exporter, i, s->dtype);
-    status =
-        wf_sync_layout_make(&s->layout, entries, exporter.count, (size_t)wf_group_size(s->ranks));
-done:
+    s->exporter.model = s->model;
+    WF_TRY(wf_exporter_list_merged(&s->exporter));
+    size_t count = s->exporter.count;
+    wf_tensor_entry *entries;
+    WF_TRY(WF_NEW(s->recipients, count));
+    WF_TRY(WF_NEW(entries, count));
+    for (size_t i = 0; i < count; i++)
+        entries[i] = wf_exporter_entry(&s->exporter, i, s->dtype);
+    weft_status status =
+        wf_sync_layout_make(&s->layout, entries, count, (size_t)wf_group_size(s->ranks));
     wf_free(entries);
-    wf_exporter_release(&exporter);
     return status;
 }
 
@@ -326,6 +325,8 @@ void wf_stager_close(wf_stager *s) {
     wf_file_close(&s->lock);
     wf_sync_cover_release(&s->cover);
     wf_sync_layout_release(&s->layout);
+    wf_exporter_release(&s->exporter);
+    wf_free(s->recipients);
     wf_group_close(s->ranks);
     wf_free(s->draft);
     wf_free(s->folder);

@@ -5,7 +5,7 @@
 #define WF_ENGINE_STAGER_H
 
 #include "config/settings.h"
-#include "model/exporter.h"
+#include "model/model.h"
 
 #include <weft/sync.h>
 

@@ -2,7 +2,7 @@
 #include "engine/engine.h"
 
 #include "base/memory.h"
-#include "engine/stager.h"
+#include "model/exporter.h"
 #include "sync/manifest.h"
 
 #include <xxhash.h>

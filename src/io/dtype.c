@@ -7,6 +7,10 @@
 #include <stdbool.h>
 #include <string.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 static const char *const names[] = {
     [WF_DTYPE_F32] = "F32", [WF_DTYPE_BF16] = "BF16", [WF_DTYPE_F16] = "F16"};
 
@@ -122,4 +126,43 @@ void wf_dtype_narrow_on(uint16_t *out, const float *values, int64_t count, wf_dt
     for (int64_t first = 0; first < count; first += SHARED_BLOCK)
         wf_dtype_narrow(out + first, values + first, (size_t)wf_min(SHARED_BLOCK, count - first),
                         dtype);
+}
+
+#ifdef __SSE2__
+/* narrow_bf16 of four values, each extended by its sign so that packing cannot saturate. */
+static inline __m128i narrow_four(const float *values) {
+    __m128 floats = _mm_loadu_ps(values);
+    __m128i bits = _mm_castps_si128(floats),
+            is_nan = _mm_castps_si128(_mm_cmpunord_ps(floats, floats));
+    __m128i is_odd = _mm_srli_epi32(_mm_slli_epi32(bits, 15), 31);
+    __m128i rounding = _mm_andnot_si128(is_nan, _mm_add_epi32(is_odd, _mm_set1_epi32(0x7fff)));
+    __m128i quiet = _mm_and_si128(is_nan, _mm_set1_epi32(0x400000));
+    return _mm_srai_epi32(_mm_or_si128(_mm_add_epi32(bits, rounding), quiet), 16);
+}
+
+/* Gives how many of the values it has stored. */
+static size_t stream_vectors(void *out, const float *values, size_t count, wf_dtype dtype) {
+    if ((uintptr_t)out % sizeof(__m128i) != 0)
+        return 0;
+    __m128i *next = out;
+    size_t done = 0;
+    for (; dtype == WF_DTYPE_F32 && done + 4 <= count; done += 4)
+        _mm_stream_si128(next++, _mm_castps_si128(_mm_loadu_ps(values + done)));
+    for (; dtype == WF_DTYPE_BF16 && done + 8 <= count; done += 8)
+        _mm_stream_si128(
+            next++, _mm_packs_epi32(narrow_four(values + done), narrow_four(values + done + 4)));
+    _mm_sfence();
+    return done;
+}
+#endif
+
+void wf_dtype_stream(void *out, const float *values, size_t count, wf_dtype dtype) {
+    size_t done = 0;
+#ifdef __SSE2__
+    done = stream_vectors(out, values, count, dtype);
+#endif
+    if (dtype == WF_DTYPE_F32)
+        memcpy((float *)out + done, values + done, (count - done) * sizeof *values);
+    else
+        wf_dtype_narrow((uint16_t *)out + done, values + done, count - done, dtype);
 }

@@ -29,6 +29,10 @@ void wf_dtype_widen_on(float *out, const uint16_t *values, int64_t count, wf_dty
 void wf_dtype_narrow_on(uint16_t *out, const float *values, int64_t count, wf_dtype dtype,
                         int threads);
 
+/* Stores values in any of the three types, for a copy far larger than the caches: where it can, it
+ * writes past them, and so does not first read what it replaces. */
+void wf_dtype_stream(void *out, const float *values, size_t count, wf_dtype dtype);
+
 /* The least magnitude that fp16 rounds to an infinity. */
 #define WF_F16_OVERFLOW 65520.0F
 

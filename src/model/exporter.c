@@ -6,10 +6,7 @@
 
 #include <string.h>
 
-typedef struct wf_export_item {
-    char *name;
-    const wf_stored_tensor *tensors[3]; /* the tensor, then the pair to merge into it or NULLs */
-} item;
+typedef wf_export_item item;
 
 static weft_status add(wf_exporter *e, const char *prefix, const char *name,
                        const wf_stored_tensor *tensor, bool merges) {
@@ -57,9 +54,9 @@ static bool needs_gathering(const wf_exporter *e, const item *it) {
 /* `out` is NULL, or has room for the item's tensors end to end. */
 static weft_status fetch_next(wf_exporter *e, float *out) {
     const item *it = &e->items[e->fetched++];
-    float *places[3] = {0};
+    float *places[WF_EXPORT_TENSORS] = {0};
     wf_failure failure = {0};
-    for (int i = 0; needs_gathering(e, it) && i < 3 && it->tensors[i]; i++) {
+    for (int i = 0; needs_gathering(e, it) && i < WF_EXPORT_TENSORS && it->tensors[i]; i++) {
         places[i] = out;
         wf_failure_keep(&failure, wf_stored_gather(out, it->tensors[i], e->weights));
         out = out ? out + wf_shape_elements(&it->tensors[i]->shape) : NULL;
@@ -72,7 +69,7 @@ static weft_status fetch_next(wf_exporter *e, float *out) {
 
 static weft_status reserve_whole(wf_exporter *e, const item *it) {
     int64_t elements = 0;
-    for (int i = 0; needs_gathering(e, it) && i < 3 && it->tensors[i]; i++)
+    for (int i = 0; needs_gathering(e, it) && i < WF_EXPORT_TENSORS && it->tensors[i]; i++)
         elements += wf_shape_elements(&it->tensors[i]->shape);
     return WF_RESERVE(e->whole, e->whole_capacity, elements);
 }
@@ -81,30 +78,20 @@ wf_tensor_entry wf_exporter_entry(const wf_exporter *e, size_t index, wf_dtype d
     return (wf_tensor_entry){e->items[index].name, dtype, e->items[index].tensors[0]->shape};
 }
 
-/* Each case makes as few passes over the values as it can. */
+bool wf_exporter_needs_gathering(const wf_exporter *e, size_t index) {
+    return needs_gathering(e, &e->items[index]);
+}
+
 weft_status wf_exporter_take(void *out, wf_exporter *e, wf_dtype dtype) {
     const item *it = &e->items[e->fetched];
-    bool is_gathered = needs_gathering(e, it);
-    if (!out || (is_gathered && dtype == WF_DTYPE_F32 && !it->tensors[1]))
-        return fetch_next(e, out);
-    wf_tensor local = wf_stored_part(it->tensors[0], 0, e->weights);
     int64_t elements = wf_shape_elements(&it->tensors[0]->shape);
     WF_TRY(reserve_whole(e, it));
+    WF_TRY(WF_RESERVE(e->whole, e->whole_capacity, elements));
     WF_TRY(fetch_next(e, e->whole));
-    const float *values = is_gathered ? e->whole : local.data;
-    if (dtype == WF_DTYPE_F32) {
-        if (is_gathered)
-            memcpy(out, values, (size_t)elements * sizeof(float));
-        else
-            wf_tensor_read_local(out, &local, 0, elements);
-        return WEFT_OK;
-    }
-    if (!is_gathered && !local.device->is_host) {
-        WF_TRY(WF_RESERVE(e->whole, e->whole_capacity, elements));
+    wf_tensor local = wf_stored_part(it->tensors[0], 0, e->weights);
+    if (!needs_gathering(e, it))
         wf_tensor_read_local(e->whole, &local, 0, elements);
-        values = e->whole;
-    }
-    wf_dtype_narrow_on(out, values, elements, dtype, local.device->threads);
+    wf_dtype_stream(out, e->whole, (size_t)elements, dtype);
     return WEFT_OK;
 }
 

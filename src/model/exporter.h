@@ -7,11 +7,20 @@
 #include "io/safetensors.h"
 #include "model/model.h"
 
+enum {
+    WF_EXPORT_TENSORS = 3
+};
+
+typedef struct wf_export_item {
+    char *name;
+    const wf_stored_tensor *tensors[WF_EXPORT_TENSORS]; /* it, then a pair to merge in or NULLs */
+} wf_export_item;
+
 /* Zeroed but for the first two, it is empty. */
 typedef struct wf_exporter {
     const weft_model *model;
     const wf_tensor *weights;
-    struct wf_export_item *items;
+    wf_export_item *items;
     size_t count, capacity, fetched;
     float *whole;
     size_t whole_capacity;
@@ -27,8 +36,10 @@ bool wf_exporter_unties_head(const weft_model *model);
 /* The name is the exporter's own. */
 wf_tensor_entry wf_exporter_entry(const wf_exporter *exporter, size_t index, wf_dtype dtype);
 
-/* Collective. The stored bytes of item `fetched`, in fp32 or bf16, for each rank that passes a
- * place for them. */
+/* False if every rank holds the item as it is stored. */
+bool wf_exporter_needs_gathering(const wf_exporter *exporter, size_t index);
+
+/* Collective. Gives every rank the stored bytes of item `fetched`, in fp32 or bf16. */
 weft_status wf_exporter_take(void *out, wf_exporter *exporter, wf_dtype dtype);
 
 /* For rank 0: all the items, as one file. */

@@ -153,8 +153,7 @@ void wf_transpose(float *to, const float *from, int64_t rows, int64_t columns) {
                 to[column * rows + row] = from[row * columns + column];
 }
 
-/* Where a part begins among the parts' elements, before any transposing. */
-static int64_t part_offset(const wf_stored_tensor *stored, int part) {
+int64_t wf_stored_part_offset(const wf_stored_tensor *stored, int part) {
     int64_t width = stored->shape.rank > 1 ? stored->shape.dims[!stored->transposed] : 1;
     return stored->first_rows[part] * width;
 }
@@ -168,8 +167,9 @@ weft_status wf_stored_gather(float *host_out, const wf_stored_tensor *stored,
         wf_failure_keep(&failure, WF_NEW(upright, wf_shape_elements(&stored->shape)));
     for (int i = 0; i < stored->part_count; i++) {
         wf_tensor part = wf_stored_part(stored, i, tensors);
-        wf_failure_keep(&failure,
-                        wf_tensor_gather(upright ? upright + part_offset(stored, i) : NULL, &part));
+        wf_failure_keep(
+            &failure,
+            wf_tensor_gather(upright ? upright + wf_stored_part_offset(stored, i) : NULL, &part));
     }
     if (upright && upright != host_out) {
         wf_transpose(host_out, upright, stored->shape.dims[1], stored->shape.dims[0]);
@@ -186,7 +186,7 @@ void wf_stored_write_with(const wf_stored_tensor *stored, const wf_tensor *tenso
     }
     for (int i = 0; i < stored->part_count; i++) {
         wf_tensor part = wf_stored_part(stored, i, tensors);
-        wf_tensor_write_whole(&part, host_values + part_offset(stored, i));
+        wf_tensor_write_whole(&part, host_values + wf_stored_part_offset(stored, i));
     }
 }
 

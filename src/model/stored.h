@@ -45,6 +45,9 @@ const wf_stored_tensor *wf_stored_find(const wf_stored_tensors *list, const char
 /* One part, as a view into `tensors`, which is by parameter. */
 wf_tensor wf_stored_part(const wf_stored_tensor *stored, int part, const wf_tensor *tensors);
 
+/* Where a part begins among the parts' elements, before any transposing. */
+int64_t wf_stored_part_offset(const wf_stored_tensor *stored, int part);
+
 /* Where a box of one part lies in the stored tensor. */
 wf_box wf_stored_box(const wf_stored_tensor *stored, int part, wf_box box);
 

@@ -63,6 +63,10 @@ void wf_tensor_write_local(const wf_tensor *tensor, const float *values, int64_t
  * values and the others zeros. */
 void wf_tensor_write_whole(const wf_tensor *tensor, const float *host_values);
 
+/* The other way: `piece->data` holds `count` elements of the shard that its layout names, from
+ * `first`. The first term of a partial sum is written, and later ones are added. */
+void wf_tensor_put_piece(float *whole, const wf_tensor *piece, int64_t first, int64_t count);
+
 /* Collective over the mesh, unless the tensor is replicated: that is read from the local copy. The
  * whole tensor, with partial sums taken; a rank that passes NULL does not keep it. */
 weft_status wf_tensor_gather(float *host_out, const wf_tensor *tensor);

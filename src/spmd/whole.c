@@ -22,9 +22,7 @@ void wf_tensor_write_whole(const wf_tensor *tensor, const float *host_values) {
         wf_tensor_write_local(tensor, host_values + wf_box_locate(&box, &layout->shape, i), i, run);
 }
 
-/* `piece->data` holds `count` elements of the shard that its layout names, from `first`. The first
- * term of a partial sum is written, and later ones are added. */
-static void put_piece(float *whole, const wf_tensor *piece, int64_t first, int64_t count) {
+void wf_tensor_put_piece(float *whole, const wf_tensor *piece, int64_t first, int64_t count) {
     const wf_layout *layout = &piece->layout;
     wf_box box = wf_layout_local(layout);
     bool add = wf_mesh_index(layout->mesh, wf_layout_axes(layout, WF_PARTIAL)) != 0;
@@ -81,7 +79,7 @@ static weft_status gather_round(float *whole, const gathering *job, int64_t firs
     piece.layout.mesh = &peer;
     for (int i = 0; whole && i < job->ranks; piece.data += job->counts[i++]) {
         peer = wf_mesh_peer(tensor->layout.mesh, job->axes, i);
-        put_piece(whole, &piece, first, job->counts[i]);
+        wf_tensor_put_piece(whole, &piece, first, job->counts[i]);
     }
     return WEFT_OK;
 }

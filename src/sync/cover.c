@@ -1,6 +1,7 @@
 #include "sync/cover.h"
 
 #include "base/memory.h"
+#include "io/path.h"
 #include "io/publish.h"
 #include "sync/weights.h"
 

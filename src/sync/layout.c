@@ -59,9 +59,8 @@ weft_status wf_sync_layout_make(wf_sync_layout *out, const wf_tensor_entry *entr
     WF_CHECK(WF_NEW(order, count));
     WF_CHECK(WF_NEW(scratch, count));
     for (size_t i = 0; i < count; i++) {
-        WF_CHECK(wf_names_add(&out->names, entries[i].name));
         wf_sync_tensor *t = order[i] = &out->tensors[i];
-        t->entry = (wf_tensor_entry){out->names.items[i], entries[i].dtype, entries[i].shape};
+        t->entry = entries[i];
         t->bytes = wf_shape_elements(&t->entry.shape) * wf_dtype_size(t->entry.dtype);
     }
     qsort(order, count, sizeof(wf_sync_tensor *), compare_for_dealing);
@@ -80,7 +79,6 @@ void wf_sync_layout_release(wf_sync_layout *layout) {
         wf_buffer_release(&layout->shards[i].header);
     wf_free(layout->shards);
     wf_free(layout->tensors);
-    wf_names_release(&layout->names);
     *layout = (wf_sync_layout){0};
 }
 

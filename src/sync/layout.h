@@ -2,7 +2,6 @@
 #ifndef WF_SYNC_LAYOUT_H
 #define WF_SYNC_LAYOUT_H
 
-#include "io/path.h"
 #include "sync/manifest.h"
 
 /* Zeroed, it is empty. */
@@ -15,12 +14,11 @@ typedef struct wf_sync_layout {
         size_t tensor_count;
     } * shards;
     size_t shard_count; /* no more than there are tensors */
-    wf_names names;
 } wf_sync_layout;
 
 /* A function of its arguments alone, so ranks need not talk. Tensors start on cache lines where
- * their sizes allow it, for an engine to compute from them in place. Release `out` whatever the
- * result. */
+ * their sizes allow it, for an engine to compute from them in place. It borrows the names. Release
+ * `out` whatever the result. */
 weft_status wf_sync_layout_make(wf_sync_layout *out, const wf_tensor_entry *entries, size_t count,
                                 size_t owners);
 void wf_sync_layout_release(wf_sync_layout *layout);

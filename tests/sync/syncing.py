@@ -26,6 +26,15 @@ LLAMA = {
     "tie_word_embeddings": True,
     "eos_token_id": 0,
 }
+GPT2 = {
+    "model_type": "gpt2",
+    "n_embd": 32,
+    "n_layer": 2,
+    "n_head": 4,
+    "n_positions": 64,
+    "vocab_size": 300,
+    "eos_token_id": 0,
+}
 SIZES = {"data.seq_len": 12, "train.batch_size": 4, "run.threads": 1}
 TRAIN = (
     "train",

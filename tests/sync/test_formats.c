@@ -195,6 +195,27 @@ static void a_version_too_large_for_memory_is_refused(void **state) {
     wf_buffer_release(&text);
 }
 
+static void streaming_stores_what_narrowing_does(void **state) {
+    (void)state;
+    static const uint32_t low_halves[] = {0, 1, 0x7fff, 0x8000, 0x8001, 0xffff};
+    enum {
+        COUNT = 1 << 16
+    };
+    static float values[COUNT], copied[COUNT];
+    static _Alignas(16) uint16_t streamed[COUNT + 1], narrowed[COUNT];
+    for (size_t low = 0; low < WF_COUNT(low_halves); low++) {
+        for (uint32_t high = 0; high < COUNT; high++)
+            memcpy(&values[high], &(uint32_t){high << 16 | low_halves[low]}, sizeof(float));
+        wf_dtype_narrow(narrowed, values, COUNT, WF_DTYPE_BF16);
+        for (size_t shift = 0; shift < 2; shift++) {
+            wf_dtype_stream(streamed + shift, values, COUNT - low, WF_DTYPE_BF16);
+            assert_memory_equal(streamed + shift, narrowed, (COUNT - low) * sizeof *narrowed);
+        }
+        wf_dtype_stream(copied, values, COUNT - low, WF_DTYPE_F32);
+        assert_memory_equal(copied, values, (COUNT - low) * sizeof *values);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_hostile_manifest_is_refused),
@@ -203,6 +224,7 @@ int main(void) {
         cmocka_unit_test(a_delta_that_is_no_smaller_is_not_made),
         cmocka_unit_test(a_damaged_delta_stays_in_bounds),
         cmocka_unit_test(a_version_too_large_for_memory_is_refused),
+        cmocka_unit_test(streaming_stores_what_narrowing_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

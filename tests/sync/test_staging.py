@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from syncing import (
+    GPT2,
     SIZES,
     assert_holds,
     batch,
@@ -25,13 +26,12 @@ from syncing import (
 
 import weft
 
-GPT2 = {"model_type": "gpt2", "n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 64}
 LORA = {"model.lora.rank": 4, "optimizer.lr": 0.1}
 KINDS = {
     "llama": (lambda: model(), {}),
     "ragged_sizes": (lambda: model(hidden_size=24, intermediate_size=37, vocab_size=301), {}),
     "fused": (lambda: model(model_type="phi3", pad_token_id=0), {}),
-    "transposed": (lambda: write_config(GPT2 | {"vocab_size": 300, "eos_token_id": 0}), {}),
+    "transposed": (lambda: write_config(GPT2), {}),
     "experts": (lambda: {"model.preset": "micro-moe", **SIZES}, {}),
     "lora": (lambda: start_from_folder(), LORA),
     "lora_on_a_tied_head": (

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 from syncing import (
+    GPT2,
+    LLAMA,
     PATIENCE,
     SIZES,
     TRAIN,
@@ -68,6 +70,15 @@ MESHES = [
     pytest.param(
         4, ("mesh.fsdp=2", "mesh.tensor=2", "model.lora.rank=4"), id="lora", marks=pytest.mark.slow
     ),
+    pytest.param(4, ("mesh.diloco=2", "mesh.fsdp=2"), id="diloco+fsdp", marks=pytest.mark.slow),
+    pytest.param(4, ("mesh.data=2", "mesh.tensor=2"), id="data+tensor", marks=pytest.mark.slow),
+    pytest.param(3, ("mesh.fsdp=3", "model.config=wide.json"), id="wide", marks=pytest.mark.slow),
+    pytest.param(
+        4,
+        ("mesh.fsdp=2", "mesh.tensor=2", "model.config=gpt2.json"),
+        id="transposed",
+        marks=pytest.mark.slow,
+    ),
     pytest.param(3, ("mesh.data=3",), id="data", marks=pytest.mark.slow),
     pytest.param(
         4,
@@ -80,6 +91,8 @@ MESHES = [
 
 @pytest.mark.parametrize(("ranks", "mesh"), MESHES)
 def test_from_a_mesh_each_route_gives_the_export(weft, mpirun, ranks, mesh):
+    Path("gpt2.json").write_text(json.dumps(GPT2))
+    Path("wide.json").write_text(json.dumps(LLAMA | {"vocab_size": 70_001}))  # in several rounds
     if "model.lora.rank=4" in mesh:
         with Engine(model()) as engine:
             engine.export("base")
@@ -125,7 +138,7 @@ def test_a_run_that_cannot_stage_is_saved(weft):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_until(versions)
-            Path(f"sync/version-{max(versions()) + 200:08}").symlink_to("/nowhere")
+            Path(f"sync/version-{max(versions()) + 60:08}").symlink_to("/nowhere")
             stderr = process.communicate(timeout=PATIENCE)[1]
         finally:
             process.kill()
