@@ -14,6 +14,7 @@ PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 
 .PHONY: all demo test test-reference test-sanitize test-neon test-full lint format bench clean help
 .PHONY: test-mpich bench-engine bench-tokenize bench-mesh bench-finetune configure-tests configure-neon
+.PHONY: bench-diloco
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -96,6 +97,11 @@ bench: all ## time Weft and PyTorch in turns; BENCH_ARGS=--help lists the option
 bench-mesh: all ## two ranks against one and against PyTorch's DDP and FSDP2; memory under fsdp
 	@scripts/packages.sh bench
 	@scripts/bench.sh mesh $(BENCH_ARGS)
+
+bench-diloco: all ## DiLoCo's traffic and validation loss against data parallelism's; needs Open MPI
+	@scripts/packages.sh pytest
+	python=$$(scripts/python.sh numpy) && \
+	    "$$python" bench/diloco.py --weft "$$WEFT_BUILD/bin/weft" $(BENCH_ARGS)
 
 bench-finetune: all ## a fine-tune against transformers' Trainer; BENCH_ARGS='--data FILE'
 	@scripts/packages.sh bench

@@ -80,7 +80,8 @@ def train(arguments: argparse.Namespace, ranks: int, seed: int, settings: list[s
 
 def measure(arguments: argparse.Namespace, name: str, ranks: int, settings: list[str]) -> Outcome:
     runs = [train(arguments, ranks, seed, settings) for seed in range(arguments.seeds)]
-    say(f"{name}: validation loss {', '.join(f'{run.loss:.4f}' for run in runs)}")
+    for run in runs:
+        say(f"{name}: loss {run.loss:.4f}, {run.bytes_sent} bytes in {run.messages} messages")
     return Outcome(statistics.mean(run.loss for run in runs), runs[0].bytes_sent, runs[0].messages)
 
 
@@ -111,7 +112,7 @@ def main() -> int:
         "data parallelism": (ranks, [f"mesh.data={ranks}"]),
         "DiLoCo, fp32": (ranks, islands),
         "DiLoCo, int8": (ranks, [*islands, "diloco.precision=int8"]),
-        "DiLoCo, fp32, only averaging": (ranks, [*islands, "diloco.lr=1", "diloco.momentum=0"]),
+        "DiLoCo, fp32, 0.7 and 0.9": (ranks, [*islands, "diloco.lr=0.7", "diloco.momentum=0.9"]),
         "one island alone": (1, []),
     }
     outcomes = {name: measure(arguments, name, *run) for name, run in runs.items()}

@@ -64,6 +64,9 @@ const wf_checkpoint_contents *wf_checkpoint_describe(const wf_checkpoint *checkp
 const char *wf_checkpoint_path(const wf_checkpoint *checkpoint);
 size_t wf_checkpoint_group_size(const wf_checkpoint *checkpoint, const char *group);
 
+/* The first dimension of a stored tensor; 0 if there is none. */
+int64_t wf_checkpoint_rows(const wf_checkpoint *checkpoint, const char *group, const char *name);
+
 /* Fails with WEFT_ERROR_FORMAT unless each is stored, with the same global shape. */
 weft_status wf_checkpoint_match(const wf_checkpoint *checkpoint,
                                 const wf_checkpoint_tensor *tensors, size_t count);

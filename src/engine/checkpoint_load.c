@@ -48,6 +48,11 @@ size_t wf_checkpoint_group_size(const wf_checkpoint *checkpoint, const char *gro
     return count;
 }
 
+int64_t wf_checkpoint_rows(const wf_checkpoint *checkpoint, const char *group, const char *name) {
+    const wf_manifest_tensor *stored = wf_manifest_find(&checkpoint->manifest, group, name);
+    return stored && stored->shape.rank > 0 ? stored->shape.dims[0] : 0;
+}
+
 /* ---- Going through pieces, a file at a time ---- */
 
 typedef struct visit {

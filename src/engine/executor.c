@@ -207,6 +207,7 @@ weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
                                      .keep_gathered = settings->mesh.keep_gathered,
                                      .recompute = settings->model.recompute},
                          .moe = settings->moe,
+                         .step_rows = settings->train.batch_size,
                          .rows = settings->train.micro_batch_size,
                          .row_length = settings->data.seq_len};
     settings->run.threads = wf_system_threads(settings->run.threads);

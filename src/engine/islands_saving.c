@@ -1,6 +1,7 @@
 #include "engine/islands_saving.h"
 
 #include "base/memory.h"
+#include "engine/terms.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -90,7 +91,7 @@ typedef struct saved_islands {
     int count;
     const json_t *states;
     const char *precision;
-    json_int_t steps_apart, rows;
+    json_int_t steps_apart;
 } saved_islands;
 
 weft_status wf_islands_write_state(json_t *state, weft_engine *engine) {
@@ -106,21 +107,21 @@ weft_status wf_islands_write_state(json_t *state, weft_engine *engine) {
     weft_status status;
     WF_CHECK(wf_islands_gather_json(&all, engine, own));
     status = wf_json_set(state, "diloco",
-                         json_pack("{ss sI sI sO}", "precision",
+                         json_pack("{ss sI sO}", "precision",
                                    wf_diloco_precision_names[engine->settings->diloco.precision],
-                                   "steps_apart", (json_int_t)engine->islands->steps_apart, "rows",
-                                   (json_int_t)engine->step_totals.rows, "islands", all));
+                                   "steps_apart", (json_int_t)engine->islands->steps_apart,
+                                   "islands", all));
 done:
     json_decref(own);
     json_decref(all);
     return status;
 }
 
-bool wf_state_has_gradients(const json_t *state) {
+bool wf_any_island_has(const json_t *state, const char *key) {
     const json_t *islands = json_object_get(json_object_get(state, "diloco"), "islands");
-    bool any = json_is_true(json_object_get(state, "has_gradient"));
+    bool any = json_is_true(json_object_get(state, key));
     for (size_t i = 0; i < json_array_size(islands); i++)
-        any = any || json_is_true(json_object_get(json_array_get(islands, i), "has_gradient"));
+        any = any || json_is_true(json_object_get(json_array_get(islands, i), key));
     return any;
 }
 
@@ -129,9 +130,9 @@ static weft_status find_islands(saved_islands *out, const json_t *state) {
     json_t *saved = json_object_get(state, "diloco"), *states;
     if (!saved)
         return WEFT_OK;
-    if (json_unpack(saved, "{ss sI sI so}", "precision", &out->precision, "steps_apart",
-                    &out->steps_apart, "rows", &out->rows, "islands", &states) != 0 ||
-        json_array_size(states) < 2 || out->steps_apart < 0 || out->rows < 0)
+    if (json_unpack(saved, "{ss sI so}", "precision", &out->precision, "steps_apart",
+                    &out->steps_apart, "islands", &states) != 0 ||
+        json_array_size(states) < 2 || out->steps_apart < 0)
         return wf_fail(WEFT_ERROR_FORMAT, "its state has malformed islands");
     out->states = states;
     out->count = (int)json_array_size(states);
@@ -162,7 +163,6 @@ weft_status wf_islands_read_state(wf_snapshot *out, const json_t *state,
         status = wf_fail(WEFT_ERROR_FORMAT, "an island's state cannot be read");
     json_decref(own);
     out->steps_apart = saved.steps_apart;
-    out->totals.rows = saved.rows;
     return status;
 }
 
@@ -174,39 +174,85 @@ void wf_islands_adopt(weft_engine *engine, const wf_snapshot *snapshot) {
     islands->are_out_of_step = false;
 }
 
-/* ---- The merged model, on one process ---- */
+/* ---- Tensors that were saved end to end ---- */
 
-static weft_status read_mean(const wf_checkpoint *checkpoint, const wf_checkpoint_tensor *weight,
-                             float *term, int islands) {
-    const wf_tensor *sum = weight->tensor;
-    wf_device *device = sum->device;
-    int64_t count = wf_layout_local_elements(&sum->layout);
-    for (int i = 0; i < islands; i++) {
-        wf_mesh wide = wf_islands_mesh(sum->layout.mesh, islands, i);
-        wf_tensor own = {wf_layout_stacked(&sum->layout, &wide), device, term};
-        WF_TRY(wf_checkpoint_read(
-            checkpoint, &(wf_checkpoint_tensor){OWN_PREFIX MODEL_GROUP, weight->name, &own}, 1));
-        device->kernels->copy(device,
-                              &(wf_copy_args){sum->data, term, 1, count, .accumulate = i > 0});
+typedef struct stack_reader {
+    const wf_checkpoint *checkpoint;
+    const char *group;
+    wf_device *device;
+    wf_device_buffer addend;
+} stack_reader;
+
+/* Adds up `count` of the `height` tensors that are stored under this name, from `first`. */
+static weft_status read_sum(const wf_tensor *sum, stack_reader *in, const char *name, int height,
+                            int first, int count) {
+    WF_TRY(wf_device_buffer_reserve(&in->addend, in->device, wf_tensor_set_bytes(&sum->layout, 1)));
+    for (int i = first; i < first + count; i++) {
+        wf_mesh wide = wf_islands_mesh(sum->layout.mesh, height, i);
+        wf_tensor one = {wf_layout_stacked(&sum->layout, &wide), in->device, in->addend.data};
+        WF_TRY(
+            wf_checkpoint_read(in->checkpoint, &(wf_checkpoint_tensor){in->group, name, &one}, 1));
+        in->device->kernels->copy(in->device,
+                                  &(wf_copy_args){sum->data, one.data, 1,
+                                                  wf_layout_local_elements(&sum->layout),
+                                                  .accumulate = i > first});
     }
-    device->kernels->scale(device,
-                           &(wf_scale_args){sum->data, sum->data, count, (float)(1.0 / islands)});
     return WEFT_OK;
+}
+
+const char *wf_terms_group(const weft_engine *engine) {
+    return engine->islands ? OWN_PREFIX WF_TERMS_GROUP : WF_TERMS_GROUP;
+}
+
+/* Of a parameter that is trained. One that is not stored is refused when it is read. */
+static int saved_terms(const stack_reader *in, const weft_engine *engine, size_t p) {
+    const wf_parameter *parameter = &engine->model->outline.parameters[p];
+    int64_t rows = wf_checkpoint_rows(in->checkpoint, in->group, parameter->name);
+    return (int)wf_max(rows / parameter->layout.shape.dims[0] / wf_island_count(engine), 1);
+}
+
+weft_status wf_read_terms(wf_totals *saved, const wf_checkpoint *checkpoint,
+                          const weft_engine *engine) {
+    const wf_tensor_set *gradients = &engine->executor.gradients;
+    const wf_parameter *parameters = engine->model->outline.parameters;
+    stack_reader in = {checkpoint, wf_terms_group(engine), gradients->device};
+    /* An island that had summed its gradients saved copies of the sum. */
+    bool were_terms = saved->has_terms;
+    for (size_t p = 0; p < gradients->count; p++)
+        if (!parameters[p].is_frozen &&
+            saved_terms(&in, engine, p) != wf_term_count(&gradients->tensors[p].layout))
+            saved->has_terms = false;
+    weft_status status = WEFT_OK;
+    for (size_t p = 0; status == WEFT_OK && p < gradients->count; p++) {
+        if (parameters[p].is_frozen)
+            continue;
+        const wf_tensor *gradient = &gradients->tensors[p];
+        int terms = saved_terms(&in, engine, p);
+        int first =
+            wf_own_island(engine) * terms + (saved->has_terms ? wf_own_term(&gradient->layout) : 0);
+        status = read_sum(gradient, &in, parameters[p].name, wf_island_count(engine) * terms, first,
+                          were_terms && !saved->has_terms ? terms : 1);
+    }
+    wf_device_buffer_release(&in.addend, in.device);
+    return status;
 }
 
 weft_status wf_islands_read_merged(const wf_checkpoint *checkpoint, const wf_tensor_list *weights) {
     saved_islands saved;
     WF_TRY(find_islands(&saved, wf_checkpoint_describe(checkpoint)->state));
-    wf_device_buffer term = {0};
+    if (saved.steps_apart == 0)
+        return WEFT_OK;
+    stack_reader in = {checkpoint, OWN_PREFIX MODEL_GROUP, weights->items->tensor->device};
     weft_status status = WEFT_OK;
-    for (size_t i = 0; saved.steps_apart > 0 && i < weights->count; i++) {
-        const wf_tensor *tensor = weights->items[i].tensor;
-        WF_CHECK(wf_device_buffer_reserve(&term, tensor->device,
-                                          wf_tensor_set_bytes(&tensor->layout, 1)));
-        WF_CHECK(read_mean(checkpoint, &weights->items[i], term.data, saved.count));
+    for (size_t i = 0; i < weights->count; i++) {
+        const wf_tensor *mean = weights->items[i].tensor;
+        WF_CHECK(read_sum(mean, &in, weights->items[i].name, saved.count, 0, saved.count));
+        in.device->kernels->scale(in.device,
+                                  &(wf_scale_args){mean->data, mean->data,
+                                                   wf_layout_local_elements(&mean->layout),
+                                                   (float)(1.0 / saved.count)});
     }
 done:
-    if (term.data)
-        wf_device_buffer_release(&term, weights->items->tensor->device);
+    wf_device_buffer_release(&in.addend, in.device);
     return status;
 }

@@ -10,7 +10,7 @@ typedef struct wf_tensor_list {
     wf_checkpoint_tensor *items;
     size_t count;
 
-    /* What the items of several islands point to. */
+    /* What items point to, where that is not the engine's own. */
     wf_tensor *views;
     wf_names groups;
 } wf_tensor_list;
@@ -24,14 +24,22 @@ weft_status wf_islands_widen_list(wf_tensor_list *list, const weft_engine *engin
 /* Collective. Adds every island's state to this island's. */
 weft_status wf_islands_write_state(json_t *state, weft_engine *engine);
 
-/* Whether any island of a saved state has a gradient, so that all have that group. */
-bool wf_state_has_gradients(const json_t *state);
+/* Whether a key of a saved state is true for any island. All have the groups that one needs. */
+bool wf_any_island_has(const json_t *state, const char *key);
 
 /* As wf_snapshot_read, of this island's state. It refuses another number of islands. */
 weft_status wf_islands_read_state(wf_snapshot *out, const json_t *state, const weft_engine *engine);
 
 /* Once the tensors of that snapshot's checkpoint are in place. */
 void wf_islands_adopt(weft_engine *engine, const wf_snapshot *snapshot);
+
+/* Where a checkpoint has the gradients of engine/terms.h, if it does. */
+#define WF_TERMS_GROUP "gradient_terms"
+const char *wf_terms_group(const weft_engine *engine);
+
+/* Reads them: as terms if this mesh has as many as were saved, and else as their sum. */
+weft_status wf_read_terms(wf_totals *saved, const wf_checkpoint *checkpoint,
+                          const weft_engine *engine);
 
 /* If the checkpoint was saved between outer steps, replaces these tensors of group "model" by the
  * mean of the islands' own, bit for bit as the islands would have taken it. */

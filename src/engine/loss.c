@@ -2,6 +2,7 @@
 
 #include "base/abi.h"
 #include "base/memory.h"
+#include "engine/terms.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -207,7 +208,7 @@ weft_status wf_loss_run(wf_totals *totals, wf_loss *loss, wf_executor *executor,
     wf_scoring s;
     WF_TRY(wf_scoring_begin(&s, &loss->memory, executor, staged, share, purpose,
                             loss->definition.temperature));
-    s.pass.accumulate = totals->has_gradient;
+    wf_terms_plan_pass(&s.pass, executor, totals, staged->given_rows);
     memset(s.grids[WF_D_LOGPROBS], 0, derivative_bytes(&s));
     wf_sums sums = {.targets = (double)share->outputs};
     WF_TRY(loss->definition.callback ? run_callback(&sums, totals->extras, loss, &s, training, step)
@@ -217,6 +218,7 @@ weft_status wf_loss_run(wf_totals *totals, wf_loss *loss, wf_executor *executor,
         sums.flops = 3 * wf_program_forward_flops(s.program, &s.pass);
         WF_TRY(wf_group_sum(executor->all_ranks, &sums.flops, 1));
         totals->has_gradient = true;
+        totals->has_terms = s.pass.leaves_terms;
     }
     wf_totals_add(totals, &sums);
     return WEFT_OK;

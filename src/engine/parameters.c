@@ -2,6 +2,8 @@
 #include "engine/engine.h"
 
 #include "base/abi.h"
+#include "base/memory.h"
+#include "engine/terms.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -66,9 +68,9 @@ static weft_status run_access(request a, const char *name, wf_job_fn job) {
     return wf_engine_call(a.engine, job, &a);
 }
 
-static weft_status gather(const request *a, const wf_tensor_set *set) {
+static weft_status gather(const request *a, const wf_tensor *tensors) {
     WF_TRY(wf_executor_check_same(&a->engine->executor, &a->index, sizeof a->index, "parameter"));
-    return wf_stored_gather(a->out, requested(a), set->tensors);
+    return wf_stored_gather(a->out, requested(a), tensors);
 }
 
 static weft_status check_trained(const request *a) {
@@ -83,7 +85,7 @@ static weft_status check_trained(const request *a) {
 static weft_status read_parameter(void *context) {
     const request *a = context;
     WF_TRY(wf_islands_use_merged(a->engine));
-    return gather(a, &a->engine->executor.weights);
+    return gather(a, a->engine->executor.weights.tensors);
 }
 
 weft_status weft_engine_read_parameter(float *out, size_t elements, weft_engine *engine,
@@ -123,7 +125,13 @@ static weft_status read_gradient(void *context) {
         memset(a->out, 0, a->elements * sizeof(float));
         return WEFT_OK;
     }
-    WF_TRY(gather(a, &a->engine->executor.gradients));
+    const wf_executor *executor = &a->engine->executor;
+    wf_tensor *terms = NULL;
+    if (totals->has_terms)
+        WF_TRY(wf_terms_view_partial(&terms, executor));
+    weft_status status = gather(a, terms ? terms : executor->gradients.tensors);
+    wf_free(terms);
+    WF_TRY(status);
     for (size_t i = 0; i < a->elements; i++)
         a->out[i] = (float)(a->out[i] / totals->sums.weight);
     return WEFT_OK;

@@ -63,8 +63,9 @@ static weft_status complete_traffic(wf_plan *plan, const wf_preconditioner *bloc
     size_t capacity = plan->traffic_count;
     WF_TRY(WF_RESERVE(plan->traffic, capacity, plan->traffic_count + WF_EXCHANGE_LEGS));
     for (wf_planned_traffic *t = plan->traffic; t < plan->traffic + plan->traffic_count; t++) {
-        t->count = wf_size_multiply(t->count, plan->passes);
-        t->bytes_sent = wf_size_multiply(t->bytes_sent, plan->passes);
+        int64_t passes = t->is_once_a_step ? 1 : plan->passes;
+        t->count = wf_size_multiply(t->count, passes);
+        t->bytes_sent = wf_size_multiply(t->bytes_sent, passes);
     }
     for (int leg = 0; needs->buckets > 0 && leg < WF_EXCHANGE_LEGS; leg++) {
         if (!legs[leg].axes)

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "engine/terms.h"
 #include "model/weights.h"
 
 /* A frozen parameter is not saved: it stays as the model was opened. Nor is a slot that has no
@@ -27,7 +28,7 @@ static void list_blocks(wf_tensor_list *list, const wf_preconditioner *blocks) {
 
 /* Every checkpoint holds the optimizer's state, even before its first update, so that restoring one
  * leaves nothing of the engine's past. */
-static weft_status list_tensors(wf_tensor_list *out, wf_executor *executor, bool with_gradients) {
+static weft_status list_tensors(wf_tensor_list *out, wf_executor *executor) {
     WF_TRY(wf_executor_allocate_training_state(executor));
     WF_TRY(WF_NEW(out->items, (2 + WF_MAX_SLOTS) * executor->weights.count +
                                   executor->preconditioner.state.count));
@@ -35,8 +36,20 @@ static weft_status list_tensors(wf_tensor_list *out, wf_executor *executor, bool
     for (size_t i = 0; i < executor->optimizer->slot_count; i++)
         list_set(out, executor->optimizer->slot_names[i], &executor->slots[i], executor->model);
     list_blocks(out, &executor->preconditioner);
-    if (with_gradients)
-        list_set(out, "gradient", &executor->gradients, executor->model);
+    return WEFT_OK;
+}
+
+/* Terms are saved as they are, since summing them early would change the step's rounding. */
+static weft_status list_gradients(wf_tensor_list *list, const wf_executor *executor,
+                                  const json_t *state) {
+    wf_tensor_set set = executor->gradients;
+    bool are_terms = wf_any_island_has(state, "has_terms");
+    if (are_terms) {
+        WF_TRY(wf_terms_view_stacked(&list->views, executor));
+        set.tensors = list->views;
+    }
+    if (wf_any_island_has(state, "has_gradient"))
+        list_set(list, are_terms ? WF_TERMS_GROUP : "gradient", &set, executor->model);
     return WEFT_OK;
 }
 
@@ -82,7 +95,8 @@ static weft_status save(void *context) {
     WF_CHECK(wf_snapshot_write(&state, engine));
     WF_CHECK(wf_islands_write_state(state, engine));
     wf_islands_use_own(engine, false);
-    WF_CHECK(list_tensors(&tensors, &engine->executor, wf_state_has_gradients(state)));
+    WF_CHECK(list_tensors(&tensors, &engine->executor));
+    WF_CHECK(list_gradients(&tensors, &engine->executor, state));
     WF_CHECK(wf_islands_widen_list(&tensors, engine, wf_islands_are_apart(engine)));
     wf_checkpoint_contents contents = {.step = engine->finished_steps,
                                        .micro_step = engine->step_totals.batches,
@@ -108,13 +122,16 @@ weft_status weft_engine_save(weft_engine *engine, const weft_save_options *optio
 }
 
 static weft_status read_tensors(weft_engine *engine, const wf_checkpoint *checkpoint,
-                                const wf_snapshot *snapshot) {
-    bool with_gradients = wf_state_has_gradients(wf_checkpoint_describe(checkpoint)->state);
+                                wf_snapshot *snapshot) {
+    const json_t *state = wf_checkpoint_describe(checkpoint)->state;
+    size_t terms = wf_checkpoint_group_size(checkpoint, wf_terms_group(engine));
     wf_tensor_list tensors = {0};
     weft_status status;
-    WF_CHECK(list_tensors(&tensors, &engine->executor, with_gradients));
+    WF_CHECK(list_tensors(&tensors, &engine->executor));
+    if (terms == 0)
+        WF_CHECK(list_gradients(&tensors, &engine->executor, state));
     WF_CHECK(wf_islands_widen_list(&tensors, engine, snapshot->steps_apart > 0));
-    size_t stored = wf_checkpoint_describe(checkpoint)->tensor_count;
+    size_t stored = wf_checkpoint_describe(checkpoint)->tensor_count - terms;
     if (stored != tensors.count)
         WF_CHECK(wf_fail(WEFT_ERROR_FORMAT,
                          "it is of another model: it has %zu tensors, and this one needs %zu",
@@ -123,6 +140,9 @@ static weft_status read_tensors(weft_engine *engine, const wf_checkpoint *checkp
     WF_CHECK(wf_engine_agree(engine, WEFT_OK));
     wf_islands_use_own(engine, true);
     status = wf_checkpoint_read(checkpoint, tensors.items, tensors.count);
+    if (status == WEFT_OK && terms > 0 &&
+        wf_read_terms(&snapshot->totals, checkpoint, engine) != WEFT_OK)
+        status = WEFT_ERROR_IO; /* since the other tensors have changed */
     status = wf_engine_agree(engine, status);
     /* Alone, only the disk can stop a read half way. Among others, some may have finished. */
     if (status == WEFT_OK || status == WEFT_ERROR_IO || wf_group_size(wf_engine_ranks(engine)) > 1)

@@ -111,6 +111,8 @@ static weft_status write_fields(json_t *state, const weft_engine *engine) {
             WF_TRY(wf_json_set(state, block_fields[i].name, json_integer(block_field(engine, i))));
     WF_TRY(wf_json_set(state, "applied_updates", json_integer(engine->applied_updates)));
     WF_TRY(wf_json_set(state, "has_gradient", json_boolean(totals->has_gradient)));
+    WF_TRY(wf_json_set(state, "has_terms", json_boolean(totals->has_terms)));
+    WF_TRY(wf_json_set(state, "rows", json_integer(totals->rows)));
     WF_TRY(write_sums(state, &totals->sums));
     WF_TRY(write_expert_tokens(state, totals));
     WF_TRY(write_metrics(state, "loss_metrics", totals->extras));
@@ -237,6 +239,8 @@ weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_e
     WF_TRY(wf_snapshot_check_frozen(state, engine));
     out->applied_updates = updates;
     out->totals.has_gradient = has_gradient;
+    out->totals.rows = wf_max(json_integer_value(json_object_get(state, "rows")), 0);
+    out->totals.has_terms = json_is_true(json_object_get(state, "has_terms"));
     WF_TRY(read_sums(&out->totals.sums, sums));
     WF_TRY(read_expert_tokens(&out->totals, json_object_get(state, "expert_tokens"),
                               &engine->model->config.experts));

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "engine/terms.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -128,6 +129,7 @@ static weft_status prepare(outcome *o, weft_engine *engine) {
     WF_TRY(wf_journal_prepare(engine->journal));
     WF_TRY(wf_executor_check_same(&engine->executor, &o->learning_rate, sizeof o->learning_rate,
                                   "learning rate"));
+    WF_TRY(wf_terms_sum(&engine->step_totals, &engine->executor));
     WF_TRY(judge(o, engine));
     return wf_executor_agree(&engine->executor, fill_row(engine, o, 1));
 }

@@ -19,7 +19,8 @@ typedef enum wf_training_axis {
 enum {
     /* Each takes rows of a batch. */
     WF_ROW_AXES = WF_AXIS(WF_AXIS_DATA) | WF_AXIS(WF_AXIS_FSDP) | WF_AXIS(WF_AXIS_EXPERT),
-    WF_TOKEN_AXES = WF_ROW_AXES | WF_AXIS(WF_AXIS_SEQUENCE), /* each has tokens of its own */
+    WF_TOKEN_AXES = WF_ROW_AXES | WF_AXIS(WF_AXIS_SEQUENCE),  /* each has tokens of its own */
+    WF_REPLICA_AXES = WF_TOKEN_AXES & ~WF_AXIS(WF_AXIS_FSDP), /* and may have the same shards */
     WF_FEATURE_AXES = WF_AXIS(WF_AXIS_TENSOR) | WF_AXIS(WF_AXIS_KV_COPIES)
 };
 

@@ -9,6 +9,9 @@ typedef struct wf_pass {
     const wf_tensor *weights;   /* by parameter index */
     const wf_tensor *gradients; /* likewise, for the backward stage */
     bool accumulate;            /* whether they already hold a sum */
+    /* Whether they are each rank's own term, not yet summed over WF_REPLICA_AXES: before the pass,
+     * and after it. */
+    bool finds_terms, leaves_terms;
 
     int64_t tokens;
     const int32_t *ids, *positions; /* [tokens] */

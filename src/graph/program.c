@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "graph/op.h"
+#include "graph/ops/buckets.h"
 #include "graph/ops/shipping.h"
 #include "graph/passes.h"
 
@@ -333,7 +334,8 @@ weft_status wf_program_traffic(wf_planned_traffic **out, size_t *count, const wf
             row++;
         if (!row->name)
             (*out)[(*count)++] =
-                (wf_planned_traffic){node->op->name, collective.kind, node->attributes.axes};
+                (wf_planned_traffic){node->op->name, collective.kind, node->attributes.axes,
+                                     .is_once_a_step = wf_runs_once_a_step(node->op)};
         row->count++;
         row->bytes_sent +=
             wf_collective_bytes_sent(&collective, call.exchange->rank, call.exchange->size);

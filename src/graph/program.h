@@ -42,6 +42,7 @@ typedef struct wf_planned_traffic {
     wf_collective_kind kind;
     wf_axes axes;
     int64_t count, bytes_sent;
+    bool is_once_a_step; /* the step's other passes leave it out */
 } wf_planned_traffic;
 
 /* `*out` is the caller's to wf_free. */

@@ -63,6 +63,7 @@ def test_a_period_of_one_with_sgd_is_data_parallelism(weft, mpirun, ranks, mesh)
         (4, "mesh.data=2"),
         pytest.param(2, "train.micro_batch_size=1", marks=slow),
         pytest.param(4, "", marks=slow),
+        pytest.param(4, "mesh.sequence=2 train.micro_batch_size=1", marks=slow),
         pytest.param(6, "mesh.fsdp=3", marks=slow),
         pytest.param(4, "mesh.tensor=2", marks=slow),
         pytest.param(8, "mesh.tensor=2 mesh.sequence=2", marks=slow),
@@ -76,6 +77,16 @@ def test_an_island_is_any_mesh(weft, mpirun, ranks, settings):
     norms = [np.array(column(run, "outer_grad_norm"), float) for run in ("cut", "plain")]
     np.testing.assert_allclose(*norms, rtol=1e-4)
     assert np.flatnonzero(norms[0] > 0).tolist() == [2, 5]
+
+
+@slow
+def test_an_island_may_share_out_experts(weft, mpirun):
+    experts = {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2}
+    Path("model.json").write_text(json.dumps(MODEL | experts))
+    args = [weft.binary, *ISLANDS, "train.steps=5", "train.batch_size=8"]
+    mpirun(2, *args, "run.dir=plain")
+    mpirun(4, *args, "mesh.expert=2", "train.micro_batch_size=1", "run.dir=cut")
+    assert_matches("cut", "plain")
 
 
 @pytest.mark.parametrize(

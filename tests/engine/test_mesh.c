@@ -96,6 +96,7 @@ static void compare_traffic(weft_engine *alone, weft_engine *meshed) {
     settings->data.seq_len = 24;
     settings->plan.format = WF_PLAN_JSON;
     assert_ok(weft_plan(&text, settings));
+    assert_ok(weft_engine_open_on(&meshed, settings, world));
     weft_settings_free(settings);
 
     int32_t ids[SMALL_CELLS] = {0};
@@ -125,6 +126,7 @@ static void compare_traffic(weft_engine *alone, weft_engine *meshed) {
     }
     json_decref(report);
     weft_free(text);
+    assert_ok(weft_engine_close(meshed));
 }
 
 static void the_plan_has_the_traffic_that_a_step_sends(void **state) {

@@ -18,6 +18,7 @@ WORLD = weft.World()
 
 def islands(precision="fp32"):
     outer = {"mesh.diloco": 2, "diloco.every": EVERY, "diloco.precision": precision}
+    outer |= {"diloco.lr": RATE, "diloco.momentum": MOMENTUM}
     return weft.Engine(SETTINGS, outer, world=WORLD)
 
 

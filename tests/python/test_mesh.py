@@ -52,6 +52,45 @@ def test_a_custom_loop_and_loss_run_on_a_mesh(on_two_ranks):
     """)
 
 
+def test_replicas_sum_their_gradients_once_a_step_and_resume_exactly_within_one(on_two_ranks):
+    on_two_ranks("""
+        from small_model import weights
+
+        def step(engine, passes, interrupt=lambda engine: None):
+            # Three passes fill the batch.
+            before = weft.traffic()
+            for index in range(passes):
+                engine.fwd_bwd(random_batch(index, rows=2))
+                if index == 1:
+                    interrupt(engine)
+            engine.update()
+            return engine.get_metrics()[-1]["grad_norm"], (weft.traffic() - before).all_reduce_bytes
+
+        def save_and_restore(engine):
+            engine.read_gradient(NORM)
+            engine.save("saved", direct=True)
+            engine.discard()
+            engine.fwd_bwd(random_batch(9))
+            engine.restore("saved")
+
+        settings["train.batch_size"] = 6
+        for axis in ("data", "sequence"):
+            mesh = settings | {f"mesh.{axis}": 2}
+            with (
+                weft.Engine(settings) as alone,
+                weft.Engine(mesh, world=world) as plain,
+                weft.Engine(mesh, world=world) as resumed,
+            ):
+                size = 4 * alone.model.parameters
+                for passes, sums in ((3, 1), (2, 1), (1, 1), (4, 2)):
+                    norm, sent = step(plain, passes)
+                    assert norm == pytest.approx(step(alone, passes)[0], rel=1e-5)
+                    assert sent == pytest.approx(sums * size, rel=0.01)
+                    step(resumed, passes, save_and_restore)
+                    assert weights(resumed) == weights(plain)
+    """)
+
+
 def test_one_rank_s_callback_stops_or_fails_the_run_on_all(on_two_ranks):
     records = (json.dumps({"input_ids": list(range(i, 2 * i))}) for i in range(2, 20))
     Path("ids.jsonl").write_text("\n".join(records))

@@ -109,7 +109,7 @@ cases:
     checks: [*losses, *gradients]
 
   mesh-diloco:
-    settings: {mesh.diloco: 2, diloco.every: 4}
+    settings: {mesh.diloco: 2, diloco.every: 4, diloco.lr: 0.7, diloco.momentum: 0.9}
     checks: [*losses, *gradients]
 
   # A difference in the last bit can send a value to the next of 255 levels.

@@ -141,15 +141,38 @@ static wf_collective describe_sum(const wf_call *call) {
         .kind = WF_ALL_REDUCE, .receive = call->in[0].data, .count = call->in[0].width};
 }
 
-static void keep_run(const wf_call *call) {
+static wf_axes replicas_of(const wf_graph *graph, wf_bucket bucket) {
+    return wf_bucket_token_axes(graph, bucket) & WF_REPLICA_AXES;
+}
+
+/* Between the pass's gradients and this rank's part of the bucket, which is the call's input. */
+static void move_gradients(const wf_call *call, bool to_bucket, bool accumulate) {
     wf_bucket bucket = call->attributes->bucket;
     int rank = fsdp_axis(call->graph)->coordinate;
-    for (size_t p = bucket.first; p < bucket.end; p++)
-        wf_call_copy(call,
-                     (wf_copy_args){call->pass->gradients[p].data,
-                                    call->in[0].data + shard_offset(call->graph, bucket, p, rank),
-                                    1, shard_elements(call->graph, bucket, p, rank),
-                                    .accumulate = call->pass->accumulate});
+    for (size_t p = bucket.first; p < bucket.end; p++) {
+        float *kept = call->pass->gradients[p].data;
+        float *part = call->in[0].data + shard_offset(call->graph, bucket, p, rank);
+        wf_call_copy(call, (wf_copy_args){to_bucket ? part : kept, to_bucket ? kept : part, 1,
+                                          shard_elements(call->graph, bucket, p, rank),
+                                          .accumulate = accumulate});
+    }
+}
+
+/* The terms of earlier passes travel with this one's. */
+static void sum_run(const wf_call *call) {
+    if (call->pass->leaves_terms)
+        return;
+    if (call->pass->finds_terms)
+        move_gradients(call, true, true);
+    wf_call_start(call);
+}
+
+static void keep_run(const wf_call *call) {
+    const wf_pass *pass = call->pass;
+    bool has_them_already =
+        pass->finds_terms && !pass->leaves_terms &&
+        wf_mesh_size(call->graph->mesh, replicas_of(call->graph, call->attributes->bucket)) > 1;
+    move_gradients(call, false, pass->accumulate && !has_them_already);
 }
 
 /* The node is there to begin the value's life. The gaps in it travel as they are, and are never
@@ -168,7 +191,7 @@ static const wf_op scatter = {.name = "scatter_gradients",
                               .run = wf_call_start,
                               .collective = describe_scatter};
 static const wf_op sum = {
-    .name = "sum_gradients", .input_count = 1, .run = wf_call_start, .collective = describe_sum};
+    .name = "sum_gradients", .input_count = 1, .run = sum_run, .collective = describe_sum};
 static const wf_op wait = {.name = "wait", .run = wf_call_wait};
 static const wf_op unpack = {
     .name = "unpack_weights", .input_count = 1, .output_count = 1, .run = unpack_run};
@@ -191,6 +214,10 @@ static void add_wait(wf_graph *graph, size_t start) {
     if (!wf_graph_add(graph, (wf_node){&wait, .attributes.start = start}).op)
         return;
     graph->nodes[start].busy_until = graph->node_count - 1;
+}
+
+bool wf_runs_once_a_step(const wf_op *op) {
+    return op == &sum;
 }
 
 wf_value_id wf_bucket_view(wf_graph *graph, wf_bucket bucket, wf_value_id whole,
@@ -231,7 +258,7 @@ void wf_reduction_advance(wf_graph *graph, wf_reduction *r) {
     wf_bucket bucket = r->bucket;
     if (r->phase == WF_REDUCTION_DONE)
         return;
-    wf_axes replicas = wf_bucket_token_axes(graph, bucket) & ~WF_AXIS(WF_AXIS_FSDP);
+    wf_axes replicas = replicas_of(graph, bucket);
     if (r->phase != WF_REDUCTION_READY)
         add_wait(graph, r->start);
     if (r->phase == WF_REDUCTION_READY && fsdp_axis(graph)->size > 1) {

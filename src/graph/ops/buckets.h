@@ -33,6 +33,10 @@ typedef struct wf_reduction {
     size_t start;
 } wf_reduction;
 
+/* True of the sum over the ranks that hold the same shards, which a pass may leave to a later one.
+ */
+bool wf_runs_once_a_step(const wf_op *op);
+
 /* Finishes the phase under way and starts the next that the mesh needs. */
 void wf_reduction_advance(wf_graph *graph, wf_reduction *reduction);
 
