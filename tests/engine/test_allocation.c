@@ -27,8 +27,8 @@ void *__wrap_realloc(void *memory, size_t size) {
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-static void a_pass_allocates_nothing(void **state) {
-    (void)state;
+static void check_passes(const char *config) {
+    small_config(config);
     weft_engine *engine = small_engine("model.recompute=0.5");
     for (uint64_t slot = 0; slot < 2; slot++)
         small_fwd_bwd(engine, "100|100|100|100", slot);
@@ -40,6 +40,12 @@ static void a_pass_allocates_nothing(void **state) {
     assert_ok(weft_engine_wait(engine));
     assert_int_equal(allocations, before);
     assert_ok(weft_engine_close(engine));
+}
+
+static void a_pass_allocates_nothing(void **state) {
+    (void)state;
+    check_passes("");
+    check_passes("\"model_type\": \"mixtral\"");
 }
 
 static weft_status train_briefly(const weft_settings *settings) {
@@ -54,9 +60,8 @@ static weft_status train_briefly(const weft_settings *settings) {
     return status == WEFT_OK ? closed : status;
 }
 
-static void any_allocation_may_fail(void **state) {
-    (void)state;
-    small_config("\"num_hidden_layers\": 1");
+static void fail_each_allocation(const char *config) {
+    small_config(config);
     weft_settings *settings = small_settings("train.micro_batch_size=1");
     allocations = 0;
     assert_ok(train_briefly(settings));
@@ -67,6 +72,13 @@ static void any_allocation_may_fail(void **state) {
     }
     failing_allocation = 0;
     weft_settings_free(settings);
+}
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    fail_each_allocation("\"num_hidden_layers\": 1");
+    fail_each_allocation("\"num_hidden_layers\": 1, \"model_type\": \"mixtral\", "
+                         "\"num_local_experts\": 2");
 }
 
 int main(void) {
