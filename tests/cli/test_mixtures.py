@@ -98,7 +98,12 @@ def test_the_plan_shares_out_the_experts(weft):
         (MODEL, "mesh.expert=2", 2, "this model has none"),
         (MODEL, "moe.z_coef=0", 2, "moe.z_coef has no effect"),
         ({}, "model.lora.rank=2 model.lora.targets=experts.0.w1", 2, "all of a layer's experts"),
-        ({"num_experts_per_tok": 7}, "", 1, '"num_experts_per_tok" must be a whole number from 1 to 6'),
+        (
+            {"num_experts_per_tok": 7},
+            "",
+            1,
+            '"num_experts_per_tok" must be a whole number from 1 to 6',
+        ),
         ({"num_experts": 5}, "", 1, "disagrees"),
         ({"num_local_experts": 5000}, "", 1, "num_local_experts"),
         ({"num_local_experts": 0}, "", 1, "num_local_experts"),

@@ -1,4 +1,4 @@
-"""Mixtures of experts compute what transformers does, and their routers' losses what the docs say."""
+"""Mixtures of experts compute what transformers does, and their losses what the docs say."""
 
 import json
 from pathlib import Path
@@ -50,7 +50,9 @@ def take_step(rows, settings, loss=None, part=None):
 @pytest.mark.parametrize("fused", [pytest.param(False, marks=pytest.mark.transformers4), True])
 def test_loss_and_every_gradient_from_either_layout(rows, name, fused):
     model = make_mixture("model", name, fused)
-    assert any(key.endswith("gate_up_proj") for key in load_file("model/model.safetensors")) == fused
+    assert (
+        any(key.endswith("gate_up_proj") for key in load_file("model/model.safetensors")) == fused
+    )
     actual, metrics = take_step(rows, LOSSES_OFF)
     reference.assert_same_evaluation(metrics, reference.evaluate(model, rows))
     reference.assert_same_tensors(actual, by_expert(model, reference.gradients(model, rows)), 2e-5)
@@ -125,7 +127,9 @@ def test_a_fused_folder_is_exported_for_both_transformers(rows, transformers4, n
     reference.assert_same_tensors(exported, by_expert(model, reference.weights_of(model)), 0)
     expected = reference.evaluate(model, rows)
     reference.assert_same_evaluation(transformers4("export", rows), expected)
-    reference.assert_same_evaluation(reference.evaluate(reference.load_llama("export"), rows), expected)
+    reference.assert_same_evaluation(
+        reference.evaluate(reference.load_llama("export"), rows), expected
+    )
 
 
 def test_the_preset_is_exported_for_both_transformers(weft, rows, read_export):
@@ -140,10 +144,14 @@ def test_each_family_has_its_own_defaults(weft, rows, model_type):
     sizes |= {"hidden_size": 32, "num_attention_heads": 8, "intermediate_size": 12}
     sizes |= {"moe_intermediate_size": 4} if model_type == "qwen3_moe" else {}
     config = transformers.AutoConfig.for_model(model_type, **sizes)
-    torch_moe.randomise(transformers.AutoModelForCausalLM.from_config(config)).save_pretrained("model")
+    torch_moe.randomise(transformers.AutoModelForCausalLM.from_config(config)).save_pretrained(
+        "model"
+    )
     Path("model/config.json").write_text(json.dumps({"model_type": model_type, **sizes}))
     actual = reference.read_evaluation(weft, "model.path=model", *DATA)
-    reference.assert_same_evaluation(actual, reference.evaluate(reference.load_llama("model"), rows))
+    reference.assert_same_evaluation(
+        actual, reference.evaluate(reference.load_llama("model"), rows)
+    )
 
 
 EXPERTS = "model.layers.1.mlp.experts"
@@ -152,7 +160,12 @@ EXPERTS = "model.layers.1.mlp.experts"
 @pytest.mark.parametrize(
     ("fused", "old", "new", "words"),
     [
-        (False, "4.up_proj.weight", "4.upper.weight", ["4.upper.weight", "4.up_proj.weight is missing"]),
+        (
+            False,
+            "4.up_proj.weight",
+            "4.upper.weight",
+            ["4.upper.weight", "4.up_proj.weight is missing"],
+        ),
         (False, "5.up_proj.weight", "6.up_proj.weight", ["6.up_proj.weight", "does not explain"]),
         (True, "gate_up_proj", "gate_and_up", ["gate_and_up", "0.gate_proj.weight is missing"]),
     ],
@@ -171,7 +184,10 @@ def test_a_fused_tensor_is_checked(weft, rows):
     tensors = load_file("model/model.safetensors")
     turned = tensors[f"{EXPERTS}.gate_up_proj"].transpose(1, 2).contiguous()
     for change, words in [
-        ({f"{EXPERTS}.gate_up_proj": turned}, "is [6, 48, 40], but config.json makes it [6, 40, 48]"),
+        (
+            {f"{EXPERTS}.gate_up_proj": turned},
+            "is [6, 48, 40], but config.json makes it [6, 40, 48]",
+        ),
         ({f"{EXPERTS}.2.down_proj.weight": torch.zeros(48, 20)}, "names for the same tensor"),
     ]:
         save_file(tensors | change, "model/model.safetensors")
@@ -202,7 +218,9 @@ def test_lora_has_a_pair_for_each_expert(weft, rows, name, targets):
     generator = torch.Generator().manual_seed(0)
     with Engine({"model.path": "model", **settings, **LOSSES_OFF}) as engine:
         shapes = {key: shape for key, shape in engine.parameters.items() if ".lora_" in key}
-        pairs = {key: 0.1 * torch.randn(shape, generator=generator) for key, shape in shapes.items()}
+        pairs = {
+            key: 0.1 * torch.randn(shape, generator=generator) for key, shape in shapes.items()
+        }
         for key, values in pairs.items():
             engine.write_parameter(key, values.numpy())
             values.requires_grad_()
@@ -224,7 +242,9 @@ def test_lora_has_a_pair_for_each_expert(weft, rows, name, targets):
 
     live = {"loss": -logprobs.mean().item(), "tokens": len(logprobs)}
     reference.assert_same_evaluation(reference.evaluate(reference.load_llama("merged"), rows), live)
-    reference.assert_same_evaluation(reference.read_evaluation(weft, "model.path=adapter", *DATA), live)
+    reference.assert_same_evaluation(
+        reference.read_evaluation(weft, "model.path=adapter", *DATA), live
+    )
     adapted = peft.PeftModel.from_pretrained(reference.load_llama("model"), "adapter")
     reference.assert_same_evaluation(reference.evaluate(adapted, rows), live)
 

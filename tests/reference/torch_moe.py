@@ -53,13 +53,15 @@ def by_expert(model, tensors):
             continue
         parts = (down,) if fused[2] == "down" else (gate, up)
         for expert, matrix in enumerate(tensor):
-            for part, rows in zip(parts, matrix.reshape(len(parts), -1, matrix.shape[1]), strict=True):
+            for part, rows in zip(
+                parts, matrix.reshape(len(parts), -1, matrix.shape[1]), strict=True
+            ):
                 result[f"{fused[1]}.{expert}.{part}.weight"] = rows
     return result
 
 
 def run_row(model, row):
-    """Each document's log-probabilities, and the row's router logits as [layers, tokens, experts]."""
+    """Each document's log-probabilities, and the routers' logits as [layers, tokens, experts]."""
     logprobs, logits = [], []
     for ids, targets in reference.pieces([row]):
         output = model(input_ids=ids[None], use_cache=False, output_router_logits=True)
