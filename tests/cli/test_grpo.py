@@ -147,7 +147,8 @@ def test_a_stop_does_not_wait_for_a_long_generation(weft):
     ],
 )
 def test_a_mesh_gives_the_same_run(weft, mpirun, mesh):
-    reward = grader("print(int('7' in rollout['completion']))")
+    # Length earns too, or a step's loss may cancel to 0, which has no relative error.
+    reward = grader("print(len(rollout['completion']) + ('7' in rollout['completion']))")
     command = [*TRAIN, reward, "grpo.beta=0.1", "eval.fraction=0.03", "train.steps=4", *mesh[1:]]
     command += ["optimizer.name=sgd", "optimizer.lr=0.1"]
     weft(*command, "run.dir=one")

@@ -31,7 +31,7 @@ DEFAULTS = {
 def reward_of(rollout):
     """Some are missing, and the first group's are all equal."""
     total = sum(rollout.completion_ids)
-    return None if total % 7 == 0 else 0.35 if rollout.group == 0 else total % 5 / 3
+    return None if total % 7 == 0 else 0.35 if rollout.group == 0 else total % 5 / 4
 
 
 def train(options, extra=None):
