@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/system.h"
 #include "model/handout.h"
 #include "model/weights.h"
 #include "sync/cover.h"
@@ -14,6 +15,10 @@
 #include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
+
+enum {
+    HEAD_START = 10 /* for workers, in multiples of the time that the checksums took */
+};
 
 struct wf_stager {
     const weft_model *model;
@@ -28,12 +33,15 @@ struct wf_stager {
     wf_recipient *recipients; /* by item of that */
     bool is_started;          /* and not yet joined */
     pthread_t thread;
+    wf_monitor monitor;
+    bool is_awaited; /* guarded by that */
 
     /* The thread's, while there is one. */
     wf_sync_layout layout;
     wf_file_image image;
     bool is_draft_ready;
     weft_manifest *pending;
+    double checksum_seconds;
     wf_failure failure;
 
     /* Rank 0's. */
@@ -107,8 +115,10 @@ static weft_status checksum_tensor(size_t item, int worker, void *stager) {
 }
 
 static weft_status finish_shard(wf_stager *s) {
+    double start = wf_system_seconds();
     WF_TRY(wf_share_items(s->layout.tensor_count, wf_threads_for_bytes(s->threads, s->image.size),
                           checksum_tensor, s));
+    s->checksum_seconds = wf_system_seconds() - start;
     char *path;
     WF_TRY(wf_path_join(&path, s->draft,
                         wf_sync_shard_name(&s->layout, s->rank, s->pending->version).text));
@@ -175,6 +185,16 @@ done:
     return status;
 }
 
+/* Freeing a version's pages and taking new ones costs several times as much as all the rest, and
+ * would compete with the workers on this host while they verify the new one. */
+static void give_head_start(wf_stager *s) {
+    double deadline = wf_system_seconds() + HEAD_START * s->checksum_seconds;
+    wf_monitor_enter(&s->monitor);
+    while (!s->is_awaited && wf_monitor_wait(&s->monitor, deadline))
+        continue;
+    wf_monitor_leave(&s->monitor);
+}
+
 static void *finish_version(void *argument) {
     wf_stager *s = argument;
     int64_t version = s->pending->version;
@@ -192,11 +212,12 @@ static void *finish_version(void *argument) {
             wf_log_warning("%s", weft_last_error());
         return NULL;
     }
-    if (s->rank == 0) {
+    if (s->rank == 0)
         wf_reloader_announce(s->reloader, version);
-        if (wf_sync_folder_prune(s->folder, s->keep, wf_reloader_is_using, s->reloader) != WEFT_OK)
-            wf_log_warning("an old version of the weights stays: %s", weft_last_error());
-    }
+    give_head_start(s);
+    if (s->rank == 0 &&
+        wf_sync_folder_prune(s->folder, s->keep, wf_reloader_is_using, s->reloader) != WEFT_OK)
+        wf_log_warning("an old version of the weights stays: %s", weft_last_error());
     /* If this fails, the next version tries again and reports it. */
     (void)prepare_draft(s);
     return NULL;
@@ -238,7 +259,7 @@ weft_status wf_stager_stage(weft_manifest **out, wf_stager *s, const wf_tensor *
     *out = wf_promise_share(manifest);
     s->pending = manifest;
     s->next_version++;
-    s->is_draft_ready = false;
+    s->is_draft_ready = s->is_awaited = false;
     s->is_started = wf_thread_start(&s->thread, finish_version, s) == WEFT_OK;
     if (!s->is_started)
         finish_version(s);
@@ -246,8 +267,13 @@ weft_status wf_stager_stage(weft_manifest **out, wf_stager *s, const wf_tensor *
 }
 
 static void join_thread(wf_stager *s) {
-    if (s->is_started)
-        pthread_join(s->thread, NULL);
+    if (!s->is_started)
+        return;
+    wf_monitor_enter(&s->monitor);
+    s->is_awaited = true;
+    wf_monitor_notify(&s->monitor);
+    wf_monitor_leave(&s->monitor);
+    pthread_join(s->thread, NULL);
     s->is_started = false;
 }
 
@@ -279,6 +305,7 @@ static weft_status set_up(wf_stager *s, const wf_sync_settings *settings) {
     s->rank = (size_t)wf_group_rank(s->ranks);
     s->dtype = settings->dtype == WF_SYNC_DTYPE_BF16 ? WF_DTYPE_BF16 : WF_DTYPE_F32;
     s->keep = settings->keep;
+    WF_TRY(wf_monitor_open(&s->monitor));
     WF_TRY(wf_path_absolute(&s->folder, settings->dir));
     WF_TRY(wf_path_join(&s->draft, s->folder, WF_SYNC_DRAFT));
     WF_TRY(plan_files(s));
@@ -327,6 +354,7 @@ void wf_stager_close(wf_stager *s) {
     wf_sync_layout_release(&s->layout);
     wf_exporter_release(&s->exporter);
     wf_free(s->recipients);
+    wf_monitor_close(&s->monitor);
     wf_group_close(s->ranks);
     wf_free(s->draft);
     wf_free(s->folder);
