@@ -15,6 +15,7 @@ PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 .PHONY: all demo test test-reference test-sanitize test-neon test-full lint format bench clean help
 .PHONY: test-mpich bench-engine bench-tokenize bench-mesh bench-finetune configure-tests configure-neon
 .PHONY: bench-diloco
+.PHONY: bench-sync
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -111,6 +112,10 @@ bench-engine: all ## how much waiting the engine's queue hides, and how long a s
 	@scripts/packages.sh pytest
 	python=$$(scripts/python.sh numpy) && WEFT_LIBRARY="$$WEFT_BUILD/lib/libweft.so" \
 	    PYTHONPATH=python "$$python" bench/engine.py $(BENCH_ARGS)
+
+bench-sync: all ## weight sync: the trainer's pause, a hand-over against transformers', a delta's size
+	tools=$$(scripts/environment.sh reference) && WEFT_LIBRARY="$$WEFT_BUILD/lib/libweft.so" \
+	    PYTHONPATH=python "$$tools/bin/python" bench/sync.py --weft "$$WEFT_BUILD/bin/weft" $(BENCH_ARGS)
 
 bench-tokenize: all ## time Weft's tokenizing and the tokenizers library's in turns
 	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" bench/tokenizing.py \
