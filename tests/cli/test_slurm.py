@@ -226,14 +226,20 @@ def test_a_refusal_gives_slurms_reason_and_leaves_nothing(weft, slurm, setting, 
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("odd", ["a b'c\"d $(touch bad) `touch bad` #x %j 5% é;*", "e\\f\\\\ %j \\"])
+@pytest.mark.parametrize(
+    "odd", ["a b'c\"d $(touch bad) `touch bad` #x %j 5% é;*", "e\\f\\\\ %j \\"]
+)
 def test_awkward_text_stays_text_in_a_printed_script(weft, slurm, odd):
     """Straight to sbatch, so that only its reading of the directives counts."""
     home, data = Path(odd).resolve(), f"{odd}\n#SBATCH --hold\n.jsonl"
     (home / odd / "slurm").mkdir(parents=True)
     Path("ids.jsonl").rename(home / data)
     Path("model.json").rename(home / "model.json")
-    settings = (f"run.dir={odd}", f"data.path={data}", f"slurm.environment=XDG_CACHE_HOME={home}/{data},c")
+    settings = (
+        f"run.dir={odd}",
+        f"data.path={data}",
+        f"slurm.environment=XDG_CACHE_HOME={home}/{data},c",
+    )
     printed = weft("submit", *RUN, *settings, "train.steps=2", "submit.print=true", cwd=home)
     Path("job.sh").write_text(printed.stdout)
     job = slurm("sbatch", "--parsable", "job.sh")
