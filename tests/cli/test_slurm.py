@@ -168,6 +168,14 @@ def test_tasks_that_mpi_does_not_join_do_not_train_apart(weft, slurm):
     assert "tasks: 2, launcher: srun" in log() and "MPI" in log()
 
 
+def test_when_no_launcher_works_each_says_why(weft, slurm):
+    broken = "slurm.environment=WEFT_MPI_MODULE=/absent.so"
+    result = weft(*JOB, "slurm.tasks=2", broken, "submit.wait=true", check=False)
+    assert result.returncode == 1 and "no launcher could start 2 ranks" in errors(result.stderr)[0]
+    assert re.findall(r"---- slurm.launcher=(\w+)", log()) == ["pmix", "pmi2", "srun", "mpirun"]
+    assert "/absent.so" in result.stderr and not Path("run/run.json").exists()
+
+
 def test_mpirun_can_start_the_ranks_and_passes_the_warning_on(weft, mpirun, slurm, monkeypatch):
     Path("bin").mkdir()
     Path("bin/mpirun").write_text(f'#!/bin/sh\nexec {mpirun.binary} "$@"\n')  # the build's own
