@@ -32,6 +32,7 @@ MODEL = {
     "tie_word_embeddings": True,
 }
 ENDLESS = {"prompt": [5], "n": 64, "max_tokens": 99_000, "ignore_eos": True}
+PROBE = {"prompt": [7, 8, 9], "n": 2, "seed": 3, "max_tokens": 12, "temperature": 0.7}
 
 
 def make_model(folder, **changes):
@@ -137,8 +138,6 @@ def as_tuple(ids, logprobs):
 class Trainer:
     """Stages versions, and keeps for each what its own engine makes of PROBE."""
 
-    PROBE = {"prompt": [7, 8, 9], "n": 2, "seed": 3, "max_tokens": 12, "temperature": 0.7}
-
     def __init__(self, model, folder, **settings):
         self.engine = weft.Engine(
             {
@@ -160,7 +159,7 @@ class Trainer:
     def stage(self):
         self.engine.fwd_bwd(weft.Batch([random.Random(len(self.versions)).sample(range(200), 16)]))
         self.engine.update()
-        options = dict(self.PROBE)
+        options = dict(PROBE)
         samples = self.engine.generate(
             [options.pop("prompt")], vocab_limit=self.vocab_limit, **options
         )
@@ -195,7 +194,7 @@ class Trainer:
             (event["weight_version"], event["weight_step"], event["weight_digest"])
             for event in events
         }
-        made = [([], []) for _ in range(self.PROBE["n"])]
+        made = [([], []) for _ in range(PROBE["n"])]
         for choice in (choice for event in events for choice in event["choices"]):
             made[choice["index"]][0].extend(choice["token_ids"])
             made[choice["index"]][1].extend(choice["logprobs"]["token_logprobs"])

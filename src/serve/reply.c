@@ -6,6 +6,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 static bool is_chat(const wf_request *request) {
     return request->fields.route == WF_ROUTE_CHAT;
@@ -26,13 +27,15 @@ static json_t *json_logprob(wf_scored_token token) {
     return json_real(fmaxf(token.logprob, -FLT_MAX));
 }
 
-/* A token that is not whole characters is named by its id, and has no bytes to give. */
+/* A token that is not whole characters, or has a NUL, is named by its id, and has no bytes to give.
+ */
 static weft_status name_token(wf_buffer *out, bool *is_text, const wf_request *request,
                               int32_t id) {
     const weft_tokenizer *tokenizer = request->transcriber.tokenizer;
     if (tokenizer)
         WF_TRY(weft_tokenizer_decode(&out->data, &out->length, tokenizer, &id, 1, false));
-    *is_text = out->length > 0 && !wf_text_has_broken_character(out->data, out->length);
+    *is_text = out->length > 0 && strlen(out->data) == out->length &&
+               !wf_text_has_broken_character(out->data, out->length);
     if (*is_text)
         return WEFT_OK;
     wf_buffer_release(out);

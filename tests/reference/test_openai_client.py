@@ -7,7 +7,10 @@ import openai
 import pytest
 import torch
 import transformers
-from serving import Trainer, make_model, serving
+from serving import PROBE, Trainer, make_model, serving
+
+# The client counts /v1/completions as legacy.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 TOKEN = "token-of-this-test"
 CHAT = [{"role": "user", "content": "the loom"}]
@@ -89,7 +92,7 @@ def test_32_clients_during_continual_swaps(model):
         replies = []
         while len({events[0]["weight_version"] for events in replies}) < 10:
             reply = client.completions.create(
-                model="weft", **Trainer.PROBE, logprobs=0, stream=index % 2 == 1, extra_body=extra
+                model="weft", **PROBE, logprobs=0, stream=index % 2 == 1, extra_body=extra
             )
             replies.append([event.to_dict() for event in (reply if index % 2 else [reply])])
         return replies

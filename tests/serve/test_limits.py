@@ -99,7 +99,12 @@ def test_requests_and_connections_have_limits(model):
         with ExitStack() as stack:
             for _ in range(80):
                 stack.enter_context(socket.create_connection(server.address))
-            wait_for(lambda: stack.enter_context(socket.create_connection(server.address)) and not is_answered())
+            wait_for(
+                lambda: (
+                    stack.enter_context(socket.create_connection(server.address))
+                    and not is_answered()
+                )
+            )
         wait_for(is_answered)
 
 

@@ -56,7 +56,9 @@ def test_samples_are_the_engines_and_score_as_the_trainers(server, engine, token
 def test_a_sample_ignores_the_other_requests(server):
     def ask(i):
         options = {"temperature": i % 4 / 2, "top_p": 1 - i % 3 / 4, "n": 1 + i % 9, "seed": i}
-        return samples_of(server.complete(prompt=[i] * (9 * i + 1), max_tokens=60, **options, **DETAILS))
+        return samples_of(
+            server.complete(prompt=[i] * (9 * i + 1), max_tokens=60, **options, **DETAILS)
+        )
 
     with ThreadPoolExecutor(32) as pool:
         assert list(pool.map(ask, range(32))) == list(map(ask, range(32)))
@@ -81,7 +83,11 @@ def test_text_is_the_tokenizers_whole_or_streamed(server, tokenizer):
     for index, choice in enumerate(whole["choices"]):
         assert choice["prompt_token_ids"] == tokenizer.encode("red wool").tolist()
         assert choice["text"] == tokenizer.decode(choice["token_ids"])
-        assert joined(events, index) == (choice["text"], choice["token_ids"], choice["finish_reason"])
+        assert joined(events, index) == (
+            choice["text"],
+            choice["token_ids"],
+            choice["finish_reason"],
+        )
     assert {choice["finish_reason"] for choice in whole["choices"]} == {"stop", "length"}
     assert any("\x7f" < c < "\ufffd" for choice in whole["choices"] for c in choice["text"])
     assert (usage["choices"], usage["usage"]) == ([], whole["usage"])
@@ -97,7 +103,13 @@ def test_a_prompt_may_end_inside_a_character(server, tokenizer):
 
 
 def test_stop_strings_and_ids(server):
-    ask = {"prompt": [9], "seed": 4, "max_tokens": 200, "ignore_eos": True, "return_token_ids": True}
+    ask = {
+        "prompt": [9],
+        "seed": 4,
+        "max_tokens": 200,
+        "ignore_eos": True,
+        "return_token_ids": True,
+    }
     (free,) = server.complete(**ask)["choices"]
     text, ids = free["text"], free["token_ids"]
     stop = next(text[i : i + 4] for i in range(60, 150) if "\0" not in text[i : i + 4])

@@ -1,4 +1,4 @@
-"""A worker that follows a trainer: every reply is one version's, bit for bit, whatever goes wrong."""
+"""A worker that follows a trainer: each reply is one version's, whatever goes wrong."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -6,9 +6,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from serving import ENDLESS, Trainer, make_model, serving, wait_for
+from serving import ENDLESS, PROBE, Trainer, make_model, serving, wait_for
 
-PROBE = Trainer.PROBE | {"logprobs": 0, "return_token_ids": True}
+ASK = PROBE | {"logprobs": 0, "return_token_ids": True}
 
 
 @pytest.fixture
@@ -18,17 +18,17 @@ def trainer(model):
 
 
 def version_served(server, trainer, **fields):
-    return trainer.check([server.complete(**PROBE, **fields)])
+    return trainer.check([server.complete(**ASK, **fields)])
 
 
 def test_a_worker_that_starts_first_says_so_and_catches_up(model):
     with serving("sync.source=staged") as server:
         status, health = server.ask("/health")
         assert (status, health["weight_version"]) == (503, None)
-        status, reply = server.ask("/v1/completions", PROBE)
+        status, reply = server.ask("/v1/completions", ASK)
         assert (status, reply["error"]["code"]) == (503, "weights_not_ready")
         with ThreadPoolExecutor() as pool, closing(Trainer(model, "staged")) as trainer:
-            waiting = pool.submit(server.complete, **PROBE, min_weight_version=2)
+            waiting = pool.submit(server.complete, **ASK, min_weight_version=2)
             trainer.stage()
             wait_for(lambda: server.health()["weight_version"] == 1)
             digest = trainer.stage().digest
@@ -40,8 +40,8 @@ def test_a_worker_that_starts_first_says_so_and_catches_up(model):
 def test_a_killed_worker_rejoins_over_http_on_its_port(model, monkeypatch):
     monkeypatch.delenv("WEFT_TOKEN", raising=False)
     with closing(Trainer(model, "staged", **{"sync.listen": "0"})) as trainer:
-        source = f"sync.source={trainer.engine.sync_url}"
         trainer.stage()
+        source = f"sync.source={trainer.engine.sync_url}"
         with serving(source) as first:
             assert version_served(first, trainer, min_weight_version=1) == 1
             first.process.kill()
@@ -58,11 +58,11 @@ def test_an_adapter_arrives_and_no_cached_prefix_survives(model):
         serving(f"model.path={model}", "sync.source=staged") as server,
         closing(Trainer(model, "staged", **{"model.lora.rank": 2, "optimizer.lr": 0.5})) as trainer,
     ):
-        before = server.complete(**PROBE)
+        before = server.complete(**ASK)
         folder = trainer.stage().folder
-        after = server.complete(**PROBE, min_weight_version=1)
+        after = server.complete(**ASK, min_weight_version=1)
         with serving(f"model.path={folder}") as fresh:
-            assert after["choices"] == fresh.complete(**PROBE)["choices"] != before["choices"]
+            assert after["choices"] == fresh.complete(**ASK)["choices"] != before["choices"]
         assert (before["weight_version"], after["weight_version"]) == (0, 1)
 
 
@@ -123,7 +123,7 @@ def test_32_clients_during_continual_swaps(trainer):
     def client(index):
         replies = []
         while len({events[0]["weight_version"] for events in replies}) < 5:
-            ask = PROBE | {"min_weight_version": 1}
+            ask = ASK | {"min_weight_version": 1}
             replies.append(server.stream(**ask) if index % 2 else [server.complete(**ask)])
         return replies
 
