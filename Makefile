@@ -16,6 +16,7 @@ PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 .PHONY: test-mpich bench-engine bench-tokenize bench-mesh bench-finetune configure-tests configure-neon
 .PHONY: bench-diloco
 .PHONY: bench-sync
+.PHONY: bench-generate
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -107,6 +108,10 @@ bench-diloco: all ## DiLoCo's traffic and validation loss against data paralleli
 bench-finetune: all ## a fine-tune against transformers' Trainer; BENCH_ARGS='--data FILE'
 	@scripts/packages.sh bench
 	@scripts/bench.sh finetune $(BENCH_ARGS)
+
+bench-generate: all ## sampling 8 prompts x 8 completions on smol, against transformers' generate
+	@scripts/packages.sh bench
+	@scripts/bench.sh generate $(BENCH_ARGS)
 
 bench-engine: all ## how much waiting the engine's queue hides, and how long a save pauses
 	@scripts/packages.sh pytest
