@@ -17,6 +17,7 @@ PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
 .PHONY: bench-diloco
 .PHONY: bench-sync
 .PHONY: bench-generate
+.PHONY: bench-optimizers
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -112,6 +113,10 @@ bench-finetune: all ## a fine-tune against transformers' Trainer; BENCH_ARGS='--
 bench-generate: all ## sampling 8 prompts x 8 completions on smol, against transformers' generate
 	@scripts/packages.sh bench
 	@scripts/bench.sh generate $(BENCH_ARGS)
+
+bench-optimizers: all ## validation loss against steps and seconds for each optimizer, at its best rate
+	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" bench/optimizers.py \
+	    --weft "$$WEFT_BUILD/bin/weft" $(BENCH_ARGS)
 
 bench-engine: all ## how much waiting the engine's queue hides, and how long a save pauses
 	@scripts/packages.sh pytest

@@ -83,8 +83,9 @@ static int compare_blocks(const void *left, const void *right) {
 /* In the table's order, each to the owner with the least state so far. */
 static weft_status choose_owners(wf_block_table *table, int owners) {
     wf_heap loads = {0};
-    weft_status status = WEFT_OK;
-    for (int owner = 0; owner < owners; owner++)
+    weft_status status;
+    WF_CHECK(wf_heap_push(&loads, 0, 0));
+    for (int owner = 1; owner < owners; owner++)
         WF_CHECK(wf_heap_push(&loads, 0, owner));
     int64_t most = 0;
     for (wf_block *block = table->blocks; block < table->blocks + table->count; block++) {
