@@ -110,6 +110,14 @@ void wf_call_wait(const wf_call *call) {
     *call->status = wf_request_wait(call->exchange->request);
 }
 
+wf_collective wf_call_all_to_all(const wf_call *call, const float *send, float *receive) {
+    return (wf_collective){.kind = WF_ALL_TO_ALL,
+                           .send = send,
+                           .receive = receive,
+                           .send_counts = call->exchange->send_counts,
+                           .receive_counts = call->exchange->receive_counts};
+}
+
 void wf_call_copy(const wf_call *call, wf_copy_args args) {
     call->device->kernels->copy(call->device, &args);
 }

@@ -2,9 +2,12 @@
 
 import copy
 
+import numpy as np
 import torch
 import torch_llama as reference
 import transformers
+
+from weft import Engine
 
 WINDOW = {"sliding_window": 11}
 YARN = {"rope_type": "yarn", "rope_theta": 300.0, "factor": 4.0}
@@ -85,3 +88,17 @@ def make_family(folder, name, **changes):
     model = transformers.AutoModelForCausalLM.from_config(family_config(name, **changes))
     randomise(model).save_pretrained(folder)
     return reference.load_llama(folder)
+
+
+def assert_same_greedy_tokens(model):
+    """`model` is what the folder "model" holds."""
+    generator = np.random.default_rng(0)
+    prompts = [generator.integers(6, model.config.vocab_size, size=size) for size in (3, 75)]
+    with Engine({"model.path": "model"}) as engine:
+        samples = engine.generate(prompts, max_tokens=14, temperature=0, stop_ids=[0])
+    for prompt, sample in zip(prompts, samples, strict=True):
+        with torch.no_grad():
+            logits = model(input_ids=torch.tensor([[*prompt, *sample.ids[:-1]]])).logits
+        expected = logits[0, len(prompt) - 1 :].log_softmax(-1).max(-1)
+        assert sample.ids.tolist() == expected.indices.tolist()
+        np.testing.assert_allclose(sample.logprobs, expected.values, rtol=0, atol=1e-4)

@@ -10,6 +10,7 @@ import torch
 import torch_llama as reference
 import torch_moe
 import transformers
+from families import assert_same_greedy_tokens
 from llama_shapes import RAGGED
 from safetensors.torch import load_file, save_file
 from torch_moe import MIXTURES, by_expert, make_mixture
@@ -105,17 +106,7 @@ def test_on_one_row_of_one_layer_the_balance_loss_is_transformers_own():
 
 @every_mixture
 def test_greedy_tokens(name):
-    model = make_mixture("model", name)
-    generator = np.random.default_rng(0)
-    prompts = [generator.integers(6, model.config.vocab_size, size=size) for size in (3, 75)]
-    with Engine({"model.path": "model"}) as engine:
-        samples = engine.generate(prompts, max_tokens=9, temperature=0, stop_ids=[0])
-    for prompt, sample in zip(prompts, samples, strict=True):
-        with torch.no_grad():
-            logits = model(input_ids=torch.tensor([[*prompt, *sample.ids[:-1]]])).logits
-        expected = logits[0, len(prompt) - 1 :].log_softmax(-1).max(-1)
-        assert sample.ids.tolist() == expected.indices.tolist()
-        np.testing.assert_allclose(sample.logprobs, expected.values, rtol=0, atol=1e-4)
+    assert_same_greedy_tokens(make_mixture("model", name))
 
 
 @every_mixture

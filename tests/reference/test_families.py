@@ -9,7 +9,16 @@ import tokenizers
 import torch
 import torch_llama as reference
 import transformers
-from families import FAMILIES, GEMMA_ROPES, LONGROPE, YARN, family_config, make_family, randomise
+from families import (
+    FAMILIES,
+    GEMMA_ROPES,
+    LONGROPE,
+    YARN,
+    assert_same_greedy_tokens,
+    family_config,
+    make_family,
+    randomise,
+)
 from llama_shapes import RAGGED
 from safetensors.torch import load_file, save_file
 
@@ -59,17 +68,7 @@ def test_loss_and_every_gradient(weft, rows, name):
 
 @every_family
 def test_greedy_tokens(name):
-    model = make_family("model", name)
-    generator = np.random.default_rng(0)
-    prompts = [generator.integers(6, model.config.vocab_size, size=size) for size in (3, 75)]
-    with Engine({"model.path": "model"}) as engine:
-        samples = engine.generate(prompts, max_tokens=14, temperature=0, stop_ids=[0])
-    for prompt, sample in zip(prompts, samples, strict=True):
-        with torch.no_grad():
-            logits = model(input_ids=torch.tensor([[*prompt, *sample.ids[:-1]]])).logits
-        expected = logits[0, len(prompt) - 1 :].log_softmax(-1).max(-1)
-        assert sample.ids.tolist() == expected.indices.tolist()
-        np.testing.assert_allclose(sample.logprobs, expected.values, rtol=0, atol=1e-4)
+    assert_same_greedy_tokens(make_family("model", name))
 
 
 @every_family

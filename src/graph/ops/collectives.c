@@ -159,22 +159,14 @@ static void count_parts(int64_t *blocks, int64_t *ranges, const wf_call *call,
     }
 }
 
-static wf_collective all_to_all(const wf_call *call, const float *send, float *receive) {
-    return (wf_collective){.kind = WF_ALL_TO_ALL,
-                           .send = send,
-                           .receive = receive,
-                           .send_counts = call->exchange->send_counts,
-                           .receive_counts = call->exchange->receive_counts};
-}
-
 static wf_collective describe_to_heads(const wf_call *call) {
     count_parts(call->exchange->send_counts, call->exchange->receive_counts, call, &call->out[0]);
-    return all_to_all(call, call->workspace, call->out[0].data);
+    return wf_call_all_to_all(call, call->workspace, call->out[0].data);
 }
 
 static wf_collective describe_to_tokens(const wf_call *call) {
     count_parts(call->exchange->receive_counts, call->exchange->send_counts, call, &call->in[0]);
-    return all_to_all(call, call->in[0].data, call->workspace);
+    return wf_call_all_to_all(call, call->in[0].data, call->workspace);
 }
 
 static void to_heads_run(const wf_call *call) {

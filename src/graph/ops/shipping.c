@@ -33,14 +33,6 @@ void wf_shipment_assume(wf_shipment *shipment, const wf_graph *graph, bool is_wo
     }
 }
 
-static wf_collective all_to_all(const wf_call *call, const float *send, float *receive) {
-    return (wf_collective){.kind = WF_ALL_TO_ALL,
-                           .send = send,
-                           .receive = receive,
-                           .send_counts = call->exchange->send_counts,
-                           .receive_counts = call->exchange->receive_counts};
-}
-
 /* ---- (own counts) -> (counts by source [ranks, own experts], their sums [own experts]) ---- */
 
 static bool announce_shape(const wf_signature *s) {
@@ -55,7 +47,7 @@ static wf_collective describe_announce(const wf_call *call) {
     const wf_exchange *e = call->exchange;
     for (int peer = 0; peer < e->size; peer++)
         e->send_counts[peer] = e->receive_counts[peer] = call->out[1].width;
-    return all_to_all(call, call->in[0].data, call->out[0].data);
+    return wf_call_all_to_all(call, call->in[0].data, call->out[0].data);
 }
 
 static void announce_run(const wf_call *call) {
@@ -129,12 +121,12 @@ static void count_elements(int64_t *of_tokens, int64_t *of_experts, const wf_cal
 
 static wf_collective describe_to_experts(const wf_call *call) {
     count_elements(call->exchange->send_counts, call->exchange->receive_counts, call);
-    return all_to_all(call, call->in[0].data, call->workspace);
+    return wf_call_all_to_all(call, call->in[0].data, call->workspace);
 }
 
 static wf_collective describe_from_experts(const wf_call *call) {
     count_elements(call->exchange->receive_counts, call->exchange->send_counts, call);
-    return all_to_all(call, call->workspace, call->out[0].data);
+    return wf_call_all_to_all(call, call->workspace, call->out[0].data);
 }
 
 static void regroup(const wf_call *call, float *out, const float *x, bool inverse) {
