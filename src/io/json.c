@@ -62,12 +62,20 @@ weft_status wf_json_load(json_t **out, const char *path) {
     return status;
 }
 
-static int append_piece(const char *piece, size_t size, void *buffer) {
-    return wf_buffer_append(buffer, piece, size) == WEFT_OK ? 0 : -1;
+typedef struct dump {
+    wf_buffer *out;
+    bool has_failed; /* Jansson goes on after a failure to write a key */
+} dump;
+
+static int append_piece(const char *piece, size_t size, void *context) {
+    dump *d = context;
+    d->has_failed = d->has_failed || wf_buffer_append(d->out, piece, size) != WEFT_OK;
+    return d->has_failed ? -1 : 0;
 }
 
 weft_status wf_json_format(wf_buffer *out, const json_t *value, size_t flags) {
-    if (json_dump_callback(value, append_piece, out, flags) != 0)
+    dump d = {out};
+    if (json_dump_callback(value, append_piece, &d, flags) != 0 || d.has_failed)
         return wf_fail(WEFT_ERROR_MEMORY, "out of memory while writing JSON");
     return WEFT_OK;
 }
