@@ -10,6 +10,7 @@ import pytest
 from jobs import ENDLESS, PROMPT, TRAIN, assert_matches, errors, process_of, running
 from runs import (
     MODEL,
+    ON_TEXT,
     assert_refused,
     assert_same_run,
     checkpoints,
@@ -77,6 +78,23 @@ def test_an_island_is_any_mesh(weft, mpirun, ranks, settings):
     norms = [np.array(column(run, "outer_grad_norm"), float) for run in ("cut", "plain")]
     np.testing.assert_allclose(*norms, rtol=1e-4)
     assert np.flatnonzero(norms[0] > 0).tolist() == [2, 5]
+
+
+@slow
+def test_dpo_on_islands_starts_as_on_one_process(weft, mpirun):
+    weft("train", *ON_TEXT, "run.dir=base", "train.steps=2")
+    prompts = (f"{'a ' * count}thread" for count in range(12))
+    write_records(
+        "pairs.jsonl", ({"prompt": p, "chosen": " of", "rejected": " and"} for p in prompts)
+    )
+    args = ["train", "model.path=base", "data.path=pairs.jsonl", "data.seq_len=48", "run.threads=1"]
+    args += ["train.objective=dpo", "train.batch_size=2", "train.steps=4", "optimizer.lr=0.001"]
+    weft(*args, "run.dir=one")
+    mpirun(2, weft.binary, *args, "run.dir=run", "mesh.diloco=2", "diloco.every=2")
+    assert column("run", "tokens") == column("one", "tokens")
+    assert column("run", "loss")[0] == pytest.approx(np.log(2), rel=1e-6)
+    assert column("run", "loss")[-1] < np.log(2)
+    assert column("run", "reward_accuracy")[-1] == 1
 
 
 @slow
