@@ -112,7 +112,12 @@ def first_token(url: str, manifest: weft.Manifest) -> None:
 
 
 def hand_over(options: argparse.Namespace, folder: Path) -> bool:
-    serve = ("serve", f"sync.source={folder}/sync", "serve.port=0", f"run.threads={options.threads}")
+    serve = (
+        "serve",
+        f"sync.source={folder}/sync",
+        "serve.port=0",
+        f"run.threads={options.threads}",
+    )
     peer = (Path(__file__).with_name("sync_peer.py"), folder / "model", folder / "saved")
     with open_trainer(options, folder) as engine:
         engine.export(folder / "model")

@@ -87,7 +87,7 @@ class Manifest:
 
 
 class Weights:
-    """One whole version in memory, verified, for `Engine.adopt_weights` or `Engine(weights=...)`."""
+    """One whole, verified version in memory, for `Engine.adopt_weights` or `Engine(weights=)`."""
 
     manifest: Manifest
     route: str  # "mapped", "whole" or "delta"

@@ -1,6 +1,8 @@
 /* The linker sends this program's heap allocations through the wrappers below. */
 #include "support/small_engine.h"
 
+#include "sync/weights.h"
+
 #include <stdatomic.h>
 
 static atomic_long allocations, failing_allocation;
@@ -81,10 +83,55 @@ static void any_allocation_may_fail(void **state) {
                          "\"num_local_experts\": 2");
 }
 
+/* Tidying up behind a version may fail without failing it, so not every failure comes back. */
+static weft_status stage_and_adopt(const weft_settings *settings, const weft_weights *weights) {
+    weft_engine *engine;
+    weft_status status = weft_engine_open_with_weights(&engine, settings, weights);
+    if (status == WEFT_OK)
+        status = weft_engine_prepare_weight_sync(NULL, engine);
+    weft_status closed = weft_engine_close(engine);
+    return status == WEFT_OK ? closed : status;
+}
+
+static weft_weights *map_latest(void) {
+    weft_weights *weights;
+    assert_ok(wf_weights_map(&weights, "sync/latest"));
+    assert_ok(wf_weights_verify(weights, 1));
+    return weights;
+}
+
+static void any_allocation_of_weight_sync_may_fail(void **state) {
+    (void)state;
+    small_config("\"num_hidden_layers\": 1");
+    weft_settings *settings = small_settings("sync.dir=sync train.micro_batch_size=1");
+    weft_engine *trainer;
+    assert_ok(weft_engine_open(&trainer, settings));
+    assert_ok(weft_engine_prepare_weight_sync(NULL, trainer));
+    assert_ok(weft_engine_close(trainer));
+    assert_ok(weft_settings_set(settings, "model.config", NULL));
+    weft_weights *first = map_latest();
+    allocations = 0;
+    assert_ok(stage_and_adopt(settings, first));
+    for (long n = allocations; n > 0; n--) {
+        allocations = 0;
+        failing_allocation = n;
+        weft_status status = stage_and_adopt(settings, first);
+        failing_allocation = 0;
+        if (status != WEFT_OK)
+            assert_fails(status, WEFT_ERROR_MEMORY, "memory");
+        weft_weights *latest = map_latest();
+        assert_string_equal(latest->read->digest, first->read->digest);
+        weft_weights_free(latest);
+    }
+    weft_weights_free(first);
+    weft_settings_free(settings);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(a_pass_allocates_nothing),
         test_in_scratch(any_allocation_may_fail),
+        test_in_scratch(any_allocation_of_weight_sync_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

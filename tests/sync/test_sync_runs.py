@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -111,6 +112,25 @@ def test_from_a_mesh_each_route_gives_the_export(weft, mpirun, ranks, mesh):
             assert_holds(worker, "run/model")
     with Engine(SIZES, {"model.path": "sync/latest"}) as worker:
         assert_holds(worker, "run/model")
+
+
+ADOPT = """
+import weft
+with weft.World() as world, weft.Receiver("sync") as receiver:
+    with weft.Engine({"model.config": "config.json", "mesh.tensor": 2}, world=world) as engine:
+        weights = receiver.take()
+        engine.adopt_weights(weights)
+        assert engine.digest_weights("bf16") == weights.manifest.digest
+        engine.export("adopted")
+"""
+
+
+def test_a_mesh_adopts_a_version(mpirun):
+    with trainer({"sync.dtype": "bf16"}) as engine:
+        step_and_stage(engine)
+    mpirun(2, sys.executable, "-c", ADOPT)
+    with Engine(SIZES, {"model.path": "adopted"}) as engine:
+        assert_holds(engine, "sync/latest")
 
 
 @pytest.mark.parametrize("kills", [3, pytest.param(40, marks=pytest.mark.slow)])

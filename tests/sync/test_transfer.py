@@ -1,4 +1,4 @@
-"""Receivers when files, networks and trainers misbehave: never a mixed version, and they catch up."""
+"""Receivers when files, networks and trainers misbehave: no mixed version, and they catch up."""
 
 import json
 import resource
