@@ -21,6 +21,9 @@ static void the_largest_goes_to_the_least_loaded(void **state) {
         {.layout = {&mesh, {1, {900}}}}};
     for (size_t i = 0; i < WF_COUNT(rows); i++)
         parameters[3 + i].layout = (wf_layout){&mesh, {2, {rows[i], 10}}};
+    static char name[] = "matrix";
+    for (size_t i = 0; i < WF_COUNT(parameters); i++)
+        parameters[i].name = name;
     wf_block_table table;
     assert_ok(wf_block_table_make(&table, &(wf_block_plan){parameters, WF_COUNT(parameters), &mesh,
                                                            wf_muon.matrices, 4, 1000}));
