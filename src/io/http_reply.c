@@ -68,7 +68,7 @@ static weft_status send_response(wf_http_request *request, int code, struct MHD_
 }
 
 static struct MHD_Response *copy_of(const void *bytes, size_t size) {
-    return MHD_create_response_from_buffer(size, (void *)(uintptr_t)bytes, MHD_RESPMEM_MUST_COPY);
+    return MHD_create_response_from_buffer(size, (void *)bytes, MHD_RESPMEM_MUST_COPY);
 }
 
 weft_status wf_http_reply(wf_http_request *request, int code, const char *content_type,
