@@ -62,13 +62,14 @@ static void find_loans(const adoption *a) {
         for (int part = 0; part < own->part_count; part++) {
             struct loan *loan = &a->loans[own->parts[part]];
             const float *data = values + wf_stored_part_offset(own, part);
-            if (t->entry.dtype != WF_DTYPE_F32 || own->transposed)
+            uintptr_t beyond_first = (uintptr_t)data - (uintptr_t)loan->data;
+            bool is_in_place = loan->is_seen
+                                   ? beyond_first == (uintptr_t)(own->expert * t->bytes)
+                                   : (uintptr_t)data % (WF_SHARD_ALIGNMENT * sizeof *data) == 0;
+            if (t->entry.dtype != WF_DTYPE_F32 || own->transposed || !is_in_place)
                 loan->data = NULL;
             else if (!loan->is_seen)
-                loan->data = (uintptr_t)data % (WF_SHARD_ALIGNMENT * sizeof *data) ? NULL : data;
-            else if (loan->data &&
-                     (uintptr_t)data - (uintptr_t)loan->data != (uintptr_t)(own->expert * t->bytes))
-                loan->data = NULL;
+                loan->data = data;
             loan->is_seen = true;
         }
     }

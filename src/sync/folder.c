@@ -133,7 +133,7 @@ weft_status wf_sync_folder_prune(const char *folder, int64_t keep,
     wf_failure failure = {0};
     wf_failure_keep(&failure, wf_sync_folder_list(&versions, folder));
     bool is_listed = failure.status == WEFT_OK;
-    for (int64_t i = 0; is_listed && i < (int64_t)versions.count - keep; i++)
+    for (size_t i = 0; is_listed && i < versions.count && versions.count - i > (size_t)keep; i++)
         if (!is_in_use(version_at(versions.items[i]), user))
             wf_failure_keep(&failure, wf_unpublish(versions.items[i]));
     wf_names_release(&versions);
