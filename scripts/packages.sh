@@ -31,6 +31,7 @@ pytest  iproute2                package  iproute2
 pytest  g++                     program  c++
 pytest  python3-pytest          python   pytest numpy
 pytest  python3-numpy           python   pytest numpy
+slurm   libnss-wrapper          library  nss_wrapper
 slurm   munge                   daemon   munged
 slurm   slurm-client            program  sbatch
 slurm   slurmctld               daemon   slurmctld

@@ -23,6 +23,12 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 os.environ["WEFT_BUILD"] = str(BUILD)
 os.environ["WEFT_LIBRARY"] = str(BUILD / "lib" / "libweft.so")
 
+# No test may reach the machine's own Slurm, or take itself for part of a job there.
+for _name in list(os.environ):
+    if _name.startswith(("SLURM", "SBATCH_", "SRUN_", "SQUEUE_", "SCANCEL_")):
+        del os.environ[_name]
+os.environ["SLURM_CONF"] = os.devnull
+
 # Hugging Face's cache follows XDG_CACHE_HOME too. Pin it before `private_cache` moves that.
 _user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 os.environ.setdefault("HF_HOME", str(_user_cache / "huggingface"))
@@ -133,9 +139,6 @@ def slurm_cluster():
 @pytest.fixture
 def slurm(slurm_cluster, monkeypatch):
     """A real Slurm of one node, which the programs that the test starts will find."""
-    for name in list(os.environ):
-        if name.startswith(("SLURM", "SBATCH_", "SRUN_", "SQUEUE_", "SCANCEL_")):
-            monkeypatch.delenv(name)
     for name, value in slurm_cluster.environment.items():
         monkeypatch.setenv(name, value)
     yield slurm_cluster

@@ -4,11 +4,11 @@ It has its own munge key, socket and slurm.conf, so it never meets a Slurm that 
 """
 
 import getpass
-import ipaddress
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
@@ -18,14 +18,23 @@ import pytest
 
 DAEMON_PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/local/sbin"])
 
+# With NoInAddrAny, Slurm listens wherever the host's name leads, and in a container or on a server
+# that is not loopback. So its programs are told another name, which unlike a namespace of their own
+# takes no privilege.
+HOST = "localhost"
+ADDRESS = "127.0.0.1"
+RENAMING = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME": HOST}
+
 # The node claims more than the machine may have. Jobs in `urgent` pre-empt those in `main`, which
 # get notice, and those in `abrupt`, which get none. cred_expire is how long a requeued job must
-# wait, and 5 is its least.
+# wait, and 5 is its least. MPI names its shared memory after the job's id, so clusters that run
+# side by side count from different ones.
 CONFIG = """\
 ClusterName=weft
 SlurmctldHost={host}({address})
 SlurmctldPort={ports[0]}
 SlurmdPort={ports[1]}
+FirstJobId={ports[0]}000
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
@@ -65,7 +74,7 @@ class Cluster:
 
     def __init__(self, folder, environment):
         self.folder = folder
-        self.environment = {**environment, "SLURM_CONF": str(folder / "slurm.conf")}
+        self.environment = {**environment, **RENAMING, "SLURM_CONF": str(folder / "slurm.conf")}
         self.daemons = []
 
     def __call__(self, *command, check=True):
@@ -134,17 +143,13 @@ class Cluster:
                 process.wait()
 
 
-def free_ports(address, count):
+def free_ports(count):
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((address, 0))) for _ in range(count)]
+        sockets = [stack.enter_context(socket.create_server((ADDRESS, 0))) for _ in range(count)]
         return [held.getsockname()[1] for held in sockets]
 
 
 def write_files(folder):
-    # With NoInAddrAny, Slurm listens wherever the host's name leads.
-    address = socket.gethostbyname(socket.gethostname())
-    if not ipaddress.ip_address(address).is_loopback:
-        pytest.skip(f"this host's name leads to {address}, so Slurm cannot keep to loopback")
     folder.chmod(0o755)  # munged insists
     for name in ("state", "spool", "tmp"):
         (folder / name).mkdir()
@@ -156,9 +161,9 @@ def write_files(folder):
     (folder / "slurm.conf").write_text(
         CONFIG.format(
             folder=folder,
-            host=socket.gethostname().split(".")[0],
-            address=address,
-            ports=free_ports(address, 2),
+            host=HOST,
+            address=ADDRESS,
+            ports=free_ports(2),
             user=getpass.getuser(),
             cpus=Cluster.cpus,
         )
@@ -172,9 +177,11 @@ def running_cluster(environment):
         folder = Path(name)
         write_files(folder)
         cluster = Cluster(folder, environment)
+        if cluster(sys.executable, "-Sc", "import socket; print(socket.gethostname())") != HOST:
+            pytest.fail("libnss-wrapper is not installed: `make test` installs it")
         files = (f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed"))
         listener = folder / "munge.socket"
-        munge = ("--foreground", "--origin=127.0.0.1", f"--socket={listener}", *files)
+        munge = ("--foreground", f"--origin={ADDRESS}", f"--socket={listener}", *files)
         stack.enter_context(cluster.daemon("munged", *munge))
         cluster.wait_until(listener.exists)
         stack.enter_context(cluster.daemon("slurmctld", "-D"))
