@@ -81,7 +81,7 @@ static bool lift_above_streams(int *descriptor) {
 
 /* Leaves at -1 the ends that this kind has no use for. */
 static weft_status open_stream(int *ours, int *theirs, wf_redirect redirect, bool is_input) {
-    if (redirect.kind == WF_REDIRECT_PIPE) {
+    if (redirect.kind == WF_REDIRECT_PIPE || redirect.kind == WF_REDIRECT_LIFELINE) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) != 0)
             return wf_fail_system(errno, "cannot make a pipe");
@@ -145,12 +145,24 @@ static int spawn(pid_t *id, const wf_process_options *options, const int *stream
     return error;
 }
 
+/* Has the kernel signal the child's group when our end of its input closes. PR_SET_PDEATHSIG would
+ * need a fork, reach only the child itself, and fire when the thread that started it ends. */
+static weft_status tie_lifeline(wf_process *process, int theirs) {
+    WF_SWAP(process->lifeline, process->pipes[STDIN_FILENO]);
+    if (fcntl(theirs, F_SETOWN, -process->id) == 0 && fcntl(theirs, F_SETSIG, SIGTERM) == 0 &&
+        fcntl(theirs, F_SETFL, O_ASYNC) == 0)
+        return WEFT_OK;
+    weft_status status = wf_fail_system(errno, "cannot tie a child process to this one");
+    wf_process_end(process, 0);
+    return status;
+}
+
 weft_status wf_process_start(wf_process *out, const wf_process_options *options) {
     *out = (wf_process){0};
     const char *program = options->arguments[0];
     if (options->folder && access(options->folder, X_OK) != 0)
         return wf_fail_system(errno, "cannot run %s in %s", program, options->folder);
-    wf_process process = {.pipes = {-1, -1, -1}};
+    wf_process process = {.pipes = {-1, -1, -1}, .lifeline = -1};
     const wf_redirect redirects[STREAMS] = {options->input, options->output, options->errors};
     int theirs[STREAMS] = {-1, -1, -1};
     const char **environment = NULL;
@@ -164,13 +176,15 @@ weft_status wf_process_start(wf_process *out, const wf_process_options *options)
         status = wf_fail(WEFT_ERROR_NOT_FOUND, "cannot run %s: it is not on PATH", program);
     else if (error)
         status = wf_fail_system(error, "cannot run %s", program);
-    else
-        *out = process;
+    WF_CHECK(status);
+    *out = process;
+    process = (wf_process){.pipes = {-1, -1, -1}}; /* they are `out`'s now */
+    if (options->input.kind == WF_REDIRECT_LIFELINE)
+        status = tie_lifeline(out, theirs[STDIN_FILENO]);
 done:
     for (int stream = 0; stream < STREAMS; stream++) {
         close_once(&theirs[stream]);
-        if (status != WEFT_OK)
-            close_once(&process.pipes[stream]);
+        close_once(&process.pipes[stream]);
     }
     wf_free(environment);
     return status;
@@ -335,6 +349,7 @@ void wf_process_end(wf_process *process, double grace_seconds) {
         while (waitpid(process->id, NULL, 0) < 0 && errno == EINTR)
             continue;
     }
+    close_once(&process->lifeline); /* last, since a second SIGTERM makes mpirun drop its ranks */
     wf_buffer_release(&process->input);
     wf_buffer_release(&process->output);
     wf_buffer_release(&process->errors);

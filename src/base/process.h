@@ -14,7 +14,10 @@ typedef enum wf_redirect_kind {
     WF_REDIRECT_NULL,    /* /dev/null */
     WF_REDIRECT_INHERIT, /* this process's own stream */
     WF_REDIRECT_PIPE,    /* through the buffers of wf_process */
-    WF_REDIRECT_FILE     /* read, or made and appended to; output and errors may share one */
+    WF_REDIRECT_FILE,    /* read, or made and appended to; output and errors may share one */
+    /* For input: nothing ever comes, and if this process dies, even of SIGKILL, the child's group
+     * gets SIGTERM. One of the group must keep the stream open for that. */
+    WF_REDIRECT_LIFELINE
 } wf_redirect_kind;
 
 typedef struct wf_redirect {
@@ -42,6 +45,7 @@ typedef struct wf_process {
     /* The rest is private. */
     pid_t id;
     int pipes[3]; /* our end of each stream's pipe, or -1 */
+    int lifeline; /* likewise */
     wf_buffer input;
     size_t input_sent;
     bool input_complete;

@@ -1,7 +1,9 @@
 """`weft check`: how a case's steps run, and that nothing outlives them."""
 
+import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -56,14 +58,12 @@ def test_a_missing_launcher_or_slurm_is_named(weft):
     check(weft, "check.cases=job", "check.runner=local", env={"PATH": "/nowhere"})
 
 
-def test_a_time_out_ends_the_ranks_and_the_suite_goes_on(weft, launching):
-    write_suite(
-        {"one": ENDLESS, "two": ENDLESS | {"ranks": 2}, "next": {"timeout": 300}}, timeout=1
-    )
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_time_out_ends_the_ranks_and_the_suite_goes_on(weft, launching, ranks):
+    write_suite({"late": ENDLESS | {"ranks": ranks}, "next": {"timeout": 300}}, timeout=1)
     table = check(weft, launching, status=1)
     assert processes_within(WORK) == []
-    for name in ("one", "two"):
-        assert "timed out after 1 s" in row(table, f"{name} runs FAILED")
+    assert "timed out after 1 s" in row(table, "late runs FAILED")
     assert row(table, "next runs") == "ok to step 6"
 
 
@@ -75,7 +75,10 @@ def test_a_step_that_ignores_the_time_out_is_killed(weft):
     assert processes_within(WORK) == []
 
 
-@pytest.mark.parametrize(("number", "ranks"), [(signal.SIGINT, 2), (signal.SIGTERM, 1)])
+@pytest.mark.parametrize(
+    ("number", "ranks"),
+    [(signal.SIGINT, 2), pytest.param(signal.SIGTERM, 1, marks=pytest.mark.slow)],
+)
 def test_a_signal_ends_the_step_and_reports_what_was_done(weft, launching, number, ranks):
     write_suite({"first": {}, "long": ENDLESS | {"ranks": ranks}, "last": {}})
     with started(weft, "check", "suite.yaml", launching, stdout=subprocess.PIPE) as process:
@@ -93,6 +96,21 @@ def test_a_signal_ends_the_step_and_reports_what_was_done(weft, launching, numbe
     assert junit()[0] == [3, 0, 0, 2]
 
 
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_step_does_not_outlive_a_check_that_is_killed(weft, launching, ranks):
+    write_suite({"long": ENDLESS | {"ranks": ranks}})
+    with started(weft, "check", "suite.yaml", launching) as process:
+        wait_for_step(WORK / "cases/long/run", 2, process)
+        process.kill()
+    deadline = time.monotonic() + 60
+    while (left := processes_within(WORK)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for process in left:
+        os.kill(process, signal.SIGKILL)
+    assert left == []
+
+
+@pytest.mark.slow
 def test_it_is_not_itself_launched(weft, mpirun):
     write_suite({"a": {}})
     result = mpirun(2, weft.binary, "check", "suite.yaml", check=False)

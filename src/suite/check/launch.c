@@ -77,8 +77,9 @@ static weft_status run_here(bool *stopped, const wf_step_command *command,
     WF_CHECK(end_with_null(&arguments, &words));
     WF_CHECK(end_with_null(&environment, &setup->environment));
     wf_redirect log = {WF_REDIRECT_FILE, command->log};
-    status = wf_process_start(
-        &child, &(wf_process_options){arguments, environment, .output = log, .errors = log});
+    wf_process_options options = {arguments, environment, .input = {WF_REDIRECT_LIFELINE},
+                                  .output = log, .errors = log};
+    status = wf_process_start(&child, &options);
     if (status != WEFT_OK)
         WF_CHECK(wf_fail(status, "did not start: %s%s", weft_last_error(),
                          setup->ranks > 1 ? "; check.launcher says what starts ranks" : ""));
