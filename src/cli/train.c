@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -107,7 +108,12 @@ static void say_what_is_next(const weft_train_result *result, const display *vie
     format_duration(elapsed, sizeof elapsed, console_seconds() - view->start_time);
     if (weft_world_size(job_world()) > 1)
         snprintf(launcher, sizeof launcher, "mpirun -n %d ", weft_world_size(job_world()));
-    if (!result->finished)
+    /* How a job starts its ranks is its script's business. */
+    if (!result->finished && getenv("SLURM_JOB_ID"))
+        console_line("stopped after step %" PRId64 "; the job resumes when it is requeued, or "
+                     "submitted again with run.dir=%s",
+                     result->step, folder);
+    else if (!result->finished)
         console_line("stopped after step %" PRId64 "; resume with: %sweft train %s/config.yaml",
                      result->step, launcher, folder);
     else if (view->steps > 0)

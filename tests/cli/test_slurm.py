@@ -69,6 +69,7 @@ def is_pending(process, number):
 def held_until(number, slurm, job, waiting, ranks=2):
     """Holds the job's ranks in mid-run until that signal has reached them, so that however slow
     Slurm is, the run cannot finish first."""
+    slurm.wait_until(lambda: "start 1" in log() or waiting.poll() is not None)
     assert wait_until(lambda: len(ranks_of(slurm, job)) == ranks, waiting), log()
     processes = ranks_of(slurm, job)
     wait_for_step("run", 3, waiting)
@@ -89,7 +90,15 @@ def assert_resumed_to_the_same_weights(weft, mpirun, waiting, steps=STEPS):
     stopped = re.search(r"stopped after step (\d+)", told)
     assert stopped and 3 <= int(stopped[1]) < steps, told
     assert f"resuming after step {stopped[1]}\n" in told and "2 ranks" in told
+    assert "resumes when it is requeued" in told and "resume with" not in told
     assert_same_run("run", "whole")
+
+
+def test_the_cluster_keeps_to_loopback(slurm):
+    daemons = [f"pid={daemon.pid}," for daemon in slurm.daemons]
+    listeners = slurm("ss", "--listening", "--tcp", "--numeric", "--processes").splitlines()
+    own = [line.split()[3] for line in listeners if any(daemon in line for daemon in daemons)]
+    assert [place.split(":")[0] for place in own] == ["127.0.0.1"] * 2
 
 
 def test_a_requeued_job_gets_the_uninterrupted_weights(weft, mpirun, slurm):
@@ -168,6 +177,7 @@ def test_tasks_that_mpi_does_not_join_do_not_train_apart(weft, slurm):
     assert "tasks: 2, launcher: srun" in log() and "MPI" in log()
 
 
+@pytest.mark.slow
 def test_when_no_launcher_works_each_says_why(weft, slurm):
     broken = "slurm.environment=WEFT_MPI_MODULE=/absent.so"
     result = weft(*JOB, "slurm.tasks=2", broken, "submit.wait=true", check=False)
@@ -176,6 +186,7 @@ def test_when_no_launcher_works_each_says_why(weft, slurm):
     assert "/absent.so" in result.stderr and not Path("run/run.json").exists()
 
 
+@pytest.mark.slow
 def test_mpirun_can_start_the_ranks_and_passes_the_warning_on(weft, mpirun, slurm, monkeypatch):
     Path("bin").mkdir()
     Path("bin/mpirun").write_text(f'#!/bin/sh\nexec {mpirun.binary} "$@"\n')  # the build's own
