@@ -246,25 +246,15 @@ weft_status wf_slurm_wait(wf_slurm_job *job, double seconds) {
 
 /* ---- Ending ---- */
 
-static weft_status call_scancel(wf_slurm_job *job, const char *const *arguments) {
+weft_status wf_slurm_cancel(wf_slurm_job *job) {
     if (!job->id[0] || job->phase == WF_SLURM_ENDED)
         return WEFT_OK;
+    const char *arguments[] = {"scancel", "--quiet", job->id, job->cluster, NULL};
     wf_process scancel;
     weft_status status = run_slurm(&scancel, arguments, "Slurm would not stop the job");
     wf_process_end(&scancel, 0);
     job->submitted = job->next_question = wf_system_seconds(); /* news is due */
     return status;
-}
-
-weft_status wf_slurm_interrupt(wf_slurm_job *job) {
-    const char *arguments[] = {"scancel", "--quiet",    "--batch", "--signal=USR1",
-                               job->id,   job->cluster, NULL};
-    return call_scancel(job, arguments);
-}
-
-weft_status wf_slurm_cancel(wf_slurm_job *job) {
-    const char *arguments[] = {"scancel", "--quiet", job->id, job->cluster, NULL};
-    return call_scancel(job, arguments);
 }
 
 void wf_slurm_release(wf_slurm_job *job) {

@@ -9,15 +9,13 @@
 #define WF_SLURM_SCRIPT "job.sh"
 #define WF_SLURM_LOG "job.log"
 
-/* Paths may be relative to this process's working folder. */
+/* Paths may be relative to this process's working folder, which is the job's too. */
 typedef struct wf_slurm_request {
     /* The slurm.* of some settings, which weft_settings_set fills. Each task is one rank. */
     const wf_slurm_settings *resources;
     const char *name;           /* in the queue, unless slurm.name is set */
     const char *const *command; /* the `weft` program and its arguments; NULL ends them */
     const char *folder;         /* for the job's own files, on shared storage; it is made */
-    const char *working_folder; /* NULL for this process's */
-    const char *output;         /* a file for the command's standard output; NULL for the log */
     /* The run's folder of checkpoints, by which the job tells that it is getting somewhere. With
      * NULL the job is never requeued, and a stop on a signal is its end. */
     const char *checkpoints;
@@ -38,7 +36,7 @@ typedef enum wf_slurm_phase {
 /* Zeroed, it holds nothing. */
 typedef struct wf_slurm_job {
     char id[24];
-    char *log; /* the command's errors and Slurm's remarks; appended to */
+    char *log; /* the command's output and Slurm's remarks; appended to */
     wf_slurm_phase phase;
     char state[32];   /* Slurm's word, such as PENDING or TIMEOUT; "" once it forgets the job */
     char reason[128]; /* why the job waits or ended, if Slurm says */
@@ -60,10 +58,6 @@ weft_status wf_slurm_submit(wf_slurm_job *out, const wf_slurm_request *request);
  * which. It may be called as often as one likes: Slurm is asked ever more rarely. A controller that
  * does not answer is a failure only after ten minutes. */
 weft_status wf_slurm_wait(wf_slurm_job *job, double seconds);
-
-/* Has a running job save and stop, as the warning of its time limit does. The command's exit status
- * is then 128 + SIGUSR1. */
-weft_status wf_slurm_interrupt(wf_slurm_job *job);
 
 /* Returns without waiting. A job that has ended is left alone. */
 weft_status wf_slurm_cancel(wf_slurm_job *job);

@@ -208,12 +208,9 @@ weft_status wf_slurm_places_find(wf_slurm_places *out, const wf_slurm_request *r
     *out = (wf_slurm_places){0};
     WF_TRY(wf_path_absolute(&out->folder, request->folder));
     WF_TRY(wf_path_join(&out->log, out->folder, WF_SLURM_LOG));
-    WF_TRY(wf_path_absolute(&out->working_folder,
-                            request->working_folder ? request->working_folder : "."));
+    WF_TRY(wf_path_absolute(&out->working_folder, "."));
     if (wf_text_ends_with(out->working_folder, "/."))
         out->working_folder[strlen(out->working_folder) - 1] = '\0';
-    if (request->output)
-        WF_TRY(wf_path_absolute(&out->output, request->output));
     return request->checkpoints ? wf_path_absolute(&out->checkpoints, request->checkpoints)
                                 : WEFT_OK;
 }
@@ -222,7 +219,6 @@ void wf_slurm_places_release(wf_slurm_places *places) {
     wf_free(places->folder);
     wf_free(places->log);
     wf_free(places->working_folder);
-    wf_free(places->output);
     wf_free(places->checkpoints);
     *places = (wf_slurm_places){0};
 }

@@ -13,7 +13,7 @@ weft_status wf_slurm_memory(int64_t *out, const wf_slurm_settings *resources);
 
 /* The request with absolute paths. Zeroed, it holds nothing. */
 typedef struct wf_slurm_places {
-    char *folder, *log, *working_folder, *output, *checkpoints;
+    char *folder, *log, *working_folder, *checkpoints;
 } wf_slurm_places;
 
 /* Release `out` even after a failure, here and below. */

@@ -86,7 +86,6 @@ static const char starting[] =
     "\\\n"
     "    \"tasks: $tasks, launcher: $launcher\"\n"
     "before=$(checkpoints)\n"
-    "if [[ $output ]]; then exec >>\"$output\" || leave 1; fi\n"
     "run \"${launch[@]}\" \"${command[@]:1}\"\n";
 
 static const char requeuing[] =
@@ -171,7 +170,6 @@ static weft_status write_particulars(wf_buffer *script, const wf_slurm_request *
     WF_TRY(write_variable(script, "working_folder", places->working_folder));
     WF_TRY(write_variable(script, "folder", places->folder));
     WF_TRY(write_variable(script, "checkpoints", places->checkpoints));
-    WF_TRY(write_variable(script, "output", places->output));
     int64_t tasks = wf_slurm_tasks(resources);
     bool needs_no_mpi = tasks == 1 && resources->launcher == WF_LAUNCHER_AUTO;
     WF_TRY(write_variable(script, "launcher",
