@@ -49,9 +49,10 @@ static weft_status read_balance_coef(double *out, const json_t *json) {
     return wf_fail(WEFT_ERROR_FORMAT, "\"router_aux_loss_coef\" must be a number from 0 to 1e30");
 }
 
-/* A key that the family lacks leaves what Mixtral does. */
+/* A key that the family lacks leaves what Mixtral does. A null norm_topk_prob is false. */
 weft_status wf_experts_read(wf_model_config *config, const json_t *json) {
-    wf_experts_config experts = {.mlp_width = config->mlp_width, .normalizes = true};
+    wf_experts_config experts = {.mlp_width = config->mlp_width, 
+                                 .normalizes = !json_object_get(json, "norm_topk_prob")};
     WF_TRY(read_count(&experts.count, config->family, json));
     WF_TRY(read_layers(&experts, config->layers, json));
     if (experts.layers == 0)

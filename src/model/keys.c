@@ -26,6 +26,10 @@ static const char *const harmless_keys[] = {"model_type",
                                             "reorder_and_upcast_attn",
                                             "task_specific_params"};
 
+enum {
+    AS_HEAD_NORMS = -1 /* neutral is whether the family has them, as Qwen3-Coder's configs say */
+};
+
 /* Unless the family reads it, a config may have one of these only as null or its neutral value. */
 static const struct feature {
     const char *key;
@@ -57,7 +61,7 @@ static const struct feature {
     {"attn_logit_softcapping", 0},
     {"final_logit_softcapping", 0},
     {"clip_qkv", 0},
-    {"use_qk_norm", 0},
+    {"use_qk_norm", AS_HEAD_NORMS},
     {"query_pre_attn_scalar", 0},
     {"scale_attn_weights", 1},
     {"scale_attn_by_inverse_layer_idx", 0},
@@ -68,7 +72,11 @@ static const struct feature {
     {"num_local_experts", 0},
     {"num_experts", 0},
     {"n_shared_experts", 0},
+    {"num_shared_experts", 0},
     {"shared_expert_intermediate_size", 0},
+    {"norm_topk_prob", 1},
+    {"routed_scaling_factor", 1},
+    {"n_group", 1},
     {"router_jitter_noise", 0},
     {"per_layer_config", 0},
 };
@@ -133,7 +141,8 @@ static weft_status review_key(wf_names *notices, const wf_family *family, const 
     for (size_t i = 0; i < WF_COUNT(features); i++) {
         if (strcmp(key, features[i].key) != 0)
             continue;
-        if (is_neutral(value, features[i].neutral))
+        double neutral = features[i].neutral;
+        if (is_neutral(value, neutral == AS_HEAD_NORMS ? family->has_head_norms : neutral))
             return WEFT_OK;
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "\"%s\" changes the arithmetic in a way that Weft does not support for %s "

@@ -108,6 +108,10 @@ def test_the_plan_shares_out_the_experts(weft):
         ({"num_local_experts": 5000}, "", 1, "num_local_experts"),
         ({"num_local_experts": 0}, "", 1, "num_local_experts"),
         ({"router_jitter_noise": 0.01}, "", 1, "router_jitter_noise"),
+        ({"norm_topk_prob": False}, "", 1, "norm_topk_prob"),
+        ({"routed_scaling_factor": 2.5}, "", 1, "routed_scaling_factor"),
+        ({"use_qk_norm": True}, "", 1, "use_qk_norm"),
+        ({"model_type": "qwen3_moe", "use_qk_norm": False}, "", 1, "use_qk_norm"),
         ({"router_aux_loss_coef": -1}, "", 1, "router_aux_loss_coef"),
         ({"model_type": "qwen3_moe", "mlp_only_layers": ["0"]}, "", 1, "mlp_only_layers"),
     ],
@@ -116,6 +120,16 @@ def test_what_cannot_work_is_said(weft, config, settings, status, words):
     Path("model.json").write_text(json.dumps(MODEL if config is MODEL else MIXTURE | config))
     result = weft(*TRAIN, "train.steps=1", "run.dir=run", *settings.split(), check=False)
     assert_refused(result, status, words)
+
+
+def test_keys_that_restate_what_qwen3_does_change_nothing(weft):
+    qwen = MIXTURE | {"model_type": "qwen3_moe", "num_experts_per_tok": 2}
+    qwen |= {"moe_intermediate_size": 8}
+    as_qwen3_coder = {"use_qk_norm": True, "qkv_bias": False, "shared_expert_intermediate_size": 0}
+    for name, keys in [("plain", {}), ("wordy", as_qwen3_coder | {"norm_topk_prob": None})]:
+        Path("model.json").write_text(json.dumps(qwen | keys))
+        assert "does not use" not in weft(*TRAIN, "train.steps=1", f"run.dir={name}").stderr
+    assert column("wordy", "grad_norm") == column("plain", "grad_norm")
 
 
 def test_grpo_samples_and_scores_to_the_same_bits(weft):

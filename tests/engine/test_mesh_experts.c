@@ -4,9 +4,13 @@
 
 #include "base/memory.h"
 #include "config/settings.h"
+#include "spmd/group.h"
 
+#include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MIXTURE(type, ...) "\"model_type\": \"" type "\", \"num_attention_heads\": 8, " #__VA_ARGS__
 #define LOSSES "moe.balance_coef=0.5 moe.z_coef=0.1 "
@@ -111,11 +115,84 @@ static void the_worst_routing_matches_one_process(void **state) {
     on_every_mesh(crowd_one_expert, &variants[1], 1, 1);
 }
 
+/* Every rank has a working folder of its own, so checkpoints go to the first one's. */
+static void save_together(char folder[PATH_MAX], weft_engine *engine) {
+    assert_non_null(getcwd(folder, PATH_MAX - sizeof "/saves"));
+    memcpy(folder + strlen(folder), "/saves", sizeof "/saves");
+    assert_ok(wf_group_broadcast(wf_world_group(world), folder, PATH_MAX, 0));
+    assert_ok(weft_engine_save(engine,
+                               &(weft_save_options){sizeof(weft_save_options), .folder = folder}));
+    assert_ok(weft_engine_wait(engine));
+}
+
+/* The batch has one row, so the ranks that it does not go to see nothing wrong. */
+static void overflow_a_router(weft_engine *alone, weft_engine *meshed) {
+    static const char router[] = "model.layers.0.block_sparse_moe.gate.weight";
+    float sound[12 * 20], huge[WF_COUNT(sound)];
+    char folder[PATH_MAX];
+    for (size_t i = 0; i < WF_COUNT(huge); i++)
+        huge[i] = i % 3 ? 3e38F : -3e38F;
+    assert_ok(weft_engine_read_parameter(sound, WF_COUNT(sound), meshed, router));
+    assert_ok(weft_engine_write_parameter(meshed, router, huge, WF_COUNT(huge)));
+    small_fwd_bwd(meshed, "30", 1);
+    save_together(folder, meshed);
+    assert_ok(weft_engine_restore(NULL, meshed, folder));
+    assert_ok(weft_engine_update(meshed, NULL));
+    assert_near(small_metric(meshed, "skipped"), 1, 0);
+    assert_true(isnan(small_metric(meshed, "balance_loss")));
+    assert_ok(weft_engine_write_parameter(meshed, router, sound, WF_COUNT(sound)));
+    train_steps(alone, meshed, 1);
+}
+
+static void one_ranks_nan_costs_everyone_only_that_step(void **state) {
+    (void)state;
+    int64_t ranks = weft_world_size(world), expert = 12 % ranks == 0 ? ranks : 4;
+    wf_mesh_settings mesh = {
+        .data = 1, .fsdp = ranks / expert, .sequence = 1, .tensor = 1, .expert = expert};
+    try_mesh(overflow_a_router, &variants[0], &mesh);
+}
+
+/* Within a step the ranks along mesh.expert each hold a term of a dense gradient, but the whole of
+ * an expert's. */
+static void half_a_step_passes_from_mesh_to_mesh(void **state) {
+    (void)state;
+    static const char *const axes[] = {"expert", "expert", "data", "expert", "fsdp"};
+    static const char *const measures[] = {"grad_norm", "balance_loss", "expert_load_max"};
+    small_config(MIXTURE("mixtral", "num_local_experts" : 24, "num_hidden_layers" : 1));
+    weft_engine *unbroken = small_engine(LOSSES), *both[] = {unbroken, NULL};
+    char settings[128], folder[PATH_MAX];
+    for (size_t turn = 0; turn < WF_COUNT(axes); turn++) {
+        snprintf(settings, sizeof settings, LOSSES "mesh.%s=%d", axes[turn],
+                 weft_world_size(world));
+        assert_ok(open_on_world(&both[1], settings));
+        if (turn > 0) {
+            assert_ok(weft_engine_restore(NULL, both[1], folder));
+            for (int e = 0; e < 2; e++)
+                small_fwd_bwd(both[e], "33|5 5", turn);
+            assert_same_gradients(unbroken, both[1]);
+            for (int e = 0; e < 2; e++)
+                assert_ok(weft_engine_update(
+                    both[e], &(weft_update_options){sizeof(weft_update_options), &(double){0}}));
+        }
+        for (size_t i = 0; turn > 0 && i < WF_COUNT(measures); i++) {
+            double expected = small_metric(unbroken, measures[i]);
+            assert_near(small_metric(both[1], measures[i]), expected, 1e-5 * expected);
+        }
+        for (int e = 0; e < 2; e++)
+            small_fwd_bwd(both[e], "20 9|41", turn);
+        save_together(folder, both[1]);
+        assert_ok(weft_engine_close(both[1]));
+    }
+    assert_ok(weft_engine_close(unbroken));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(training_matches_one_process),
         test_in_scratch(the_whole_api_matches_one_process),
         test_in_scratch(the_worst_routing_matches_one_process),
+        test_in_scratch(one_ranks_nan_costs_everyone_only_that_step),
+        test_in_scratch(half_a_step_passes_from_mesh_to_mesh),
     };
     if (weft_world_open(&world) != WEFT_OK) {
         print_error("%s\n", weft_last_error());
