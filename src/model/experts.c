@@ -51,7 +51,7 @@ static weft_status read_balance_coef(double *out, const json_t *json) {
 
 /* A key that the family lacks leaves what Mixtral does. A null norm_topk_prob is false. */
 weft_status wf_experts_read(wf_model_config *config, const json_t *json) {
-    wf_experts_config experts = {.mlp_width = config->mlp_width, 
+    wf_experts_config experts = {.mlp_width = config->mlp_width,
                                  .normalizes = !json_object_get(json, "norm_topk_prob")};
     WF_TRY(read_count(&experts.count, config->family, json));
     WF_TRY(read_layers(&experts, config->layers, json));

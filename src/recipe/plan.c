@@ -97,8 +97,10 @@ static weft_status announce_model(const wf_loop *loop) {
                 wf_label_count(model.parameters).text, wf_label_count(model.vocab_size).text,
                 model.folder ? model.folder : "random weights");
     if (model.experts > 0)
-        wf_log_info("experts: %" PRId64 " in a layer; a token uses %s parameters", model.experts,
-                    wf_label_count(model.active_parameters).text);
+        wf_log_info("experts: %" PRId64
+                    " in a layer; a token uses %s parameters; moe.balance_coef=%g",
+                    model.experts, wf_label_count(model.active_parameters).text,
+                    weft_engine_settings(loop->team.engine)->moe.balance_coef);
     if (model.lora_rank > 0)
         wf_log_info("adapter: LoRA of rank %" PRId64 ", training %s parameters", model.lora_rank,
                     wf_label_count(model.trained_parameters).text);

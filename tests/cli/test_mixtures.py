@@ -28,7 +28,7 @@ def assert_same_routing(folder, reference):
 def test_each_loss_falls_when_it_is_on_and_neither_is_part_of_loss(weft):
     run = (*TRAIN, "train.steps=40", "optimizer.lr=0.01", "train.batch_size=16")
     weft(*run, "run.dir=off", "moe.balance_coef=0")
-    weft(*run, "run.dir=on", "moe.z_coef=0.1")
+    assert "moe.balance_coef=0.1\n" in weft(*run, "run.dir=on", "moe.z_coef=0.1").stderr
     assert "balance_coef: 0.1" in Path("on/config.yaml").read_text()
     assert column("on", "loss")[0] == column("off", "loss")[0]
     for name in ("balance_loss", "z_loss"):

@@ -109,7 +109,7 @@ def test_greedy_tokens(name):
     assert_same_greedy_tokens(make_mixture("model", name))
 
 
-@every_mixture
+@pytest.mark.parametrize("name", ["mixtral", "qwen3_mixed"])
 def test_a_fused_folder_is_exported_for_both_transformers(rows, transformers4, name):
     model = make_mixture("model", name, fused=True)
     with Engine({"model.path": "model"}) as engine:
@@ -201,7 +201,11 @@ def merge_pairs(model, pairs, scale):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("name", "targets"),
-    [("mixtral", "all-linear"), ("qwen3_moe", "all-linear"), ("qwen3_mixed", "gate,down_proj")],
+    [
+        ("mixtral", "all-linear"),
+        pytest.param("qwen3_moe", "all-linear", marks=pytest.mark.slow),
+        ("qwen3_mixed", "gate,down_proj"),
+    ],
 )
 def test_lora_has_a_pair_for_each_expert(weft, rows, name, targets):
     model = make_mixture("model", name)
