@@ -197,6 +197,11 @@ weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_set
     return wf_executor_open_within(out, model, settings, 0);
 }
 
+/* GRPO's batch_size counts prompts, and its rows depend on what is sampled. */
+static int64_t step_rows(const weft_settings *settings) {
+    return settings->train.objective == WF_OBJECTIVE_GRPO ? INT64_MAX : settings->train.batch_size;
+}
+
 weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
                                     weft_settings *settings, int64_t memory) {
     *out = (wf_executor){.model = model,
@@ -207,7 +212,7 @@ weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
                                      .keep_gathered = settings->mesh.keep_gathered,
                                      .recompute = settings->model.recompute},
                          .moe = settings->moe,
-                         .step_rows = settings->train.batch_size,
+                         .step_rows = step_rows(settings),
                          .rows = settings->train.micro_batch_size,
                          .row_length = settings->data.seq_len};
     settings->run.threads = wf_system_threads(settings->run.threads);

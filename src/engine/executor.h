@@ -48,7 +48,7 @@ typedef struct wf_executor {
     wf_preconditioner preconditioner;
     wf_layout *slot_layouts; /* the gradients', but with no rows where that has the parameter */
 
-    int64_t step_rows;            /* train.batch_size */
+    int64_t step_rows;            /* that a step is expected to have; INT64_MAX if unknown */
     int64_t rows, row_length;     /* what these two take on each rank along WF_ROW_AXES */
     wf_program *trainer, *scorer; /* NULL until first used */
     wf_device_buffer arena;       /* shared by every program */

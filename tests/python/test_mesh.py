@@ -88,6 +88,11 @@ def test_replicas_sum_their_gradients_once_a_step_and_resume_exactly_within_one(
                     assert sent == pytest.approx(sums * size, rel=0.01)
                     step(resumed, passes, save_and_restore)
                     assert weights(resumed) == weights(plain)
+
+        # Its batch_size counts prompts, so a step may have any number of rows.
+        grpo = {"mesh.data": 2, "train.objective": "grpo"}
+        with weft.Engine(settings, grpo, world=world) as engine:
+            assert step(engine, 5)[1] == pytest.approx(size, rel=0.01)
     """)
 
 
