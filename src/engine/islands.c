@@ -184,6 +184,19 @@ void wf_islands_note(weft_engine *engine, const void *bytes, size_t size) {
         engine->islands->trail = XXH3_64bits_withSeed(bytes, size, engine->islands->trail);
 }
 
+weft_status wf_islands_check_same(weft_engine *engine, const void *bytes, size_t size,
+                                  const char *what) {
+    if (!engine->islands)
+        return WEFT_OK;
+    int other;
+    WF_TRY(wf_engine_agree(engine, WEFT_OK));
+    WF_TRY(wf_group_compare(&other, engine->islands->everyone, bytes, size));
+    if (other < 0)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_ARGUMENT,
+                   "ranks 0 and %d differ in their %s; every rank must have the same", other, what);
+}
+
 /* ---- Weights ---- */
 
 static void copy_trained(const wf_tensor_set *to, const wf_tensor_set *from,

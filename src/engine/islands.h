@@ -1,5 +1,5 @@
 /* DiLoCo in the engine. An island is an engine's whole mesh: its model, executor and optimizer know
- * nothing of the others, and queued work never leaves it.
+ * nothing of the others, and a pass never leaves it.
  *
  * Islands "meet" at an outer step, around every call that waits for the engine, and when queued
  * work fails. A meeting is how one island's failure becomes everyone's, as wf_executor_agree is
@@ -79,6 +79,10 @@ weft_status wf_islands_gather_json(json_t **out, weft_engine *engine, const json
 
 /* Notes something that every island must be given alike, to be compared at the next meeting. */
 void wf_islands_note(weft_engine *engine, const void *bytes, size_t size);
+
+/* Meets, and refuses at once what the islands were not given alike. */
+weft_status wf_islands_check_same(weft_engine *engine, const void *bytes, size_t size,
+                                  const char *what);
 
 /* ---- Weights ---- */
 

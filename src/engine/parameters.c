@@ -104,6 +104,8 @@ static weft_status write_parameter(void *context) {
                            requested(a)->name);
     WF_TRY(wf_executor_check_same(executor, a->values, a->elements * sizeof(float),
                                   "parameter's values"));
+    WF_TRY(wf_islands_check_same(a->engine, a->values, a->elements * sizeof(float),
+                                 "parameter's values"));
     wf_tensor_set_end_loans(&executor->weights, true);
     return wf_stored_write(requested(a), executor->weights.tensors, a->values);
 }

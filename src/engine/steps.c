@@ -171,6 +171,7 @@ static weft_status run_eval_step(void *context) {
     if (status != WEFT_OK)
         return wf_fail_within(status, "evaluating after step %" PRId64 ", batch %" PRId64,
                               engine->finished_steps, engine->eval_totals.batches + 1);
+    engine->eval_totals.checksum += job->staged.checksum;
     return WEFT_OK;
 }
 
@@ -196,6 +197,8 @@ static weft_status finish_evaluation(void *context) {
     wf_totals *totals = &engine->eval_totals;
     if (totals->batches == 0)
         return wf_fail(WEFT_ERROR_STATE, "there is no evaluation to finish: call eval_step first");
+    WF_TRY(wf_islands_check_same(engine, &totals->checksum, sizeof totals->checksum,
+                                 "evaluation's batches (discard drops them)"));
     WF_TRY(weft_metrics_new(&request->result));
     weft_metrics *result = request->result;
     WF_TRY(weft_metrics_add_sum(result, "loss", totals->sums.loss, totals->sums.weight));
@@ -252,20 +255,28 @@ typedef struct score_request {
 
 static weft_status score_own_rows(const score_request *request) {
     weft_engine *engine = request->job->engine;
-    const weft_scores *scores = &request->scores;
-    double asked[] = {request->temperature, !scores->logprobs, !scores->logsumexp,
-                      !scores->entropy};
-    WF_TRY(wf_executor_check_same(&engine->executor, asked, sizeof asked, "request for scores"));
     wf_scoring scoring;
     WF_TRY(wf_scoring_begin(&scoring, &engine->loss.memory, &engine->executor,
                             &request->job->staged, &request->job->share, WF_PURPOSE_SCORE,
                             request->temperature));
-    return wf_scoring_run(scores, &scoring, WF_STAGE_TRUNK | WF_STAGE_SCORE);
+    return wf_scoring_run(&request->scores, &scoring, WF_STAGE_TRUNK | WF_STAGE_SCORE);
+}
+
+static weft_status check_score_request(const score_request *request) {
+    weft_engine *engine = request->job->engine;
+    const weft_scores *scores = &request->scores;
+    const uint64_t *checksum = &request->job->staged.checksum;
+    double asked[] = {request->temperature, !scores->logprobs, !scores->logsumexp,
+                      !scores->entropy};
+    WF_TRY(wf_executor_check_same(&engine->executor, asked, sizeof asked, "request for scores"));
+    WF_TRY(wf_islands_check_same(engine, asked, sizeof asked, "request for scores"));
+    return wf_islands_check_same(engine, checksum, sizeof *checksum, "batch");
 }
 
 static weft_status run_score(void *context) {
     const score_request *request = context;
     const wf_staged_batch *staged = &request->job->staged;
+    WF_TRY(check_score_request(request));
     if (staged->batch.rows > 0)
         WF_TRY(score_own_rows(request));
     float *grids[] = {request->scores.logprobs, request->scores.logsumexp, request->scores.entropy};

@@ -15,6 +15,7 @@ typedef struct wf_totals {
     int64_t rows;      /* of a step's whole batches, over all the islands */
     bool has_gradient; /* false while no batch has had a target */
     bool has_terms;    /* and that is not yet summed over the ranks; see engine/terms.h */
+    uint64_t checksum; /* the sum of an evaluation's batches', for islands to compare */
     wf_sums sums;
     weft_metrics *extras;  /* from the loss and the routers */
     double *expert_tokens; /* [routers, experts]: how many chose each; NULL before any has */

@@ -1,4 +1,4 @@
-"""What test_islands.py runs on two ranks, each an island. Arguments: the settings, and a name."""
+"""What test_islands.py runs on two ranks, each an island. Arguments: the settings, and names."""
 
 import json
 import sys
@@ -158,6 +158,21 @@ def rows_go_in_turn_and_a_step_under_way_is_saved():
         other.restore("saved")
 
 
+def a_step_under_way_is_saved():
+    """After one row the second island has no gradient, and after four only it has a sum."""
+    with islands() as engine, islands() as resumed:
+        for step, before in enumerate((1, 2, 4, 3)):
+            for row in range(5):
+                if row == before:
+                    engine.save(f"step-{step}", direct=True)
+                    resumed.restore(f"step-{step}")
+                for each in (engine, resumed):
+                    each.fwd_bwd(random_batch(5 * step + row, rows=1))
+            for each in (engine, resumed):
+                each.update()
+            assert weights(resumed) == weights(engine)
+
+
 def an_island_does_not_wait_between_outer_steps():
     with islands() as engine:
         take_step(engine)
@@ -224,6 +239,18 @@ def a_failure_on_one_island_reaches_all_and_a_restore_mends_it():
 
 def different_batches_are_caught():
     with islands() as engine:
+        start = weights(engine)
+        with pytest.raises(weft.ArgumentError, match="differ in their parameter's values"):
+            engine.write_parameter(NORM, np.full(32, WORLD.rank))
+        assert weights(engine) == start
+        with pytest.raises(weft.ArgumentError, match="differ in their batch"):
+            engine.score(random_batch(rows=1 + 3 * WORLD.rank))
+        with pytest.raises(weft.ArgumentError, match="differ in their request for scores"):
+            engine.score(random_batch(), temperature=1 + WORLD.rank)
+        engine.eval_step(random_batch(WORLD.rank))
+        with pytest.raises(weft.ArgumentError, match="differ in their evaluation's batches"):
+            engine.eval_finish()
+        engine.discard()
         take_step(engine, WORLD.rank)
         with pytest.raises(
             weft.ArgumentError, match="islands 0 and 1 were given different batches"
@@ -232,4 +259,5 @@ def different_batches_are_caught():
 
 
 with WORLD:
-    globals()[sys.argv[2]]()
+    for scenario in sys.argv[2:]:
+        globals()[scenario]()
