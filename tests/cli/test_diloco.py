@@ -261,9 +261,8 @@ def test_int8_every_50_steps_sends_150_times_less_than_data_parallelism(weft, mp
     assert data[0] > 150 * islands[0], (data, islands)
 
 
-@pytest.mark.parametrize(
-    "settings", [pytest.param("mesh.data=2", marks=slow), f"mesh.fsdp=2 {INT8}"]
-)
+@slow
+@pytest.mark.parametrize("settings", ["mesh.data=2", f"mesh.fsdp=2 {INT8}"])
 def test_the_plan_gives_what_crosses_and_steps_alone_send_next_to_nothing(
     weft, mpirun, wider, settings
 ):

@@ -24,6 +24,11 @@ def train(name, *settings):
     return (*TRAIN, f"optimizer.name={name}", *own, "train.steps=10", *settings)
 
 
+def each_name(quick):
+    cases = [pytest.param(name, marks=() if name == quick else slow) for name in NAMES]
+    return pytest.mark.parametrize("name", cases)
+
+
 def on_mesh(mpirun, weft, mesh, *arguments):
     sizes = [f"mesh.{size}" for size in mesh.split()]
     ranks = np.prod([int(size.split("=")[1]) for size in sizes])
@@ -65,7 +70,7 @@ def test_experts_are_taken_one_by_one_on_any_mesh(weft, mpirun, name, mesh):
     assert "model.layers.0.mlp.gate.weight" in stored_names("one", "second_moment")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@each_name(quick="soap")
 def test_resuming_on_other_threads_changes_no_bit(weft, name):
     weft(*train(name, "run.dir=whole"))
     for stop, threads in [(3, 2), (4, 1), (7, 3), (0, 1)]:
@@ -73,7 +78,8 @@ def test_resuming_on_other_threads_changes_no_bit(weft, name):
     assert_same_run("parts", "whole")
 
 
-@pytest.mark.parametrize("name", ["shampoo", *(pytest.param(n, marks=slow) for n in NAMES[::2])])
+@slow
+@pytest.mark.parametrize("name", NAMES)
 def test_a_checkpoint_moves_between_meshes(weft, mpirun, name):
     weft(*train(name, "run.dir=one"))
     on_mesh(mpirun, weft, "tensor=2", *train(name, "run.dir=moved", "train.stop_at=5"))
@@ -87,7 +93,7 @@ def stored_names(folder, group):
     return [tensor["name"] for tensor in manifest["tensors"] if tensor["group"] == group]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@each_name(quick="muon")
 def test_lora_trains_and_resumes_and_frozen_tensors_have_no_state(weft, name):
     weft(*TRAIN, "train.steps=1", "run.dir=base")
     weft(*train(name, *LORA, "run.dir=whole"))
