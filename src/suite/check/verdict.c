@@ -177,6 +177,8 @@ static weft_status judge(wf_verdict *out, const comparison *pairs) {
     if (passing >= rank_of(pairs))
         return pairs->is_cut_short ? reject_bad_step(out, pairs) : describe_pass(out, pairs);
     WF_TRY(reject(out, check, pairs->own[first], pairs->expected[first]));
+    if (pairs->count == 1)
+        return WEFT_OK;
     return wf_buffer_format(&out->remark, "; %zu of %zu steps fail", pairs->count - passing,
                             pairs->count);
 }
