@@ -1,9 +1,9 @@
 #include "report/page.h"
 
+#include "io/own_file.h"
 #include "io/publish.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 /* From cmake/Page.cmake: page.html with its styles and scripts in place. */
 extern const unsigned char wf_page_template[];
@@ -13,19 +13,9 @@ extern const unsigned char wf_page_template[];
 #define DATA_MARK "<!-- data -->"
 
 weft_status wf_page_check_path(const char *path) {
-    struct stat found;
-    if (lstat(path, &found) != 0 || (S_ISREG(found.st_mode) && found.st_size == 0))
-        return WEFT_OK;
-    char start[sizeof SIGNATURE] = "";
-    if (S_ISREG(found.st_mode)) {
-        wf_file file;
-        size_t count;
-        WF_TRY(wf_file_open(&file, path, WF_FILE_READ));
-        weft_status status = wf_file_read(&count, start, sizeof start - 1, &file);
-        wf_file_close(&file);
-        WF_TRY(status);
-    }
-    if (strcmp(start, SIGNATURE) == 0)
+    bool may_replace;
+    WF_TRY(wf_may_replace(&may_replace, path, SIGNATURE));
+    if (may_replace)
         return WEFT_OK;
     return wf_fail(WEFT_ERROR_SETTINGS,
                    "%s is not a report, and would be overwritten; name another file with out=FILE",

@@ -278,9 +278,11 @@ def test_a_failure_is_one_also_when_nobody_reads_the_table(weft):
     assert result.returncode == 1
 
 
-def test_a_folder_that_is_not_a_suites_is_left_alone(weft):
+def test_a_folder_or_file_that_is_not_a_suites_is_left_alone(weft):
     write_suite({"a": {}})
     Path("mine/cases/a").mkdir(parents=True)
-    before = snapshot("mine")
+    before = snapshot(".")
+    result = weft("check", "suite.yaml", "check.junit=suite.yaml", check=False)
+    assert_refused(result, 2, "would be overwritten")
     assert_refused(weft("check", "suite.yaml", "check.dir=mine", check=False), 2, "check.dir")
-    assert snapshot("mine") == before
+    assert snapshot(".") == before

@@ -4,6 +4,7 @@
 #include "base/c_locale.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "io/own_file.h"
 #include "io/publish.h"
 #include "suite/check/run_case.h"
 
@@ -54,6 +55,13 @@ static weft_status take_folder(checking *work) {
     if (wf_path_is_folder(work->junit))
         return wf_fail(WEFT_ERROR_SETTINGS, "check.junit must be a file, and %s is a folder",
                        work->junit);
+    bool may_replace;
+    WF_TRY(wf_may_replace(&may_replace, work->junit, "<?xml"));
+    if (!may_replace)
+        return wf_fail(
+            WEFT_ERROR_SETTINGS,
+            "%s is not an XML file, and would be overwritten; choose another check.junit",
+            work->junit);
     if (wf_folder_has(work->folder, CASES) && !wf_folder_has(work->folder, MARKER))
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "%s/" CASES " is not a suite's and would be overwritten; choose another "
