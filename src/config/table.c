@@ -151,7 +151,7 @@ const wf_setting wf_setting_table[] = {
      .help = "Steps between validations. The last step always has one; 0 means no other."},
 
     {FIELD(train.objective), CHOICE("lm, dpo or grpo", "lm", "dpo", "grpo"), .initial = "lm",
-     .commands = TRAIN | DATA,
+     .commands = TRAIN | DATA | PLAN,
      .help = "What is learned: lm predicts each target token; dpo prefers the chosen answer of "
              "each pair; grpo samples completions of each prompt and prefers the better rewarded."},
     {FIELD(train.steps), DECIDES_LENGTH, COUNT(1),
@@ -202,7 +202,7 @@ const wf_setting wf_setting_table[] = {
     {FIELD(grpo.scale_advantages), .type = WF_SETTING_BOOLEAN, .values = "true or false",
      .initial = "true", .commands = TRAIN,
      .help = "Whether advantages are divided by the standard deviation of their group's rewards."},
-    {FIELD(grpo.beta), NOT_NEGATIVE, .initial = "0", .commands = TRAIN,
+    {FIELD(grpo.beta), NOT_NEGATIVE, .initial = "0", .commands = TRAIN | PLAN,
      .help = "The weight of the KL divergence from the starting model, of which it keeps a copy; 0 "
              "is off."},
     {FIELD(grpo.iterations), INTEGER(1, 1024), .initial = "1", .commands = TRAIN,

@@ -233,6 +233,21 @@ static json_t *describe_islands(const wf_outer_needs *outer, const weft_settings
                      "bytes_sent_within", (json_int_t)outer->bytes_within);
 }
 
+static weft_status list_uncounted(json_t *list, const weft_settings *settings,
+                                  const wf_plan *plan) {
+    if (settings->train.objective != WF_OBJECTIVE_GRPO)
+        return WEFT_OK;
+    WF_TRY(wf_json_append(list, json_string("the KV cache of sampling, which takes up to half of "
+                                            "the memory that is left")));
+    if (settings->grpo.beta > 0)
+        WF_TRY(wf_json_append(list, json_sprintf("the starting model's copy for grpo.beta: %s of "
+                                                 "weights, and the activations of scoring",
+                                                 wf_label_bytes(plan->needs.weights).text)));
+    return wf_json_append(list,
+                          json_string("further passes and traffic, since one prompt's rollouts "
+                                      "may fill up to grpo.group_size rows"));
+}
+
 static weft_status write_report(json_t *report, weft_model *model, const weft_settings *settings,
                                 const wf_plan *plan, int64_t memory) {
     const wf_mesh_settings *mesh = &settings->mesh;
@@ -250,6 +265,8 @@ static weft_status write_report(json_t *report, weft_model *model, const weft_se
     WF_TRY(wf_json_set(report, "passes", json_integer(plan->passes)));
     WF_TRY(wf_json_set(report, "memory", describe_memory(plan, memory)));
     WF_TRY(wf_json_set(report, "fits", json_boolean(plan->total <= memory)));
+    WF_TRY(wf_json_set(report, "uncounted", json_array()));
+    WF_TRY(list_uncounted(json_object_get(report, "uncounted"), settings, plan));
     WF_TRY(wf_json_set(report, "placements", json_array()));
     WF_TRY(list_placements(json_object_get(report, "placements"), model));
     WF_TRY(wf_json_set(report, "traffic", json_array()));

@@ -136,6 +136,13 @@ static weft_status add_outer_step(wf_buffer *out, const json_t *step) {
                             wf_label_bytes(number(step, "bytes_sent_within")).text);
 }
 
+static weft_status add_uncounted(wf_buffer *out, const json_t *list) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        WF_TRY(wf_buffer_format(out, "%s  %s\n", i == 0 ? "\nNot counted\n" : "",
+                                json_string_value(json_array_get(list, i))));
+    return WEFT_OK;
+}
+
 static weft_status add_remedy(wf_buffer *out, const json_t *remedy) {
     int64_t ranks = number(remedy, "ranks");
     WF_TRY(wf_buffer_format(out,
@@ -172,5 +179,6 @@ weft_status wf_plan_describe(wf_buffer *out, const json_t *report) {
     WF_TRY(add_placements(out, json_object_get(report, "placements")));
     WF_TRY(add_traffic(out, json_object_get(report, "traffic")));
     WF_TRY(add_outer_step(out, json_object_get(report, "outer_step")));
+    WF_TRY(add_uncounted(out, json_object_get(report, "uncounted")));
     return add_verdict(out, report);
 }
