@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "data/answer.h"
 #include "data/reader.h"
 #include "io/json.h"
 
@@ -65,11 +66,8 @@ static weft_status check_prompt(const reading *r, const json_t *posed) {
             return wf_fail(WEFT_ERROR_FORMAT,
                            "the prompt has token id %d, outside the model's vocabulary of %" PRId64,
                            ids->items[i], r->request->vocab_size);
-    const json_t *answer = json_object_get(posed, "answer");
-    if (settings->reward.match != WF_AUTO && !json_is_string(answer) && !json_is_number(answer))
-        return wf_fail(WEFT_ERROR_FORMAT,
-                       "the record has no string or number as its \"answer\", which reward.match "
-                       "needs; set data.columns.completion to the field that holds it");
+    if (settings->reward.match != WF_AUTO)
+        WF_TRY(wf_answer_check(json_object_get(posed, "answer"), settings->reward.match));
     if (ids->count > r->room && settings->data.overlong == WF_OVERLONG_ERROR)
         return wf_fail(
             WEFT_ERROR_FORMAT,

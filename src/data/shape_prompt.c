@@ -91,6 +91,10 @@ weft_status wf_record_pose(wf_example *out, json_t *posed, json_t *fields,
         return wf_fail(WEFT_ERROR_FORMAT,
                        "the record has no prompt, which train.objective=grpo needs; set "
                        "data.columns.prompt to the field that holds a string or messages");
+    /* A start token or a chat template would hide that nothing is asked. */
+    if (json_is_string(from.lead.value) && json_string_length(from.lead.value) == 0 &&
+        json_string_length(wf_fields_value(fields, "input")) == 0)
+        return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" is empty, so there is no prompt", from.lead.name);
     if (encode != wf_encode_ids && !encoder)
         return wf_fail(WEFT_ERROR_SETTINGS, "text needs a tokenizer; set tokenizer.path");
     json_t *answer = (json_t *)find_answer(fields, &rules->columns);

@@ -139,9 +139,7 @@ static weft_status keep_rewards(wf_rollouts *rollouts, wf_reward *reward, const 
             "%" PRId64 " of %" PRId64 " completions have no reward%s; such are left out, "
             "and counted as missing_rewards",
             missing, count,
-            reward->rule ? ", as the record's answer is missing or has no number, or the "
-                           "pattern took too long"
-                         : "");
+            reward->rule ? ", as the record has no answer, or the pattern took too long" : "");
     reward->has_warned = reward->has_warned || missing > 0;
     return WEFT_OK;
 }

@@ -8,10 +8,13 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+/* As typed, as typeset, and the en dash that word processors make of the first. */
+#define MINUS_SIGNS "-\u2212\u2013"
+
 /* A sign that is not a hyphen or a minus between two things; digits, perhaps in thousands; and a
  * fraction, which may stand alone. */
 #define NUMBER_PATTERN                                                                             \
-    "(?:(?<![[:alnum:])])-)?"                                                                      \
+    "(?:(?<![[:alnum:])])[" MINUS_SIGNS "])?"                                                      \
     "(?:(?:[0-9]{1,3}(?:,[0-9]{3})++(?![0-9])|[0-9]++)(?:\\.[0-9]++)?|(?<![[:alnum:].])\\.[0-9]++" \
     ")"
 
@@ -97,7 +100,7 @@ static bool find_last(wf_excerpt *out, wf_reward_rule *rule, wf_excerpt text) {
 
 /* A number without its sign and the zeros that do not count, so that 0 is empty. */
 static wf_excerpt significant(wf_excerpt number) {
-    while (number.length > 0 && strchr("-0,", number.data[0]))
+    while (number.length > 0 && strchr(MINUS_SIGNS "0,", number.data[0]))
         number = (wf_excerpt){number.data + 1, number.length - 1};
     while (memchr(number.data, '.', number.length) && strchr("0.", number.data[number.length - 1]))
         number.length--;
@@ -106,7 +109,7 @@ static wf_excerpt significant(wf_excerpt number) {
 
 /* Digit by digit, since a double would take long numbers that differ for equal. */
 static bool is_same_number(wf_excerpt a, wf_excerpt b) {
-    bool signs_agree = (a.data[0] == '-') == (b.data[0] == '-');
+    bool signs_agree = !strchr(MINUS_SIGNS, a.data[0]) == !strchr(MINUS_SIGNS, b.data[0]);
     a = significant(a);
     b = significant(b);
     size_t i = 0, j = 0;
