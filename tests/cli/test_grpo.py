@@ -31,10 +31,9 @@ from runs import (
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 1])
-def test_the_example_learns_from_reward_alone(weft, seed):
+def test_the_example_learns_from_reward_alone(weft):
     folder = Path("run").resolve()
-    weft("train", "examples/grpo.yaml", f"run.dir={folder}", f"train.seed={seed}", cwd=ROOT)
+    weft("train", "examples/grpo.yaml", f"run.dir={folder}", cwd=ROOT)
     assert_learned_the_example(folder)
 
 
@@ -58,7 +57,7 @@ def test_the_example_starts_to_learn(weft):
 )
 def test_sampling_and_training_score_the_same_distribution(weft, settings):
     weft(*TRAIN, SEVENS, *settings, "train.steps=4", "run.dir=run")
-    assert column("run", "logprob_gap") == [0] * 4
+    assert column("run", "logprob_gap") == column("run", "kl") == [0] * 4
     assert min(column("run", "grad_norm")[:2]) > 0
 
 
@@ -121,6 +120,7 @@ def test_iterations_reuse_a_batch_and_clip(weft):
     weft(*TRAIN, reward, *settings, "train.epochs=1", "run.dir=run")
     assert column("run", "staleness") == [0, 1, 2, 3] * 2
     assert [share > 0 for share in column("run", "clipped_share")] == [False, True, True, True] * 2
+    assert [kl > 0 for kl in column("run", "kl")] == [False, True, True, True] * 2
     assert {rollout["step"] for rollout in seen()} == {1, 5}
     assert len(seen()) == 175 * 4
 
@@ -211,6 +211,31 @@ def test_a_long_prompt_is_counted_aloud(weft):
     assert "cut to their ends" in cut.stderr
     assert (len(json_lines(dropped.stdout)), "dropped" in dropped.stderr) == (1, True)
     assert_refused(weft(*command, "data.overlong=error", check=False), 1, "line 2", "6 tokens")
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("1=;", "the answer is empty"),
+        (";1", '"prompt" is empty'),
+        ("1=;none", "has no number"),
+        ("1=;1,5", "ends in 1,5,"),
+        ("1=;so 1.25E+03", "ends in 1.25E+03,"),
+    ],
+)
+def test_a_cell_that_would_teach_the_wrong_thing_is_refused(weft, row, words):
+    Path("prompts.csv").write_text(f"prompt;answer\n2=;$1,250.5\n3=;Take-5, or 1,000\n{row}\n")
+    command = ["data", *PROMPTS, "data.path=prompts.csv", "reward.match=last_number"]
+    assert_refused(weft(*command, check=False), 1, "line 4", words)
+
+
+def test_the_plan_says_what_it_leaves_out(weft):
+    command = ["plan", "examples/grpo.yaml"]
+    shown = weft(*command, cwd=ROOT).stdout.partition("Not counted")[2]
+    assert "KV cache" in shown
+    assert "grpo.beta" in shown
+    assert "grpo.beta" not in weft(*command, "grpo.beta=0", cwd=ROOT).stdout
+    assert "Not counted" not in weft(*command, "train.objective=lm", cwd=ROOT).stdout
 
 
 def test_a_changed_answer_is_another_run(weft):

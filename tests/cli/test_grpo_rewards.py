@@ -39,10 +39,15 @@ def assert_all_ended():
     ],
 )
 def test_a_failing_command_is_reported_and_the_run_is_saved(weft, fault, words):
-    reward = grader(f"{SAME_AS_SEVENS} if rollout['step'] < 3 else {fault}")
+    reward = grader(f"{SAME_AS_SEVENS} if rollout['step'] < 2 else {fault}")
+    assert_refused(weft(*TRAIN, reward, "run.dir=run", check=False), 1, "step 2", words)
+    assert (len(metrics("run")), len(checkpoints("run"))) == (1, 1)
+
+
+def test_a_mended_command_resumes_the_same_run(weft):
     command = [*TRAIN, "train.steps=4"]
-    assert_refused(weft(*command, reward, "run.dir=run", check=False), 1, "step 3", words)
-    assert (len(metrics("run")), len(checkpoints("run"))) == (2, 1)
+    reward = grader(f"{SAME_AS_SEVENS} if rollout['step'] < 3 else sys.exit(3)")
+    assert_refused(weft(*command, reward, "run.dir=run", check=False), 1, "step 3")
     weft(*command, grader(SAME_AS_SEVENS), "run.dir=run")
     weft(*command, SEVENS, "run.dir=whole")
     assert outcome("run") == outcome("whole")
@@ -70,11 +75,11 @@ def test_a_stop_does_not_wait_for_the_command(weft):
 def test_text_is_only_data_to_the_command(weft):
     text = "$(touch owned); `touch owned` \"'\n\u2028\0é"
     write_records("prompts.jsonl", [{"prompt": text, "answer": text, "note": {"a": text}}])
-    reward = grader("print(index)", before="assert 'WEFT_TOKEN' not in os.environ")
+    reward = grader("print(index)", before="assert 'secret' not in os.environ.values()")
     reward = reward.replace("]", ", '$(touch owned), x']")
     settings = ["model.config=model.json", "tokenizer.path=null", "data.path=prompts.jsonl"]
     settings += ["data.seq_len=64", "train.steps=1"]
-    weft(*TRAIN, reward, *settings, env={"WEFT_TOKEN": "secret"})
+    weft(*TRAIN, reward, *settings, env={"WEFT_TOKEN": "secret", "WEFT_RELOAD_TOKEN": "secret"})
     assert Path("seen.jsonl").read_text().isascii()
     told = [(r["prompt"], r["answer"], r["record"]["note"], r["group"], r["step"]) for r in seen()]
     assert told == [(text, text, {"a": text}, 0, 1)] * 4

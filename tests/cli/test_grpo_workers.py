@@ -20,22 +20,29 @@ ONLY_WITH_WORKERS = ["capped_share"]
 
 
 @contextmanager
-def worker(weft, address=None, source="staged", **options):
-    """Yields a `weft serve`, with its `address`, which is a free one unless it is given."""
-    port = address.rpartition(":")[2] if address else 0
-    command = ["serve", f"sync.source={source}", f"serve.port={port}", "run.threads=1"]
-    with started(weft, *command, stdout=subprocess.PIPE, stderr=None, **options) as process:
-        process.address = process.stdout.readline().strip()
-        assert process.address.startswith("http://")
-        yield process
+def nobody():
+    """An address that refuses connections until a server of ours takes it. No other test can be
+    given its port meanwhile."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{holder.getsockname()[1]}"
+
+
+def port_of(address):
+    return address.rpartition(":")[2]
 
 
 @contextmanager
-def nobody():
-    """An address that refuses connections."""
-    with socket.socket() as holder:
-        holder.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{holder.getsockname()[1]}"
+def worker(weft, address=None, source="staged"):
+    """Yields a `weft serve`, with its `address`, which is a free one unless it is given."""
+    with nobody() as free:
+        command = ["serve", f"sync.source={source}", f"serve.port={port_of(address or free)}"]
+        command += ["run.threads=1"]
+        with started(weft, *command, stdout=subprocess.PIPE, stderr=None) as process:
+            process.address = process.stdout.readline().strip()
+            assert process.address == (address or free)
+            yield process
 
 
 def on(*addresses):
@@ -72,6 +79,19 @@ def test_workers_that_take_turns_sample_what_the_trainer_would(weft, settings):
         assert outcome("run", ONLY_WITH_WORKERS) == outcome("alone")
 
 
+def test_workers_can_get_their_weights_over_http(weft, monkeypatch):
+    """And they follow a trainer that is started again."""
+    monkeypatch.setenv("WEFT_TOKEN", "a-long-secret-for-the-test")
+    with nobody() as source, worker(weft, source=source) as a, worker(weft, source=source) as b:
+        command = [*RUN, *on(a.address, b.address), f"sync.listen={port_of(source)}", "run.dir=run"]
+        weft(*command, "grpo.max_staleness=0", "train.steps=4")
+        weft(*RUN, "train.steps=4", "run.dir=alone")
+        assert outcome("run", ONLY_WITH_WORKERS) == outcome("alone")
+        weft(*command, "grpo.max_staleness=1", "train.steps=12")
+    assert (len(metrics("run")), max(column("run", "staleness")) <= 1) == (12, True)
+    assert set(column("run", "logprob_gap")) <= {0, None}
+
+
 def test_sampling_runs_ahead_within_the_bound(weft):
     with worker(weft) as a:
         weft(*RUN, *on(a.address), "grpo.max_staleness=2", "train.steps=24", "run.dir=run")
@@ -82,7 +102,9 @@ def test_sampling_runs_ahead_within_the_bound(weft):
     assert 0 in gaps[11:21]
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize(
+    "fault", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)]
+)
 def test_a_lost_workers_prompts_go_to_another(weft, fault):
     with worker(weft) as a, worker(weft) as b:
         settings = [*on(a.address, b.address), "grpo.request_timeout=2", "train.steps=100000"]

@@ -104,7 +104,9 @@ def check_run(batches, options, sampler_scores=None):
         assert logged["tokens"] == len(logprobs)
         assert logged["loss"] == pytest.approx(loss.item(), abs=1e-5)
         assert logged["grad_norm"] == pytest.approx(norm.item(), rel=1e-4)
-        assert logged.get("kl") == (pytest.approx(kl.item(), abs=1e-5) if o["beta"] else None)
+        moved = logprobs.double() - sampled
+        reported = kl if o["beta"] else (moved.exp() - moved - 1).mean()
+        assert logged["kl"] == pytest.approx(reported.item(), rel=1e-5, abs=1e-5)
         clipped = (held * advantage < ratio * advantage).float().mean().item()
         assert logged["clipped_share"] == pytest.approx(clipped)
     trained = load_file("run/model/model.safetensors")
@@ -127,7 +129,7 @@ def test_grpo_follows_its_formula(options):
     assert any(line["clipped_share"] for line in history) == ("iterations" in options)
 
 
-@pytest.mark.parametrize("cap", [1.5, 0])
+@pytest.mark.parametrize("cap", [1, 0])
 def test_importance_weights_follow_their_formula(cap):
     scores = {}
 

@@ -17,13 +17,19 @@ weft_status wf_measure_gap(weft_metrics *out, const weft_batch *batch, const flo
     return gap < 0 ? WEFT_OK : weft_metrics_add_scalar(out, "logprob_gap", gap, WEFT_REDUCE_MAX);
 }
 
+/* Over tokens drawn from p, its mean is KL(p || q) when it is given log(q / p). */
+static double estimate_kl(double log_ratio) {
+    return expm1(log_ratio) - log_ratio;
+}
+
 /* Returns the derivative of the token's loss by its log-probability. */
 static double add_token(tally *sums, const wf_grpo_settings *settings, const float *const *arrays,
                         int64_t cell, double logprob, double old) {
     double advantage = arrays[WF_ARRAY_ADVANTAGE][cell], weight = 1;
     if (settings->importance_cap > 0) {
-        weight = fmin(exp(old - arrays[WF_ARRAY_SAMPLER][cell]), settings->importance_cap);
-        sums->capped += weight == settings->importance_cap && weight > 1;
+        weight = exp(old - arrays[WF_ARRAY_SAMPLER][cell]);
+        sums->capped += weight > settings->importance_cap;
+        weight = fmin(weight, settings->importance_cap);
     }
     double ratio = exp(logprob - old);
     double held = fmin(fmax(ratio, 1 - settings->clip_low), 1 + settings->clip_high);
@@ -32,10 +38,13 @@ static double add_token(tally *sums, const wf_grpo_settings *settings, const flo
     sums->clipped += is_clipped;
     sums->surprise -= logprob;
     sums->loss += loss;
-    if (settings->beta == 0)
+    if (settings->beta == 0) {
+        /* No starting model is kept, so this is the divergence from the weights that sampled. */
+        sums->kl += estimate_kl(logprob - arrays[WF_ARRAY_SAMPLER][cell]);
         return slope;
+    }
     double shortfall = arrays[WF_ARRAY_REFERENCE][cell] - logprob;
-    double kl = expm1(shortfall) - shortfall;
+    double kl = estimate_kl(shortfall);
     sums->kl += kl;
     sums->loss += settings->beta * kl;
     return slope - settings->beta * expm1(shortfall);
@@ -56,8 +65,7 @@ static weft_status compute(weft_loss_output *out, const weft_loss_input *input, 
     out->sum = sums.loss;
     if (out->weight == 0)
         return WEFT_OK;
-    if (settings->beta > 0)
-        WF_TRY(weft_metrics_add_sum(out->metrics, "kl", sums.kl, out->weight));
+    WF_TRY(weft_metrics_add_sum(out->metrics, "kl", sums.kl, out->weight));
     if (settings->workers)
         WF_TRY(weft_metrics_add_sum(out->metrics, "capped_share", sums.capped, out->weight));
     WF_TRY(weft_metrics_add_sum(out->metrics, "clipped_share", sums.clipped, out->weight));

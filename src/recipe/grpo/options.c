@@ -32,7 +32,8 @@ static weft_status refuse_idle(const weft_settings *s) {
         {"grpo.", !is_grpo, other_objective},
         {"reward.", !is_grpo, other_objective},
         {"grpo.clip_", s->grpo.iterations == 1,
-         "with grpo.iterations=1, since a batch's first step has nothing to clip"},
+         "with grpo.iterations=1: the clips bound how far a batch's later steps move from its "
+         "first, so they need 2 or more"},
         {"grpo.max_staleness", !s->grpo.workers, in_process},
         {"grpo.importance_cap", !s->grpo.workers, in_process},
         {"grpo.request_timeout", !s->grpo.workers, in_process},

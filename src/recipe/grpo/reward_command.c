@@ -87,13 +87,13 @@ static weft_status collect(exchange *e, double seconds, wf_feed *feed) {
 static weft_status start(exchange *e, wf_names *words, const char *const *lines) {
     WF_TRY(WF_RESERVE(words->items, words->capacity, words->count + 1));
     words->items[words->count] = NULL;
-    wf_process_options options = {.arguments = (const char *const *)words->items,
-                                  /* It may run generated code, and has no use for our tokens. */
-                                  .environment =
-                                      (const char *const[]){WF_HTTP_TOKEN_VARIABLE, NULL},
-                                  .input = {WF_REDIRECT_PIPE},
-                                  .output = {WF_REDIRECT_PIPE},
-                                  .errors = {WF_REDIRECT_INHERIT}};
+    wf_process_options options = {
+        .arguments = (const char *const *)words->items,
+        /* It may run generated code, and has no use for our tokens. */
+        .environment = (const char *const[]){WF_HTTP_TOKEN_VARIABLE, "WEFT_RELOAD_TOKEN", NULL},
+        .input = {WF_REDIRECT_PIPE},
+        .output = {WF_REDIRECT_PIPE},
+        .errors = {WF_REDIRECT_INHERIT}};
     WF_TRY(wf_process_start(&e->process, &options));
     for (size_t i = 0; i < e->count; i++) {
         WF_TRY(wf_process_send(&e->process, lines[i], strlen(lines[i])));
