@@ -38,6 +38,20 @@ WEFT_API weft_status weft_tokenizer_decode(char **text, size_t *length,
                                            const weft_tokenizer *tokenizer, const int32_t *ids,
                                            size_t count, bool skip_special);
 
+/* A place in ids that grow. A token's text can depend on those before it, so the ids from `context`
+ * are decoded again. Start with `decoded` at the first id whose text is wanted. */
+typedef struct weft_text_cursor {
+    size_t struct_size;
+    size_t context, decoded;
+} weft_text_cursor;
+
+/* As above, skipping special tokens, but gives only the text past the cursor, and moves that. Text
+ * that may end inside a character waits for a later call, unless this one `is_last`. */
+WEFT_API weft_status weft_tokenizer_decode_more(char **text, size_t *length,
+                                                weft_text_cursor *cursor,
+                                                const weft_tokenizer *tokenizer, const int32_t *ids,
+                                                size_t count, bool is_last);
+
 /* Writes a chat with the tokenizer's template, as transformers' apply_chat_template does, or in
  * ChatML if it has none. `json` is an object of the template's variables: "messages", and any of
  * "tools", "add_generation_prompt" and the template's own. `*text` is the caller's to weft_free. It

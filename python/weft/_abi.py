@@ -257,6 +257,10 @@ class weft_tokenizer_info(Sized):
     _fields_ = [("vocab_size", c_int64), ("start_id", c_int32), ("end_id", c_int32)]
 
 
+class weft_text_cursor(Sized):
+    _fields_ = [("context", c_size_t), ("decoded", c_size_t)]
+
+
 class weft_chat_info(Sized):
     _fields_ = [("end_id", c_int32), ("has_template", c_bool)]
 
@@ -498,6 +502,16 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
         Status,
         POINTER(text_p),
         POINTER(c_size_t),
+        tokenizer_p,
+        ids_p,
+        c_size_t,
+        c_bool,
+    ),
+    "weft_tokenizer_decode_more": (
+        Status,
+        POINTER(text_p),
+        POINTER(c_size_t),
+        POINTER(weft_text_cursor),
         tokenizer_p,
         ids_p,
         c_size_t,

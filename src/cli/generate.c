@@ -9,8 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
-
 enum {
     DEFAULT_TOKENS = 200
 };
@@ -25,40 +23,22 @@ typedef struct generation {
     int32_t *stop_ids;
     size_t stop_id_count;
 
-    /* The prompt and then the completion. A token's text can depend on those before it, so
-     * [context, shown) is decoded again with [shown, count), which has yet to be printed. */
-    int32_t *ids;
-    size_t context, shown, count;
+    int32_t *ids; /* the prompt and then the completion */
+    size_t count;
+    weft_text_cursor shown;
 
     /* Printing happens on the engine's thread, whose error message this one cannot see. */
     weft_status print_status;
     char print_error[512];
 } generation;
 
-static weft_status decode(char **text, size_t *length, const generation *job, size_t end) {
-    return weft_tokenizer_decode(text, length, job->tokenizer, job->ids + job->context,
-                                 end - job->context, true);
-}
-
-static bool may_end_inside_a_character(const char *text, size_t length) {
-    size_t size = strlen(REPLACEMENT_CHARACTER);
-    return length >= size && memcmp(text + length - size, REPLACEMENT_CHARACTER, size) == 0;
-}
-
 static weft_status print_new_text(generation *job, bool is_last) {
-    char *before = NULL, *after = NULL;
-    size_t before_length = 0, after_length = 0;
-    weft_status status = decode(&before, &before_length, job, job->shown);
-    if (status == WEFT_OK)
-        status = decode(&after, &after_length, job, job->count);
-    if (status == WEFT_OK && after_length > before_length &&
-        (is_last || !may_end_inside_a_character(after, after_length))) {
-        status = output_bytes(after + before_length, after_length - before_length);
-        job->context = job->shown;
-        job->shown = job->count;
-    }
-    weft_free(before);
-    weft_free(after);
+    char *text;
+    size_t length;
+    CLI_TRY(weft_tokenizer_decode_more(&text, &length, &job->shown, job->tokenizer, job->ids,
+                                       job->count, is_last));
+    weft_status status = output_bytes(text, length);
+    weft_free(text);
     return status == WEFT_OK ? output_flush() : status;
 }
 
@@ -121,7 +101,7 @@ static weft_status encode_prompt(generation *job, weft_generate_options *options
     int64_t room = positions - (int64_t)job->count;
     if (options->max_tokens == 0)
         options->max_tokens = room > 0 && room < DEFAULT_TOKENS ? room : DEFAULT_TOKENS;
-    job->shown = job->count;
+    job->shown = (weft_text_cursor){.struct_size = sizeof job->shown, .decoded = job->count};
     job->ids = calloc(job->count + (size_t)options->max_tokens, sizeof *job->ids);
     if (job->ids)
         memcpy(job->ids, ids, job->count * sizeof *ids);

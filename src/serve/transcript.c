@@ -21,44 +21,17 @@ bool wf_text_has_broken_character(const char *text, size_t length) {
     return find(text, length, 0, replacement_character, false) < length;
 }
 
-static weft_status decode(wf_buffer *out, const wf_transcriber *transcriber,
-                          const wf_sequence *sequence, int64_t first, int64_t end) {
-    wf_buffer_release(out);
-    return weft_tokenizer_decode(&out->data, &out->length, transcriber->tokenizer,
-                                 sequence->ids + first, (size_t)(end - first), true);
-}
-
-static bool may_end_inside_a_character(const wf_buffer *text) {
-    size_t size = strlen(replacement_character);
-    return text->length >= size &&
-           wf_text_has_broken_character(text->data + text->length - size, size);
-}
-
 /* Adds the text of the ids up to `end`, unless a later id may yet change it. */
 static weft_status add_text(wf_transcript *t, const wf_transcriber *transcriber,
                             const wf_sequence *sequence, int64_t end) {
-    wf_buffer before = {0}, after = {0};
-    weft_status status;
-    WF_CHECK(decode(&before, transcriber, sequence, t->context, t->decoded));
-    WF_CHECK(decode(&after, transcriber, sequence, t->context, end));
-    if (t->ending == WF_GOES_ON && may_end_inside_a_character(&after))
-        goto done;
-    size_t skipped = before.length;
-    /* The new bytes have joined the context's, as after a prompt that ends in half a character. */
-    if (after.length < skipped || (skipped > 0 && memcmp(after.data, before.data, skipped) != 0)) {
-        skipped = 0;
-        WF_CHECK(decode(&after, transcriber, sequence, t->decoded, end));
-    }
-    if (after.length == skipped)
-        goto done;
-    WF_CHECK(wf_buffer_append(&t->text, after.data + skipped, after.length - skipped));
-    for (size_t i = skipped; i < after.length; i++)
-        t->characters += (after.data[i] & 0xC0) != 0x80;
-    t->context = t->decoded;
-    t->decoded = end;
-done:
-    wf_buffer_release(&before);
-    wf_buffer_release(&after);
+    char *text;
+    size_t length;
+    WF_TRY(weft_tokenizer_decode_more(&text, &length, &t->cursor, transcriber->tokenizer,
+                                      sequence->ids, (size_t)end, t->ending != WF_GOES_ON));
+    for (size_t i = 0; i < length; i++)
+        t->characters += (text[i] & 0xC0) != 0x80;
+    weft_status status = wf_buffer_append(&t->text, text, length);
+    weft_free(text);
     return status;
 }
 
@@ -96,11 +69,12 @@ static weft_status add_token(wf_transcript *t, const wf_sequence *sequence) {
 weft_status wf_transcript_extend(wf_transcript *transcript, const wf_transcriber *transcriber,
                                  const wf_sequence *sequence) {
     if (transcript->count == 0) {
-        transcript->decoded = sequence->prompt_length;
-        int32_t last = sequence->ids[sequence->prompt_length - 1];
+        size_t first = (size_t)sequence->prompt_length;
+        int32_t last = sequence->ids[first - 1];
         bool has_context =
             transcriber->continues_prompt && last < sequence->completion->options.vocab_limit;
-        transcript->context = transcript->decoded - has_context;
+        transcript->cursor =
+            (weft_text_cursor){sizeof(weft_text_cursor), first - has_context, first};
     }
     WF_TRY(add_token(transcript, sequence));
     if (!transcriber->tokenizer)

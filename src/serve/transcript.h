@@ -33,10 +33,7 @@ typedef struct wf_transcript {
     size_t count, token_capacity, alternative_capacity;
     wf_ending ending;
     const char *stop_string; /* that ended it, or NULL */
-
-    /* A token's text can depend on those before it. So the sequence's ids from `context` are
-     * decoded again, of which those before `decoded` are already in the text. */
-    int64_t context, decoded;
+    weft_text_cursor cursor; /* in the sequence's ids */
 } wf_transcript;
 
 typedef struct wf_transcriber {

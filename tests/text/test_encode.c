@@ -202,6 +202,27 @@ static void decoding_gives_valid_text(void **state) {
     weft_tokenizer_close(tokenizer);
 }
 
+static void text_grows_by_whole_characters(void **state) {
+    (void)state;
+    /* The second lead byte spoils its whole run of bytes, whose é has already been given. */
+    static const int32_t ids[] = {8, 8, 2, 3, 2, 5, 2};
+    static const char *const added[] = {"", " ab", "", "é", "", "\uFFFDa", "\uFFFD"};
+    weft_tokenizer *tokenizer = small_open(LLAMA_2);
+    weft_text_cursor cursor = {.struct_size = sizeof cursor, .decoded = 1};
+    char *text;
+    size_t length;
+    for (size_t count = 1; count <= WF_COUNT(ids); count++) {
+        assert_ok(weft_tokenizer_decode_more(&text, &length, &cursor, tokenizer, ids, count,
+                                             count == WF_COUNT(ids)));
+        assert_string_equal(text, added[count - 1]);
+        assert_int_equal(length, strlen(text));
+        weft_free(text);
+    }
+    assert_fails(weft_tokenizer_decode_more(&text, &length, &cursor, tokenizer, ids, 1, true),
+                 WEFT_ERROR_ARGUMENT, "cursor");
+    weft_tokenizer_close(tokenizer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(bytes_merge_within_words),
@@ -215,6 +236,7 @@ int main(void) {
         test_in_scratch(the_cache_may_fill_and_start_again),
         test_in_scratch(text_must_be_utf8),
         test_in_scratch(decoding_gives_valid_text),
+        test_in_scratch(text_grows_by_whole_characters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
