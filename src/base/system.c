@@ -215,6 +215,17 @@ bool wf_system_is_in_memory(int descriptor) {
     return fstatfs(descriptor, &info) == 0 && info.f_type == TMPFS_MAGIC;
 }
 
+bool wf_system_is_remote(int descriptor) {
+    /* NFS, three generations of SMB, and FUSE. Older kernels' headers do not name them all. */
+    static const uint32_t kinds[] = {0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x65735546};
+    struct statfs info;
+    bool is_known = fstatfs(descriptor, &info) == 0;
+    for (size_t i = 0; is_known && i < WF_COUNT(kinds); i++)
+        if ((uint32_t)info.f_type == kinds[i])
+            return true;
+    return false;
+}
+
 void wf_system_unmap(void *memory, int64_t bytes) {
     if (memory)
         munmap(memory, mapped_size(bytes));

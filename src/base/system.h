@@ -44,6 +44,9 @@ weft_status wf_system_map_file(void **out, int descriptor, int64_t bytes, bool i
 /* Whether an open file is in shared memory, with no disk behind it. */
 bool wf_system_is_in_memory(int descriptor);
 
+/* Whether it is on a file system where another host can remove it from under a mapping. */
+bool wf_system_is_remote(int descriptor);
+
 /* Lets the system take back pages of wf_system_map if it runs short, so their contents are lost.
  * Those that it leaves are as quick to write as before. */
 void wf_system_lend(void *memory, int64_t bytes);

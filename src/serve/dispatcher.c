@@ -104,11 +104,8 @@ static void announce_weights(wf_dispatcher *d) {
     pthread_cond_broadcast(&d->reported);
 }
 
-static weft_status take_weights(wf_dispatcher *d) {
-    weft_weights *weights;
-    WF_TRY(weft_receiver_take(&weights, d->receiver, 0));
-    if (!weights)
-        return WEFT_OK;
+/* Frees them. */
+static weft_status serve_weights(wf_dispatcher *d, weft_weights *weights) {
     weft_status status = d->served.engine ? wf_served_adopt(&d->served, weights)
                                           : wf_served_open(&d->served, d->settings, weights);
     weft_weights_free(weights);
@@ -121,8 +118,12 @@ static weft_status take_weights(wf_dispatcher *d) {
 static void swap_weights(wf_dispatcher *d) {
     bool had_weights = d->report.served != NULL;
     d->report.has_new_weights = false;
+    /* News of a version can follow its taking, and must not clear that version's failure. */
+    weft_weights *weights;
+    if (weft_receiver_take(&weights, d->receiver, 0) != WEFT_OK || !weights)
+        return;
     pthread_mutex_unlock(&d->lock);
-    weft_status status = take_weights(d);
+    weft_status status = serve_weights(d, weights);
     if (status != WEFT_OK && had_weights)
         wf_log_warning("%s; still serving version %" PRId64, weft_last_error(),
                        d->served.label.version);
@@ -133,7 +134,7 @@ static void swap_weights(wf_dispatcher *d) {
         wf_failure_keep(&d->fatal_failure, status);
         d->report.is_stopping = true;
         pthread_cond_broadcast(&d->reported);
-    } else if (d->served.engine) {
+    } else {
         announce_weights(d);
     }
 }
@@ -190,6 +191,8 @@ weft_status wf_dispatcher_start(wf_dispatcher *d) {
             .on_ready = on_new_weights,
             .user = d};
         WF_TRY(weft_receiver_open(&receiver, settings->sync.source, &options));
+        if (!d->served.engine)
+            wf_log_info("Waiting for a trainer's weights at %s", settings->sync.source);
     }
     pthread_mutex_lock(&d->lock);
     d->receiver = receiver;

@@ -55,7 +55,9 @@ static weft_status await_weights(const wf_served **out, wf_request *request, dou
     } while (!report.is_stopping && wf_system_seconds() < deadline);
     request->error_name = "weights_not_ready";
     if (!report.served)
-        return wf_fail(WEFT_ERROR_BUSY, "the server has no weights yet; /health says why");
+        return wf_fail(WEFT_ERROR_BUSY,
+                       "the server has no weights yet: sync.source has given none; "
+                       "/health has any error");
     return wf_fail(WEFT_ERROR_BUSY,
                    "the server has version %" PRId64 " of the weights, and not yet %" PRId64,
                    report.label.version, version);

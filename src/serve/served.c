@@ -109,9 +109,7 @@ void wf_served_close(wf_served *served) {
 weft_status wf_served_adopt(wf_served *served, const weft_weights *weights) {
     wf_weights_label label;
     WF_TRY(read_label(&label, weights));
-    weft_status status = weft_engine_adopt_weights(served->engine, weights);
-    if (status != WEFT_OK)
-        return wf_fail_within(status, "cannot take version %" PRId64, label.version);
+    WF_TRY(weft_engine_adopt_weights(served->engine, weights));
     served->label = label;
     return WEFT_OK;
 }

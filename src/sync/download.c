@@ -161,11 +161,11 @@ static weft_status fetch_files(wf_downloader *d, bool heads_only) {
 
 /* The tokenizer, the config and the files' headers seldom change. */
 static void copy_known_heads(wf_downloader *d, const weft_weights *held) {
-    const wf_sync_contents *new = &d->target->read->contents, *old = &held->read->contents;
-    for (size_t i = 0; i < new->file_count &&i < old->file_count; i++) {
-        int64_t size = new->files[i].head_bytes;
+    const wf_sync_contents *next = &d->target->read->contents, *old = &held->read->contents;
+    for (size_t i = 0; i < next->file_count && i < old->file_count; i++) {
+        int64_t size = next->files[i].head_bytes;
         if (size == old->files[i].head_bytes &&
-            new->files[i].head_checksum == old->files[i].head_checksum) {
+            next->files[i].head_checksum == old->files[i].head_checksum) {
             memcpy(d->files[i].bytes, held->files[i], (size_t)size);
             d->files[i].filled = size;
         }
@@ -241,6 +241,9 @@ static weft_status receive(wf_downloader *d, const weft_weights *held) {
 
 weft_status wf_downloader_next(weft_weights **out, wf_downloader *d, const weft_weights *held) {
     *out = NULL;
+    /* No news after a damaged version is no success: it is still the latest, and is tried again. */
+    if (d->refused[0])
+        WF_TRY(ask_for_latest(d, held));
     if (!d->target)
         WF_TRY(ask_for_latest(d, held));
     if (!d->target)

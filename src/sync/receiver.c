@@ -51,7 +51,7 @@ static void back_off(weft_receiver *r, double longest) {
 static weft_status map_latest(weft_weights **out, const weft_receiver *r) {
     char *folder;
     WF_TRY(wf_sync_folder_latest(&folder, r->source));
-    weft_status status = wf_weights_map(out, folder);
+    weft_status status = wf_weights_map_or_read(out, folder);
     bool is_held = *out && r->held && strcmp((*out)->read->id, r->held->read->id) == 0;
     if (status == WEFT_OK && !is_held)
         status = wf_weights_verify(*out, r->threads);
@@ -146,6 +146,15 @@ static void *follow(void *argument) {
     return NULL;
 }
 
+/* A folder may come later, unless it has a name such as localhost:8100. */
+static bool may_be_folder(const char *source) {
+    if (wf_path_exists(source))
+        return wf_path_is_folder(source);
+    const char *colon = strrchr(source, ':');
+    bool has_port = colon && colon[1] && !colon[1 + strspn(colon + 1, "0123456789")];
+    return source[0] && !(has_port && !strchr(source, '/'));
+}
+
 static weft_status start(weft_receiver *r, const char *source) {
     if (r->options.threads < 0 || r->options.threads > MOST_THREADS)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a receiver takes from 0 to %d threads", MOST_THREADS);
@@ -154,7 +163,7 @@ static weft_status start(weft_receiver *r, const char *source) {
     if (strstr(source, "://")) {
         WF_TRY(wf_downloader_open(&r->downloader, source, r->threads, is_closing, r));
         WF_TRY(wf_text_copy(&r->source, source));
-    } else if (!source[0] || (wf_path_exists(source) && !wf_path_is_folder(source))) {
+    } else if (!may_be_folder(source)) {
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "\"%s\" is neither a trainer's sync.dir nor an address such as "
                        "http://host:8000",

@@ -45,28 +45,45 @@ static weft_status locate(char **out, const char *folder, const char *name) {
     return WEFT_OK;
 }
 
-static weft_status map_file(unsigned char **out, const char *folder, const wf_sync_file *listed) {
+static weft_status check_room(const weft_weights *weights, int64_t bytes) {
+    int64_t available = wf_system_available_memory();
+    if (bytes <= available)
+        return WEFT_OK;
+    return wf_fail(
+        WEFT_ERROR_MEMORY, "not enough memory: version %" PRId64 " takes %s, and %s is available",
+        weights->manifest->version, wf_label_bytes(bytes).text, wf_label_bytes(available).text);
+}
+
+static weft_status take_file(weft_weights *weights, size_t index, bool must_last) {
+    const wf_sync_file *listed = &weights->read->contents.files[index];
     char *path = NULL;
     wf_file file = {0};
     int64_t size;
-    void *mapping;
+    void *memory = NULL;
     weft_status status;
-    WF_CHECK(locate(&path, folder, listed->name));
+    WF_CHECK(locate(&path, weights->manifest->folder, listed->name));
     WF_CHECK(wf_file_open(&file, path, WF_FILE_READ));
     WF_CHECK(wf_file_size(&size, &file));
     if (size != listed->bytes)
         WF_CHECK(wf_fail(WEFT_ERROR_FORMAT,
                          "%s has %" PRId64 " bytes, and the manifest says %" PRId64, listed->name,
                          size, listed->bytes));
-    WF_CHECK(wf_system_map_file(&mapping, file.descriptor, size, false));
-    *out = mapping;
+    if (must_last && wf_system_is_remote(file.descriptor)) {
+        weights->route = "whole";
+        WF_CHECK(check_room(weights, size));
+        WF_CHECK(wf_system_map(&memory, size));
+        status = wf_file_read_at(memory, (size_t)size, &file, 0);
+    } else {
+        status = wf_system_map_file(&memory, file.descriptor, size, false);
+    }
 done:
+    weights->files[index] = memory;
     wf_file_close(&file);
     wf_free(path);
     return status;
 }
 
-weft_status wf_weights_map(weft_weights **out, const char *version_folder) {
+static weft_status take_folder(weft_weights **out, const char *version_folder, bool must_last) {
     *out = NULL;
     char *path = NULL;
     wf_buffer text = {0};
@@ -76,25 +93,28 @@ weft_status wf_weights_map(weft_weights **out, const char *version_folder) {
     WF_CHECK(begin(out, text.data, text.length));
     WF_CHECK(wf_text_copy(&(*out)->manifest->folder, version_folder));
     (*out)->route = "mapped";
-    const wf_sync_contents *contents = &(*out)->read->contents;
-    for (size_t i = 0; i < contents->file_count; i++)
-        WF_CHECK(map_file(&(*out)->files[i], version_folder, &contents->files[i]));
+    for (size_t i = 0; i < (*out)->read->contents.file_count; i++)
+        WF_CHECK(take_file(*out, i, must_last));
 done:
     wf_buffer_release(&text);
     wf_free(path);
     return end(out, status);
 }
 
+weft_status wf_weights_map(weft_weights **out, const char *version_folder) {
+    return take_folder(out, version_folder, false);
+}
+
+weft_status wf_weights_map_or_read(weft_weights **out, const char *version_folder) {
+    return take_folder(out, version_folder, true);
+}
+
 static weft_status allocate_files(weft_weights *weights) {
     const wf_sync_contents *contents = &weights->read->contents;
-    int64_t bytes = 0, available = wf_system_available_memory();
+    int64_t bytes = 0;
     for (size_t i = 0; i < contents->file_count; i++)
         bytes = wf_size_add(bytes, contents->files[i].bytes);
-    if (bytes > available)
-        return wf_fail(WEFT_ERROR_MEMORY,
-                       "not enough memory: version %" PRId64 " takes %s, and %s is available",
-                       contents->version, wf_label_bytes(bytes).text,
-                       wf_label_bytes(available).text);
+    WF_TRY(check_room(weights, bytes));
     for (size_t i = 0; i < contents->file_count; i++) {
         void *memory;
         WF_TRY(wf_system_map(&memory, contents->files[i].bytes));

@@ -17,6 +17,10 @@ struct weft_weights {
 weft_status wf_weights_map(weft_weights **out, const char *version_folder);
 weft_status wf_weights_allocate(weft_weights **out, const char *manifest, size_t size);
 
+/* As wf_weights_map, for whoever may be on another host than the trainer. Once that removes a file
+ * from a network file system, touching a mapping of it can end the process, so there it is read. */
+weft_status wf_weights_map_or_read(weft_weights **out, const char *version_folder);
+
 /* One more holder, who calls weft_weights_free. NULL gives NULL. */
 weft_weights *wf_weights_share(const weft_weights *weights);
 

@@ -48,6 +48,7 @@ def test_a_token_is_required_once_there_is_one(model):
         ("serve.host=::", "", 2, "WEFT_TOKEN"),
         ("run.threads=1", "two words", 2, "without spaces"),
         ("model.path=null", None, 2, "sync.source"),
+        ("sync.source=localhost:8100", None, 2, "http://host:8000"),
         ("model.path=./missing", None, 1, "missing"),
         ("serve.cache_gib=1e-9", None, 2, "serve.cache_gib"),
         ("serve.port={taken}", None, 1, "port 0"),

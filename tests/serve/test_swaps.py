@@ -27,6 +27,7 @@ def test_a_worker_that_starts_first_says_so_and_catches_up(model):
         assert (status, health["weight_version"]) == (503, None)
         status, reply = server.ask("/v1/completions", ASK)
         assert (status, reply["error"]["code"]) == (503, "weights_not_ready")
+        assert "Waiting for a trainer's weights at" in server.log()
         with ThreadPoolExecutor() as pool, closing(Trainer(model, "staged")) as trainer:
             waiting = pool.submit(server.complete, **ASK, min_weight_version=2)
             trainer.stage()
@@ -91,7 +92,7 @@ def test_a_bad_version_leaves_the_last_good_one(trainer, tmp_path, fault):
             publish(bad, bad.name, lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:])
         else:
             publish(bad, bad.name, lambda data: data[:-100])
-        assert wait_for(lambda: server.health()["sync_error"])
+        assert wait_for(lambda: server.health()["sync_error"]).count("version") == 1
         assert version_served(server, trainer) == 1
         good = trainer.stage().folder
         publish(good, good.name)

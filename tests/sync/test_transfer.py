@@ -139,6 +139,19 @@ def test_a_worker_keeps_its_version_while_everything_arrives_spoiled():
             assert held(worker) == held(engine)
 
 
+def test_a_version_that_stays_damaged_is_reported_once(caplog):
+    with trainer(LISTEN) as engine:
+        flip(step_and_stage(engine).folder / "model.safetensors", -100)
+
+        def answer(request):
+            has_refused = "refused=" in request.path and not request.path.endswith("refused=")
+            return (204, b"") if has_refused else get(engine.sync_url, request.path)
+
+        with stand_in(answer) as url, weft.Receiver(url) as receiver:
+            wait_until(lambda: receiver.info.failures > 2)
+    assert len([line for line in caplog.messages if "checksum" in line]) == 1
+
+
 def test_a_download_outlives_its_version_and_is_the_base_of_the_next():
     has_begun, may_go_on = threading.Event(), threading.Event()
 
