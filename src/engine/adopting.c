@@ -179,7 +179,10 @@ done:
 }
 
 weft_status weft_engine_adopt_weights(weft_engine *engine, const weft_weights *weights) {
-    WF_REQUIRE(weights);
+    WF_TRY(wf_engine_enter(engine));
+    /* One rank's receiver may have given nothing in time. */
+    if (!weights)
+        return wf_engine_share_refusal(engine, wf_fail(WEFT_ERROR_ARGUMENT, "`weights` is NULL"));
     return wf_engine_call(engine, adopt, &(adoption){engine, weights});
 }
 

@@ -119,6 +119,11 @@ import weft
 with weft.World() as world, weft.Receiver("sync") as receiver:
     with weft.Engine({"model.config": "config.json", "mesh.tensor": 2}, world=world) as engine:
         weights = receiver.take()
+        try:
+            engine.adopt_weights(None if world.rank else weights)
+            raise SystemExit("one rank had no weights")
+        except weft.ArgumentError as error:
+            assert "rank 1" in str(error)
         engine.adopt_weights(weights)
         assert engine.digest_weights("bf16") == weights.manifest.digest
         engine.export("adopted")
