@@ -18,7 +18,7 @@ pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
   libmicrohttpd)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$|/src/spmd/mpi/module.c$|/src/optim/lapack/")
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$|/src/spmd/mpi/module.c$|/src/optim/lapack/|/src/backend/cuda/host/")
 
 # Only these two files may use wide vectors: the library picks among them at run time.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
@@ -42,6 +42,7 @@ set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PRO
 
 include(cmake/Mpi.cmake)
 include(cmake/Lapack.cmake)
+include(cmake/Cuda.cmake)
 
 # The command sees only the public headers and the shared library.
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)

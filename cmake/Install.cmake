@@ -15,7 +15,7 @@ set_target_properties(weft PROPERTIES INTERFACE_INCLUDE_DIRECTORIES
 
 install(TARGETS weft_command)
 install(TARGETS weft EXPORT weft INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-foreach(module weft-mpi weft-lapack)
+foreach(module weft-mpi weft-lapack weft-cuda)
   if(TARGET ${module})
     install(TARGETS ${module} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
   endif()

@@ -20,7 +20,7 @@ each() {
 }
 
 if [[ ${1:-} == --fix ]]; then
-    each '*.[ch]' -- clang-format -i
+    each '*.[ch]' '*.cu' '*.cuh' -- clang-format -i
     "$tools/ruff" check --select I --fix
     exec "$tools/ruff" format
 fi
@@ -37,13 +37,18 @@ check() {
     "${@:2}" || failed+=("$1")
 }
 
-check clang-format each '*.[ch]' -- clang-format --dry-run --Werror
+check clang-format each '*.[ch]' '*.cu' '*.cuh' -- clang-format --dry-run --Werror
 check layers "$tools/python" scripts/check_layers.py "$build/lib/libweft.so"
 check shellcheck each '*.sh' .ci/run -- shellcheck
 check ruff "$tools/ruff" check
 check ruff-format "$tools/ruff" format --check
 check mypy "$tools/mypy"
-check clang-tidy tidy "$build" '*.c'
+unreadable=()
+if ! grep -q cuda/host/ "$build/compile_commands.json"; then
+    say "lint: without CUDA's headers, clang-tidy leaves out the files that need them"
+    unreadable=(':!src/backend/cuda/host' ':!tests/cuda/harness')
+fi
+check clang-tidy tidy "$build" '*.c' "${unreadable[@]}"
 check clang-tidy-aarch64 tidy "$build/neon" 'src/backend/*neon*.c'
 
 ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"

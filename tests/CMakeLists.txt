@@ -8,6 +8,9 @@ foreach(folder IN LISTS folders)
   weft_add_tests(${CMAKE_CURRENT_SOURCE_DIR} ${folder} PkgConfig::CMOCKA)
 endforeach()
 
+target_link_libraries(cuda_helpers PUBLIC backend_helpers)
+include(${PROJECT_SOURCE_DIR}/cmake/CudaHarness.cmake)
+
 target_compile_definitions(config_reference PRIVATE
   SETTINGS_PAGE="${PROJECT_SOURCE_DIR}/docs/settings.md")
 target_link_libraries(optim_blocks PRIVATE spmd_helpers)

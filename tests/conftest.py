@@ -21,6 +21,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")])
 )
 os.environ["WEFT_BUILD"] = str(BUILD)
+# These tests are of the CPU, also on a machine with a GPU. tests/cuda asks for it by name.
+os.environ.setdefault("WEFT_TEST_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # tests run side by side
 os.environ["WEFT_LIBRARY"] = str(BUILD / "lib" / "libweft.so")
 
 # No test may reach the machine's own Slurm, or take itself for part of a job there.

@@ -14,7 +14,8 @@ set_target_properties(cmocka PROPERTIES
   INTERFACE_INCLUDE_DIRECTORIES ${CMOCKA_PREFIX}/include)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/base/*.c ${root}/src/backend/*.c)
-foreach(name file path publish) # for tests/support
+list(FILTER sources EXCLUDE REGEX "/backend/cuda/")
+foreach(name dtype file path publish) # for tests/support
   list(APPEND sources ${root}/src/io/${name}.c)
 endforeach()
 add_library(weft_internal STATIC ${sources})

@@ -35,11 +35,12 @@ typedef enum weft_status {
     WEFT_ERROR_UNSUPPORTED = 6, /* well formed, but Weft cannot do it */
     WEFT_ERROR_MEMORY = 7,
     WEFT_ERROR_IO = 8,
-    WEFT_ERROR_BUSY = 9,      /* another process or engine holds the folder */
-    WEFT_ERROR_CALLBACK = 10, /* the caller's own function reported a failure */
-    WEFT_ERROR_DIVERGED = 11, /* training can make no more progress */
-    WEFT_ERROR_INTERNAL = 12, /* a fault in Weft */
-    WEFT_ERROR_RANK_LOST = 13 /* another process of the job ended or stopped answering */
+    WEFT_ERROR_BUSY = 9,       /* another process or engine holds the folder */
+    WEFT_ERROR_CALLBACK = 10,  /* the caller's own function reported a failure */
+    WEFT_ERROR_DIVERGED = 11,  /* training can make no more progress */
+    WEFT_ERROR_INTERNAL = 12,  /* a fault in Weft */
+    WEFT_ERROR_RANK_LOST = 13, /* another process of the job ended or stopped answering */
+    WEFT_ERROR_DEVICE = 14     /* the GPU failed, and what it held is lost */
 } weft_status;
 
 /* The message of this thread's latest failure; valid until the thread's next call into Weft. */

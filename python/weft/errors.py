@@ -87,4 +87,10 @@ class RankLostError(WeftError):
     status = 13
 
 
+class DeviceError(WeftError):
+    """The GPU failed, and what it held is lost."""
+
+    status = 14
+
+
 BY_STATUS = {error.status: error for error in WeftError.__subclasses__()}

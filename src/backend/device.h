@@ -2,7 +2,7 @@
 #ifndef WF_BACKEND_DEVICE_H
 #define WF_BACKEND_DEVICE_H
 
-#include "backend/kernels.h"
+#include "backend/collective.h"
 #include "base/error.h"
 
 typedef struct wf_device_methods {
@@ -11,9 +11,22 @@ typedef struct wf_device_methods {
     void (*release)(wf_device *device, void *memory, int64_t bytes);
     int64_t (*available_memory)(const wf_device *device);
 
-    /* Both are ordered after the kernels already started, and are done when they return. */
+    /* Kernels and copies take effect in the order of their calls, perhaps after those return. The
+     * host's memory is done with when these two return. */
     void (*upload)(wf_device *device, void *to, const void *host, int64_t bytes);
     void (*download)(wf_device *device, void *host, const void *from, int64_t bytes);
+
+    /* A download in two halves. `host` is the device's until the second, which waits for every
+     * download that was started, and not for the work that was queued after them. */
+    void (*start_download)(wf_device *device, void *host, const void *from, int64_t bytes);
+    void (*finish_downloads)(wf_device *device);
+
+    /* Until every kernel has run. */
+    void (*wait)(wf_device *device);
+
+    /* The first failure that has shown so far. It is final: the device does nothing more, and its
+     * downloads give zeros. So ask before acting on one. */
+    weft_status (*status)(wf_device *device);
 
     void (*close)(wf_device *device);
 } wf_device_methods;
@@ -22,14 +35,20 @@ typedef struct wf_device_methods {
 struct wf_device {
     const wf_device_methods *methods;
     const wf_kernels *kernels;
-    const char *kind; /* devices of one kind round alike: "avx512" */
-    int threads;      /* of the host */
-    bool is_host;     /* the host may touch its memory after all, and its kernels read the host's */
-    char description[64]; /* "cpu (avx512, 8 threads)" */
+    const wf_link_methods *links; /* NULL where MPI does the collectives */
+    const char *kind;             /* devices of one kind round alike: "avx512" */
+    int threads;                  /* of the host */
+    bool is_host; /* the host may touch its memory after all, and its kernels read the host's */
+    bool multiplies_by_tiles; /* as a GPU does; kernels.h says what that gives up */
+    char description[64];     /* "cpu (avx512, 8 threads)" */
 };
 
 /* `isa` is "avx512", "avx2", "neon" or "c". NULL takes WEFT_ISA or else the best that the processor
  * has. One that is unknown or that the processor lacks is WEFT_ERROR_SETTINGS. */
 weft_status wf_cpu_open(wf_device **out, int threads, const char *isa);
+
+/* WEFT_ERROR_NOT_FOUND says why the machine has no GPU; another failure, why Weft cannot use it. */
+weft_status wf_cuda_count(int *out);
+weft_status wf_cuda_open(wf_device **out, int index, int threads);
 
 #endif

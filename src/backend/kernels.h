@@ -5,14 +5,23 @@
  * - A kernel allocates nothing and cannot fail. One that needs room has a `workspace`, 64-byte
  *   aligned, of the size that its _workspace function gives for the largest counts it will see.
  *   That function reads no array, and treats a pointer only as present or absent.
+ * - A struct's `type` is fp32, which is 0, or bf16. It is that of the arrays that it names, or of
+ *   all. They are declared as floats either way. Other arrays, and all arithmetic, are fp32. The
+ *   CPU takes only fp32.
  * - Outputs overlap no input, except where a field says "may be".
  * - A parameter's gradient is added to when `accumulate` is set. Otherwise all of it is written,
  *   and what it held (a NaN, say) has no effect.
  * - No result depends on the number of threads. A token's forward result does not depend on what
  *   else is in the batch, on where its document lies, or on whether a KV cache is used.
- * - A value that is not finite reaches the outputs that depend on it, and no others. */
+ * - A value that is not finite reaches the outputs that depend on it, and no others.
+ *
+ * A device that `multiplies_by_tiles` still repeats its results exactly, but keeps less of the last
+ * two. A matmul's rounding may depend on its shape and alignment, so nothing is "bit for bit as
+ * matmul gives it"; and in attention, what is not finite may reach all of its own document. */
 #ifndef WF_BACKEND_KERNELS_H
 #define WF_BACKEND_KERNELS_H
+
+#include "io/dtype.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -26,6 +35,7 @@ typedef struct wf_gather_args {
     const float *table; /* [rows, width] */
     const int32_t *ids; /* [count] */
     int64_t count, width, rows, first_id;
+    wf_dtype type; /* of out and table */
 } wf_gather_args;
 
 /* d_table[ids[i] - first_id] += d_out[i], in the order of i, for the ids that the shard has. */
@@ -37,6 +47,7 @@ typedef struct wf_gather_backward_args {
     bool accumulate;
     int64_t first_id;
     const int32_t *padding_id; /* on the host: an id to leave out; or NULL */
+    wf_dtype type;             /* of d_out */
 } wf_gather_backward_args;
 
 /* Copies, or with `accumulate` adds, a block whose rows lie a stride apart. */
@@ -45,6 +56,7 @@ typedef struct wf_copy_args {
     const float *from;
     int64_t rows, width, to_stride, from_stride;
     bool accumulate;
+    wf_dtype to_type, from_type;
 } wf_copy_args;
 
 /* out = x * inverse_rms * (weight_offset + weight), where inverse_rms = 1 / sqrt(mean(x^2) +
@@ -56,6 +68,7 @@ typedef struct wf_rms_norm_args {
     const float *weight; /* [width] */
     int64_t tokens, width;
     float epsilon, weight_offset;
+    wf_dtype type; /* of all but inverse_rms */
 } wf_rms_norm_args;
 
 typedef struct wf_rms_norm_backward_args {
@@ -67,6 +80,7 @@ typedef struct wf_rms_norm_backward_args {
     bool accumulate;
     void *workspace;
     float weight_offset;
+    wf_dtype type; /* of all but d_weight and inverse_rms */
 } wf_rms_norm_backward_args;
 
 /* out = x - mean(x), by row. It is its own backward pass. */
@@ -74,6 +88,7 @@ typedef struct wf_center_args {
     float *out; /* [tokens, width]; may be x */
     const float *x;
     int64_t tokens, width;
+    wf_dtype type;
 } wf_center_args;
 
 typedef struct wf_bias_args {
@@ -81,6 +96,7 @@ typedef struct wf_bias_args {
     const float *x;
     const float *bias; /* [width], added to each row */
     int64_t tokens, width;
+    wf_dtype type;
 } wf_bias_args;
 
 typedef struct wf_bias_backward_args {
@@ -88,6 +104,7 @@ typedef struct wf_bias_backward_args {
     const float *d_out; /* [tokens, width] */
     int64_t tokens, width;
     bool accumulate;
+    wf_dtype type; /* of d_out */
 } wf_bias_backward_args;
 
 /* out = a b + addend. A linear layer is (x, weight transposed), its input's gradient (d_out,
@@ -99,6 +116,8 @@ typedef struct wf_matmul_args {
     const float *addend; /* [m, n] or NULL; may be out */
     int64_t m, n, k;
     bool transpose_a, transpose_b;
+    wf_dtype type;     /* of a and b */
+    wf_dtype out_type; /* of out and addend: the same, or fp32 */
 } wf_matmul_args;
 
 /* out = x x^T + addend, or x^T x + addend when transposed, at about half a matmul's cost. */
@@ -125,6 +144,7 @@ typedef struct wf_route_args {
     const float *logits; /* [tokens, experts] */
     int64_t tokens, experts, top_k;
     bool normalize;
+    wf_dtype type; /* of logits */
 } wf_route_args;
 
 typedef struct wf_route_backward_args {
@@ -133,6 +153,7 @@ typedef struct wf_route_backward_args {
     const int32_t *choices;
     int64_t tokens, experts, top_k;
     bool normalize;
+    wf_dtype type; /* of logits and d_logits */
 } wf_route_backward_args;
 
 /* How often the tokens of each row of a batch chose each expert. */
@@ -154,6 +175,7 @@ typedef struct wf_router_loss_args {
     const float *token_weights; /* [tokens], with d_logits */
     int64_t tokens, experts, top_k;
     float balance_factor, z_factor;
+    wf_dtype type; /* of logits and d_logits */
 } wf_router_loss_args;
 
 /* A stable sort by expert. */
@@ -174,6 +196,7 @@ typedef struct wf_dispatch_args {
     const float *weights;  /* [tokens, top_k], or NULL for ones */
     const float *partners; /* as `out`, with products */
     int64_t tokens, top_k, width;
+    wf_dtype type; /* of out, x and partners */
 } wf_dispatch_args;
 
 /* out[t] = the sum of weights[t, j] * x[places[t, j]] in the order of j, and then + addend[t]. */
@@ -184,6 +207,7 @@ typedef struct wf_combine_args {
     const float *weights;  /* [tokens, top_k], or NULL for ones */
     const float *addend;   /* [tokens, width] or NULL; may be out */
     int64_t tokens, top_k, width;
+    wf_dtype type; /* of out, x and addend */
 } wf_combine_args;
 
 /* Rows lie in runs, one for each source and expert. This reorders the runs from source by source to
@@ -194,6 +218,7 @@ typedef struct wf_regroup_args {
     const int32_t *counts; /* [sources, experts], adding up to `rows` */
     int64_t rows, width, sources, experts;
     bool inverse;
+    wf_dtype type;
 } wf_regroup_args;
 
 /* One matmul for each group of consecutive rows, each bit for bit as matmul gives it. The counts
@@ -218,6 +243,7 @@ typedef struct wf_rotary_args {
     int64_t tokens, heads, head_size;
     bool inverse;     /* turn the other way, which is the backward pass */
     int64_t unturned; /* features at the end of each head that pass as they are */
+    wf_dtype type;    /* of out and x */
 } wf_rotary_args;
 
 enum {
@@ -251,6 +277,7 @@ typedef struct wf_attention_args {
     wf_attention_shape shape;
     const wf_kv_pages *cache; /* a host struct or NULL; k and v are appended, then attended to */
     void *workspace;
+    wf_dtype type; /* of all but logsumexp, and of the cache's pages */
 } wf_attention_args;
 
 typedef struct wf_attention_backward_args {
@@ -258,6 +285,7 @@ typedef struct wf_attention_backward_args {
     const float *d_out, *out, *logsumexp, *q, *k, *v;
     wf_attention_shape shape;
     void *workspace;
+    wf_dtype type; /* of all but logsumexp */
 } wf_attention_backward_args;
 
 /* ---- Activations, the head and the optimizers ---- */
@@ -274,6 +302,7 @@ typedef struct wf_activate_args {
     const float *up; /* NULL for an activation by itself */
     int64_t count;
     wf_activation activation;
+    wf_dtype type;
 } wf_activate_args;
 
 typedef struct wf_activate_backward_args {
@@ -282,6 +311,7 @@ typedef struct wf_activate_backward_args {
     const float *d_out, *gate, *up;
     int64_t count;
     wf_activation activation;
+    wf_dtype type;
 } wf_activate_backward_args;
 
 typedef struct wf_scale_args {
@@ -289,12 +319,14 @@ typedef struct wf_scale_args {
     const float *x;
     int64_t count;
     float factor;
+    wf_dtype type;
 } wf_scale_args;
 
 typedef struct wf_add_args {
     float *out; /* may be a or b */
     const float *a, *b;
     int64_t count;
+    wf_dtype type;
 } wf_add_args;
 
 /* out = a_factor * a + b_factor * b. */
@@ -303,6 +335,7 @@ typedef struct wf_mix_args {
     const float *a, *b;
     int64_t count;
     float a_factor, b_factor;
+    wf_dtype type;
 } wf_mix_args;
 
 /* The output projection and its log-softmax, in chunks, over only the rows that have a target.
@@ -324,6 +357,7 @@ typedef struct wf_head_args {
     const float *d_logsumexp, *d_entropy; /* each [count] or NULL */
     bool accumulate;
     void *workspace;
+    wf_dtype type; /* of x, weight, d_x and the logits */
 } wf_head_args;
 
 /* out = x / temperature - logsumexp(x / temperature), by row, bit for bit as the head scores it. */
@@ -332,6 +366,7 @@ typedef struct wf_log_softmax_args {
     const float *x;
     int64_t rows, width;
     float temperature;
+    wf_dtype type; /* of x */
 } wf_log_softmax_args;
 
 /* One token, to be chosen from a row of log-probabilities. */

@@ -21,11 +21,13 @@
 
 enum wf_device_choice {
     WF_DEVICE_AUTO,
-    WF_DEVICE_CPU
+    WF_DEVICE_CPU,
+    WF_DEVICE_CUDA
 };
 
 enum wf_precision {
-    WF_PRECISION_FP32
+    WF_PRECISION_FP32,
+    WF_PRECISION_BF16
 };
 
 enum wf_export_dtype {
@@ -220,7 +222,7 @@ struct weft_settings {
         char *config;
         char *preset;
         char *revision;
-        int precision;    /* enum wf_precision */
+        int precision;    /* enum wf_precision, or WF_AUTO */
         unsigned compile; /* enum wf_compile_pass bits */
         double recompute;
         int export_dtype; /* enum wf_export_dtype */

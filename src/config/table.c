@@ -64,8 +64,9 @@ const wf_setting wf_setting_table[] = {
      FREE,
      .help = "The run's folder. Commands other than train take the run's model or tokenizer "
              "from it when no other is named."},
-    {FIELD(run.device), CHOICE("auto or cpu", "auto", "cpu"), .absent = LIST("cuda"),
-     .initial = "auto", .commands = COMPUTE | SERVE, FREE, .help = "What computes."},
+    {FIELD(run.device), CHOICE("auto, cpu or cuda", "auto", "cpu", "cuda"), .initial = "auto",
+     .commands = COMPUTE | SERVE, FREE,
+     .help = "What computes; auto takes a GPU if there is one that passes its self-check."},
     {FIELD(run.threads), INTEGER(1, 4096),
      .derived = "OMP_NUM_THREADS, else the physical cores, shared out among a host's ranks",
      .commands = ALL | PLAN | EXPORT | SERVE, FREE,
@@ -82,8 +83,9 @@ const wf_setting wf_setting_table[] = {
     {FIELD(model.revision), NAME, .derived = "main", .commands = ALL | PLAN | EXPORT | SERVE,
      .help = "The branch, tag or commit of a model on the hub. A run keeps to the commit that it "
              "began on."},
-    {FIELD(model.precision), CHOICE("fp32", "fp32"), .absent = LIST("bf16", "int8"),
-     .initial = "fp32", .commands = COMPUTE | PLAN | SERVE, .help = "The type that computes."},
+    {FIELD(model.precision), CHOICE("fp32 or bf16", "fp32", "bf16"), .absent = LIST("int8"),
+     .derived = "fp32 on the CPU, bf16 on a GPU", .commands = COMPUTE | PLAN | SERVE, FREE,
+     .help = "The type that computes; bf16 needs a GPU. Weights, gradients and sums stay fp32."},
     {FIELD(model.compile), .type = WF_SETTING_SET, .values = "true, false or a list of fuse, reuse",
      .choices = LIST("fuse", "reuse"), .initial = "true", .commands = COMPUTE | PLAN | SERVE, FREE,
      .help = "Optimizing passes: fuse joins additions to the op before them, and reuse lets "

@@ -101,7 +101,7 @@ static weft_status give_values(float *out, size_t entry, int64_t first, int64_t 
     else
         wf_tensor_read_local(out, tensor, wf_checkpoint_owned(&tensor->layout).first + first,
                              count);
-    return WEFT_OK;
+    return job->copies ? WEFT_OK : wf_tensor_status(tensor);
 }
 
 /* Lists this rank's pieces of a group as the next file's entries, and counts them. */

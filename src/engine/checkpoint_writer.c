@@ -234,6 +234,13 @@ static bool save_from_copy(wf_checkpoint_writer *writer, const char *folder,
         return false;
     }
     copy_values(writer, contents);
+    /* The direct write that follows meets a device's failure again, and reports it. */
+    weft_status read =
+        contents->tensor_count > 0 ? wf_tensor_status(contents->tensors[0].tensor) : WEFT_OK;
+    if (wf_group_agree(writer->ranks, read) != WEFT_OK) {
+        snapshot_release(&writer->pending);
+        return false;
+    }
     if (start_thread(writer) != WEFT_OK) {
         tell_of_waiting(writer);
         write_pending(writer);

@@ -4,6 +4,7 @@
 #include "base/abi.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/device_choice.h"
 #include "io/publish.h"
 #include "model/experts.h"
 #include "model/mesh.h"
@@ -91,7 +92,13 @@ static weft_status open_executor(weft_engine *engine, weft_world *world) {
     WF_TRY(wf_mesh_resolve(&settings->mesh, &engine->model->config, weft_world_size(world)));
     WF_TRY(wf_model_lay_out(engine->model, &settings->mesh));
     settings->run.threads = wf_world_threads(world, settings->run.threads);
-    return wf_executor_open(&engine->executor, engine->model, settings);
+    wf_executor *executor = &engine->executor;
+    if (!executor->device)
+        WF_TRY(wf_device_choose(&executor->device, settings, world));
+    if (settings->sync.dtype == WF_SYNC_DTYPE_AUTO && settings->sync.dir &&
+        settings->model.precision == WF_PRECISION_BF16)
+        settings->sync.dtype = WF_SYNC_DTYPE_BF16;
+    return wf_executor_open(executor, engine->model, settings, executor->device, 0);
 }
 
 /* Collective. */
@@ -102,7 +109,8 @@ static weft_status join_ranks(weft_engine *engine, weft_world *world) {
     engine->settings->train.micro_batch_size = executor->rows;
     /* Replicas stay equal only if they round alike. */
     const char *kind = executor->device->kind;
-    WF_TRY(wf_executor_check_same(executor, kind, strlen(kind), "instruction set (see WEFT_ISA)"));
+    WF_TRY(wf_executor_check_same(executor, kind, strlen(kind),
+                                  "device or instruction set (see run.device and WEFT_ISA)"));
     return wf_islands_open(engine);
 }
 
@@ -176,16 +184,19 @@ static weft_status open_parts(weft_engine *engine, const weft_settings *settings
     return wf_engine_call(engine, fill_weights, engine);
 }
 
-/* Takes `model`, which is NULL for the one that the settings name. */
+/* Takes `model` and `device`, each of which is NULL for the one that the settings name. */
 static weft_status open_engine(weft_engine **out, const weft_settings *settings, weft_world *world,
-                               weft_model *model) {
+                               weft_model *model, wf_device *device) {
     *out = NULL;
     weft_engine *engine;
     if (WF_NEW(engine, 1) != WEFT_OK) {
         weft_model_close(model);
+        if (device)
+            device->methods->close(device);
         return weft_world_agree(world, WEFT_ERROR_MEMORY);
     }
     engine->model = model;
+    engine->executor.device = device;
     weft_status status = open_parts(engine, settings, world);
     if (status == WEFT_OK)
         *out = engine;
@@ -196,7 +207,12 @@ static weft_status open_engine(weft_engine **out, const weft_settings *settings,
 
 weft_status wf_engine_open_around(weft_engine **out, const weft_settings *settings,
                                   weft_model *model) {
-    return open_engine(out, settings, NULL, model);
+    return open_engine(out, settings, NULL, model, NULL);
+}
+
+weft_status wf_engine_open_with(weft_engine **out, const weft_settings *settings,
+                                wf_device *device) {
+    return open_engine(out, settings, NULL, NULL, device);
 }
 
 weft_status weft_engine_open_on(weft_engine **out, const weft_settings *settings,
@@ -204,7 +220,7 @@ weft_status weft_engine_open_on(weft_engine **out, const weft_settings *settings
     WF_REQUIRE(out);
     *out = NULL;
     WF_REQUIRE(settings);
-    return open_engine(out, settings, world, NULL);
+    return open_engine(out, settings, world, NULL, NULL);
 }
 
 weft_status weft_engine_open(weft_engine **out, const weft_settings *settings) {

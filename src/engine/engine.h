@@ -67,6 +67,10 @@ struct weft_engine {
 weft_status wf_engine_open_around(weft_engine **out, const weft_settings *settings,
                                   weft_model *model);
 
+/* Takes the device, whether or not it succeeds. model.precision must be one that it has. */
+weft_status wf_engine_open_with(weft_engine **out, const weft_settings *settings,
+                                wf_device *device);
+
 /* Replaces the trained weights, and nothing else. After a failure the engine is fit only to close.
  */
 weft_status wf_engine_load_weights(weft_engine *engine, const wf_checkpoint *checkpoint);

@@ -10,6 +10,7 @@ enum {
     /* Enough rows for a matmul to run at full speed; more only pushes activations out of cache. */
     TOKENS_PER_THREAD = 512,
     LEAST_TOKENS_PER_PASS = 2048,
+    TOKENS_PER_GPU = 32768,
     MOST_TOKENS_PER_PASS = 1 << 28
 };
 
@@ -166,7 +167,9 @@ static void choose_rows(wf_executor *executor, int64_t whole_batch) {
     int64_t batch_size = wf_divide_up(whole_batch, wf_mesh_size(mesh, WF_ROW_AXES));
     int64_t tokens =
         mesh->axes[WF_AXIS_SEQUENCE].size *
-        wf_max(LEAST_TOKENS_PER_PASS, (int64_t)TOKENS_PER_THREAD * executor->device->threads);
+        (executor->device->is_host
+             ? wf_max(LEAST_TOKENS_PER_PASS, (int64_t)TOKENS_PER_THREAD * executor->device->threads)
+             : TOKENS_PER_GPU);
     for (int64_t most = wf_max(tokens / executor->row_length, 1);; most = executor->rows / 2) {
         executor->rows = wf_divide_up(batch_size, wf_divide_up(batch_size, most));
         if (executor->rows == 1 || wf_executor_check_training(executor) != WEFT_ERROR_MEMORY)
@@ -193,10 +196,6 @@ static weft_status lay_out_optimizer(wf_executor *executor, wf_optimizer_setting
     return WEFT_OK;
 }
 
-weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings) {
-    return wf_executor_open_within(out, model, settings, 0);
-}
-
 /* GRPO's batch_size counts prompts, and its rows depend on what is sampled. */
 static int64_t step_rows(const weft_settings *settings) {
     return settings->train.objective == WF_OBJECTIVE_GRPO ? INT64_MAX : settings->train.batch_size;
@@ -204,19 +203,29 @@ static int64_t step_rows(const weft_settings *settings) {
 
 weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
                                     weft_settings *settings, int64_t memory) {
+    *out = (wf_executor){0};
+    settings->run.threads = wf_system_threads(settings->run.threads);
+    wf_device *device;
+    WF_TRY(wf_cpu_open(&device, (int)settings->run.threads, NULL));
+    return wf_executor_open(out, model, settings, device, memory);
+}
+
+weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings,
+                             wf_device *device, int64_t memory) {
+    bool is_bf16 = settings->model.precision == WF_PRECISION_BF16;
     *out = (wf_executor){.model = model,
+                         .device = device,
                          .planned_memory = memory,
                          .optimizer = wf_optimizer_for(&settings->optimizer),
                          .options = {.fuse = settings->model.compile & WF_PASS_FUSE,
                                      .reuse = settings->model.compile & WF_PASS_REUSE,
                                      .keep_gathered = settings->mesh.keep_gathered,
-                                     .recompute = settings->model.recompute},
+                                     .recompute = settings->model.recompute,
+                                     .compute = is_bf16 ? WF_DTYPE_BF16 : WF_DTYPE_F32},
                          .moe = settings->moe,
                          .step_rows = step_rows(settings),
                          .rows = settings->train.micro_batch_size,
                          .row_length = settings->data.seq_len};
-    settings->run.threads = wf_system_threads(settings->run.threads);
-    WF_TRY(wf_cpu_open(&out->device, (int)settings->run.threads, NULL));
     WF_TRY(lay_out_optimizer(out, &settings->optimizer));
     int islands = (int)settings->mesh.diloco;
     if (islands > 1)
@@ -241,6 +250,9 @@ weft_status wf_executor_connect(wf_executor *executor) {
 }
 
 weft_status wf_executor_agree(wf_executor *executor, weft_status status) {
+    /* Whatever else went wrong after the device had failed is only a symptom. */
+    weft_status of_device = executor->device->methods->status(executor->device);
+    status = of_device == WEFT_OK ? status : of_device;
     if (!executor->failure_is_shared)
         status = wf_group_agree(executor->all_ranks, status);
     executor->failure_is_shared = status != WEFT_OK;

@@ -56,10 +56,12 @@ typedef struct wf_executor {
     wf_device_buffer routers; /* their reports, and then the weights of the tokens */
 } wf_executor;
 
-/* Opens the device and chooses the capacity, resolving those settings. No weights are made yet. */
-weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings);
+/* Takes the device, whether or not it succeeds, and chooses the capacity, resolving those settings.
+ * No weights are made yet. `memory`, unless 0, stands for what the device has available. */
+weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings,
+                             wf_device *device, int64_t memory);
 
-/* The same for a plan, as if the device had `memory` bytes available. */
+/* The same for a plan, which the CPU stands in for any device in. */
 weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
                                     weft_settings *settings, int64_t memory);
 void wf_executor_close(wf_executor *executor);

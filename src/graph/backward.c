@@ -64,6 +64,7 @@ static weft_status differentiate(backward_state *state, wf_node node) {
     for (int i = 0; i < node.op->input_count; i++) {
         if (graph->values[node.inputs[i]].kind != WF_VALUE_ACTIVATION)
             continue;
+        derivation.d_in[i] = wf_convert_like(graph, derivation.d_in[i], node.inputs[i]);
         wf_value_id *sum = &state->gradients[node.inputs[i]];
         *sum = *sum == WF_NO_VALUE ? derivation.d_in[i] : wf_add(graph, *sum, derivation.d_in[i]);
     }

@@ -1,5 +1,7 @@
 /* The pass that moves parameters and gradients between ranks. It writes the node list out again,
- * with each bucket gathered one visit ahead of its use, and reduced behind its last gradient. */
+ * with each bucket gathered one visit ahead of its use, and reduced behind its last gradient. In
+ * bf16, gathering begins by narrowing the master weights, so there is no second copy to keep fresh.
+ */
 #include "graph/passes.h"
 
 #include "base/memory.h"
@@ -70,7 +72,9 @@ static bucket_state *bucket_if(const distributor *d, wf_value_id id, wf_value_ki
 }
 
 static bucket_state *bucket_to_gather(const distributor *d, const wf_node *node, int input) {
-    if (d->graph->mesh->axes[WF_AXIS_FSDP].size == 1 || (node->op->shape_only & WF_INPUT(input)))
+    bool reads_masters =
+        d->graph->mesh->axes[WF_AXIS_FSDP].size == 1 && d->graph->compute == WF_DTYPE_F32;
+    if (reads_masters || (node->op->shape_only & WF_INPUT(input)))
         return NULL;
     return bucket_if(d, node->inputs[input], WF_VALUE_PARAMETER);
 }

@@ -113,6 +113,13 @@ wf_value_id wf_graph_constant(float **values, wf_graph *graph, wf_shape shape) {
     return id;
 }
 
+wf_dtype wf_value_dtype(const wf_graph *graph, wf_value_id id) {
+    const wf_value *value = &graph->values[id];
+    bool is_fp32 =
+        value->is_fp32 || value->kind == WF_VALUE_GRADIENT || value->kind == WF_VALUE_CONSTANT;
+    return is_fp32 ? WF_DTYPE_F32 : graph->compute;
+}
+
 wf_node wf_graph_add(wf_graph *graph, wf_node node) {
     if (graph->failure.status != WEFT_OK)
         return (wf_node){0};
@@ -122,9 +129,12 @@ wf_node wf_graph_add(wf_graph *graph, wf_node node) {
     wf_type types[WF_MAX_OUTPUTS];
     if (!succeeds(graph, wf_op_infer(types, graph, &node)))
         return (wf_node){0};
+    bool keeps_fp32 = node.op->keeps_type && graph->values[node.inputs[0]].is_fp32;
     for (int i = 0; i < node.op->output_count; i++) {
+        bool is_fp32 = keeps_fp32 || (node.op->fp32_outputs & WF_INPUT(i));
         if (node.outputs[i] == WF_NO_VALUE)
-            node.outputs[i] = wf_graph_value(graph, (wf_value){.type = types[i]});
+            node.outputs[i] =
+                wf_graph_value(graph, (wf_value){.type = types[i], .is_fp32 = is_fp32});
         else /* a gradient learns here whether it is partial */
             graph->values[node.outputs[i]].type = types[i];
     }

@@ -48,6 +48,7 @@ typedef struct wf_value {
     wf_type type;
     size_t parameter;   /* its index, for a parameter or a gradient */
     float *constant;    /* owned, on the host */
+    bool is_fp32;       /* an activation that is, whatever the graph computes in */
     wf_value_id summed; /* for a partial value, its sum once a node has needed that */
 
     /* A parameter or a gradient on its way between ranks lies this many elements into `base`. */
@@ -135,6 +136,7 @@ typedef struct wf_graph {
     const wf_mesh *mesh;
     wf_purpose purpose;
     wf_capacity capacity;
+    wf_dtype compute; /* see wf_value_dtype */
 
     wf_value *values; /* element WF_NO_VALUE is unused */
     size_t value_count, value_capacity;
@@ -175,6 +177,10 @@ wf_value_id wf_graph_stack(wf_graph *graph, const char *name, int64_t experts, w
 wf_value_id wf_graph_constant(float **values, wf_graph *graph, wf_shape shape);
 
 wf_value_id wf_graph_value(wf_graph *graph, wf_value value);
+
+/* Activations, and parameters as ops read them, are in the type that the graph computes in.
+ * Gradients of parameters, constants and the activations that an op says so of are fp32. */
+wf_dtype wf_value_dtype(const wf_graph *graph, wf_value_id id);
 
 /* Appends a node, first summing any partial input that the op cannot take as it is, and making a
  * value for each output that the op has and `node` does not name. Returns the node as it was added.

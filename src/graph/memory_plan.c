@@ -40,7 +40,8 @@ static void measure(block *blocks, const wf_graph *graph, const int64_t *workspa
             if (value->kind != WF_VALUE_ACTIVATION)
                 continue;
             int64_t bytes =
-                wf_size_multiply(wf_layout_local_elements(&value->type.layout), sizeof(float));
+                wf_size_multiply(wf_layout_local_elements(&value->type.layout),
+                                 wf_dtype_size(wf_value_dtype(graph, node->outputs[i])));
             blocks[node->outputs[i]] = (block){wf_round_up(bytes, ALIGNMENT), 0, n, last};
         }
         blocks[graph->value_count + n] =

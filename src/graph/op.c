@@ -100,8 +100,14 @@ wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t widt
     return (wf_type){.layout = {graph->mesh, shape}, .extent = extent};
 }
 
-void wf_call_start(const wf_call *call) {
+wf_collective wf_call_describe(const wf_call *call) {
     wf_collective collective = call->exchange->describe(call);
+    collective.type = call->out[0].type;
+    return collective;
+}
+
+void wf_call_start(const wf_call *call) {
+    wf_collective collective = wf_call_describe(call);
     collective.scratch = (float *)((char *)call->workspace + call->exchange->scratch_offset);
     wf_request_start(call->exchange->request, &collective);
 }
@@ -119,5 +125,6 @@ wf_collective wf_call_all_to_all(const wf_call *call, const float *send, float *
 }
 
 void wf_call_copy(const wf_call *call, wf_copy_args args) {
+    args.to_type = args.from_type = call->out[0].type;
     call->device->kernels->copy(call->device, &args);
 }

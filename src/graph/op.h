@@ -28,13 +28,19 @@ typedef struct wf_derivation {
 /* An operand's local shard, seen as a matrix with the rows that this pass uses. A stack's
  * matrices lie one below another. */
 typedef struct wf_operand {
-    float *data; /* NULL when the node has no such operand */
+    void *data; /* NULL when the node has no such operand */
     int64_t rows, width;
     const wf_layout *layout;
+    wf_dtype type;
 } wf_operand;
 
 static inline int32_t *wf_integers(const wf_operand *operand) {
-    return (int32_t *)(void *)operand->data;
+    return operand->data;
+}
+
+/* Element `at` of an array of the operand's type: its own data, or a workspace. */
+static inline void *wf_element(const wf_operand *like, const void *array, int64_t at) {
+    return (char *)array + at * wf_dtype_size(like->type);
 }
 
 typedef struct wf_call wf_call;
@@ -99,6 +105,12 @@ struct wf_op {
     /* The outputs, as WF_INPUT bits, that its kernel can do without when no node reads them. */
     unsigned optional_outputs;
 
+    /* The outputs, as WF_INPUT bits, that take four bytes whatever the graph computes in. */
+    unsigned fp32_outputs;
+
+    /* Whether it takes either type, and gives that of its first input. */
+    bool keeps_type;
+
     /* The inputs of which it reads only the type. */
     unsigned shape_only;
 
@@ -133,9 +145,14 @@ bool wf_type_equal(const wf_type *a, const wf_type *b);
 int64_t wf_extent_capacity(const wf_graph *graph, wf_extent extent);
 wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t width);
 
+/* The node's collective, in the type of its first output, or without one in fp32. */
+wf_collective wf_call_describe(const wf_call *call);
+
 /* For kernels' callers. The first two start and wait for the node's collective. */
 void wf_call_start(const wf_call *call);
 void wf_call_wait(const wf_call *call);
+
+/* Both ends have the type of the first output, or without one are fp32. */
 void wf_call_copy(const wf_call *call, wf_copy_args args);
 
 /* With the counts that the node's exchange has been given. */

@@ -40,6 +40,9 @@ wf_value_id wf_activate(wf_graph *graph, wf_activation activation, wf_value_id g
                         wf_value_id up);
 
 wf_value_id wf_scale(wf_graph *graph, wf_value_id x, float factor);
+
+/* `x` in the type of `like`, which is the graph's if the two differ. */
+wf_value_id wf_convert_like(wf_graph *graph, wf_value_id x, wf_value_id like);
 wf_value_id wf_add(wf_graph *graph, wf_value_id a, wf_value_id b);
 
 /* Where one layer's tokens go. */

@@ -25,10 +25,11 @@ static int64_t value_bytes(const wf_value *value) {
     return wf_layout_local_elements(&value->type.layout) * (int64_t)sizeof(float);
 }
 
-static float *locate(const wf_program *program, wf_value_id id, const wf_pass *pass, void *arena) {
+static void *locate(const wf_program *program, wf_value_id id, const wf_pass *pass, void *arena) {
     const wf_value *value = &program->graph.values[id];
     if (value->base)
-        return locate(program, value->base, pass, arena) + value->offset;
+        return (char *)locate(program, value->base, pass, arena) +
+               value->offset * wf_dtype_size(wf_value_dtype(&program->graph, id));
     switch (value->kind) {
     case WF_VALUE_PARAMETER:
         return pass->weights[value->parameter].data;
@@ -37,7 +38,7 @@ static float *locate(const wf_program *program, wf_value_id id, const wf_pass *p
     case WF_VALUE_CONSTANT:
         return program->constants[id];
     default:
-        return (float *)((char *)arena + program->plan.value_offsets[id]);
+        return (char *)arena + program->plan.value_offsets[id];
     }
 }
 
@@ -61,7 +62,8 @@ static wf_operand bind_operand(const wf_program *program, wf_value_id id, const 
     return (wf_operand){.data = arena ? locate(program, id, pass, arena) : &placeholder,
                         .rows = rows[type->extent],
                         .width = local.dims[local.rank - 1],
-                        .layout = &type->layout};
+                        .layout = &type->layout,
+                        .type = wf_value_dtype(&program->graph, id)};
 }
 
 /* Without an arena, the call is good only for asking about sizes. */
@@ -92,6 +94,7 @@ static wf_call bind(const wf_program *program, size_t n, const wf_pass *pass, vo
 
 static weft_status transform(wf_graph *graph, const wf_compile_options *options) {
     WF_TRY(wf_graph_status(graph));
+    graph->compute = options->compute;
     WF_TRY(wf_pass_verify(graph));
     if (graph->purpose == WF_PURPOSE_TRAIN) {
         /* The small term keeps 0.1 * 30 from rounding up to 4. */
@@ -328,7 +331,7 @@ weft_status wf_program_traffic(wf_planned_traffic **out, size_t *count, const wf
         if (!node->op->collective)
             continue;
         wf_call call = bind(program, n, &pass, NULL);
-        wf_collective collective = node->op->collective(&call);
+        wf_collective collective = wf_call_describe(&call);
         wf_planned_traffic *row = *out;
         while (row->name && (row->name != node->op->name || row->axes != node->attributes.axes))
             row++;

@@ -82,7 +82,7 @@ bool wf_exporter_needs_gathering(const wf_exporter *e, size_t index) {
     return needs_gathering(e, &e->items[index]);
 }
 
-weft_status wf_exporter_take(void *out, wf_exporter *e, wf_dtype dtype) {
+static weft_status take_next(void *out, wf_exporter *e, wf_dtype dtype) {
     const item *it = &e->items[e->fetched];
     int64_t elements = wf_shape_elements(&it->tensors[0]->shape);
     WF_TRY(reserve_whole(e, it));
@@ -93,6 +93,11 @@ weft_status wf_exporter_take(void *out, wf_exporter *e, wf_dtype dtype) {
         wf_tensor_read_local(e->whole, &local, 0, elements);
     wf_dtype_stream(out, e->whole, (size_t)elements, dtype);
     return WEFT_OK;
+}
+
+weft_status wf_exporter_take(void *out, wf_exporter *e, wf_dtype dtype) {
+    WF_TRY(take_next(out, e, dtype));
+    return wf_tensor_status(e->weights);
 }
 
 static weft_status read_weights(float *out, size_t index, int64_t first, int64_t count,
@@ -108,7 +113,7 @@ static weft_status read_weights(float *out, size_t index, int64_t first, int64_t
         memcpy(out, e->whole + first, (size_t)count * sizeof(float));
     else
         wf_tensor_read_local(out, &local, first, count);
-    return WEFT_OK;
+    return wf_tensor_status(&local);
 }
 
 weft_status wf_exporter_write(wf_exporter *e, const char *path, wf_dtype dtype) {

@@ -33,6 +33,7 @@ weft_status wf_settings_inherit(weft_settings *settings, const weft_settings *re
 weft_settings wf_settings_portable(const weft_settings *resolved, const weft_settings *given) {
     weft_settings portable = *resolved;
     portable.run.threads = given->run.threads;
+    portable.model.precision = given->model.precision;
     portable.train.micro_batch_size = given->train.micro_batch_size;
     portable.train.stop_at = 0; /* which is one start's business, not the run's */
     return portable;
@@ -96,9 +97,10 @@ weft_status wf_settings_adopt(weft_settings *settings, const weft_settings *stor
     if (!stored)
         return WEFT_OK;
     wf_settings_forget_mesh(settings, stored, ranks);
-    /* The threads and the mesh suit the machines, which may be others now. */
+    /* The threads, the precision and the mesh suit the machines, which may be others now. */
     weft_settings expected = *stored;
     expected.run.threads = settings->run.threads;
+    expected.model.precision = settings->model.precision;
     expected.mesh = settings->mesh;
     expected.mesh.diloco = stored->mesh.diloco; /* but the islands are the algorithm */
     WF_TRY(wf_settings_inherit(settings, &expected));

@@ -16,13 +16,20 @@ static int64_t page_elements(const wf_executor *executor) {
 }
 
 int64_t wf_kv_page_bytes(const wf_executor *executor) {
-    return page_elements(executor) * executor->model->config.layers * (int64_t)sizeof(float);
+    return page_elements(executor) * executor->model->config.layers *
+           wf_dtype_size(executor->options.compute);
+}
+
+/* Counting on through the layers. */
+static void *page_at(const wf_kv_cache *cache, int64_t page) {
+    return (char *)cache->pages.data + page * cache->page_elements * wf_dtype_size(cache->type);
 }
 
 weft_status wf_kv_cache_open(wf_kv_cache *out, const wf_executor *executor, int64_t pages,
                              int64_t most_documents, int64_t longest) {
     wf_device *device = executor->device;
     *out = (wf_kv_cache){.device = device,
+                         .type = executor->options.compute,
                          .layer_count = executor->model->config.layers,
                          .page_count = pages,
                          .page_elements = page_elements(executor),
@@ -46,11 +53,10 @@ weft_status wf_kv_cache_open(wf_kv_cache *out, const wf_executor *executor, int6
         out->free_pages[out->free_count] = (int32_t)(pages - 1 - out->free_count);
     const int32_t *tables = out->tables.data;
     for (int64_t layer = 0; layer < out->layer_count; layer++)
-        out->layers[layer] =
-            (wf_kv_pages){.pages = (float *)out->pages.data + layer * pages * out->page_elements,
-                          .past = tables,
-                          .table = tables + most_documents,
-                          .table_width = out->table_width};
+        out->layers[layer] = (wf_kv_pages){.pages = page_at(out, layer * pages),
+                                           .past = tables,
+                                           .table = tables + most_documents,
+                                           .table_width = out->table_width};
     return WEFT_OK;
 }
 
@@ -84,15 +90,15 @@ static int32_t take_page(wf_kv_cache *cache) {
 static int32_t copy_page(wf_kv_cache *cache, int32_t shared) {
     int32_t own = take_page(cache);
     cache->holders[shared]--;
-    float *pages = cache->pages.data;
     int64_t layer_stride = cache->page_count * cache->page_elements;
-    cache->device->kernels->copy(cache->device,
-                                 &(wf_copy_args){.to = pages + own * cache->page_elements,
-                                                 .from = pages + shared * cache->page_elements,
-                                                 .rows = cache->layer_count,
-                                                 .width = cache->page_elements,
-                                                 .to_stride = layer_stride,
-                                                 .from_stride = layer_stride});
+    cache->device->kernels->copy(cache->device, &(wf_copy_args){.to = page_at(cache, own),
+                                                                .from = page_at(cache, shared),
+                                                                .rows = cache->layer_count,
+                                                                .width = cache->page_elements,
+                                                                .to_stride = layer_stride,
+                                                                .from_stride = layer_stride,
+                                                                .to_type = cache->type,
+                                                                .from_type = cache->type});
     return own;
 }
 

@@ -7,6 +7,7 @@
 /* Zeroed, it is closed. A page is WF_KV_PAGE_TOKENS positions of every layer. */
 typedef struct wf_kv_cache {
     wf_device *device;
+    wf_dtype type;
     wf_device_buffer pages, tables;
     wf_kv_pages *layers; /* what a pass's `caches` points to */
     int64_t layer_count, page_count, page_elements;

@@ -6,6 +6,7 @@
 
 #include <limits.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -54,6 +55,8 @@ weft_status wf_group_split(wf_group **out, wf_group *parent, int colour) {
     weft_status status =
         wf_group_agree(parent, made.size > 1 ? allocate_group(&group, made.size) : WEFT_OK);
     if (status == WEFT_OK && group) {
+        static atomic_uint_fast64_t groups_made;
+        group->serial = ++groups_made;
         group->communicator = made;
         group->world_rank = parent->world_rank;
         group->timeout = parent->timeout;

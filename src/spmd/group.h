@@ -31,29 +31,7 @@ int wf_world_local_size(const weft_world *world);
  * are badly used. */
 int wf_world_threads(const weft_world *world, int64_t requested);
 
-/* ---- Tensors: fp32 in device memory, without blocking ---- */
-
-typedef enum wf_collective_kind {
-    WF_ALL_REDUCE,     /* sums `count` elements of `receive`, in place; all get the same bits */
-    WF_ALL_GATHER,     /* this rank's `send` goes to every rank's `receive` */
-    WF_REDUCE_SCATTER, /* `receive` gets the sum of every rank's part of `send` for this rank */
-    WF_ALL_TO_ALL,     /* part i of `send` goes to rank i */
-    WF_COLLECTIVE_KINDS
-} wf_collective_kind;
-
-/* A buffer of parts has one for each rank, end to end. Counts may be 0 and may differ, and a
- * buffer may hold up to INT_MAX elements. Buffers do not overlap, except that an all-gather's
- * `send` and a reduce-scatter's `receive` may be this rank's part of the other, which saves a copy.
- */
-typedef struct wf_collective {
-    wf_collective_kind kind;
-    const float *send;
-    float *receive;
-    int64_t count;                 /* all-reduce */
-    const int64_t *send_counts;    /* [size]: reduce-scatter, all-to-all */
-    const int64_t *receive_counts; /* [size]: all-gather, all-to-all */
-    float *scratch;                /* wf_collective_scratch elements */
-} wf_collective;
+/* ---- Tensors in device memory, without blocking ---- */
 
 /* Both read only the kind and the counts, so they also serve a plan. */
 int64_t wf_collective_scratch(const wf_collective *collective, int rank, int size);
@@ -70,8 +48,8 @@ weft_status wf_request_open(wf_request **out, wf_group *group, wf_device *device
 void wf_request_close(wf_request *request);
 
 /* The counts are copied. The buffers are the request's until the wait returns. Sums are taken in
- * the order of the ranks. A failure to start comes back from the wait. With nothing started, the
- * wait returns WEFT_OK. */
+ * one order: that of the ranks, unless the device has links of its own. A failure to start comes
+ * back from the wait. With nothing started, the wait returns WEFT_OK. */
 void wf_request_start(wf_request *request, const wf_collective *collective);
 weft_status wf_request_wait(wf_request *request);
 

@@ -11,6 +11,7 @@ struct wf_group {
     double timeout;
     wf_mpi_parts parts; /* for gathering on the host */
     double *room;       /* likewise, so that no rank can fail alone for want of memory */
+    uint64_t serial;    /* no other group of this process has had it */
 };
 
 /* The one group of one, which closing leaves alone. */

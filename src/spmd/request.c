@@ -19,6 +19,7 @@ struct wf_request {
     wf_mpi_parts send_parts, receive_parts; /* all four arrays are one allocation */
     wf_mpi_pending pending;
     float tokens[2];
+    int ticket; /* from the device's links, or -1 */
 };
 
 /* How much `rank` sends to `peer` first. No share of an all-reduce shrinks as the count grows, so
@@ -48,7 +49,7 @@ int64_t wf_collective_bytes_sent(const wf_collective *collective, int rank, int 
             elements = wf_size_add(elements, sent_to(collective, rank, peer, size));
     if (collective->kind == WF_ALL_REDUCE) /* and then its sum, to each of the others */
         elements = wf_size_add(elements, wf_collective_scratch(collective, rank, size));
-    return wf_size_multiply(elements, sizeof(float));
+    return wf_size_multiply(elements, wf_dtype_size(collective->type));
 }
 
 weft_status wf_collective_check_size(int64_t elements, int size) {
@@ -95,7 +96,9 @@ static void copy(const wf_request *request, float *to, int64_t to_offset, const 
                                        &(wf_copy_args){.to = to + to_offset,
                                                        .from = from + from_offset,
                                                        .rows = 1,
-                                                       .width = request->own_count});
+                                                       .width = request->own_count,
+                                                       .to_type = request->collective.type,
+                                                       .from_type = request->collective.type});
 }
 
 /* Fills in where each rank's part lies, and returns the place of this rank's in what it receives.
@@ -156,7 +159,55 @@ static void make_exchange(wf_mpi_operation *operation, wf_request *request) {
     }
 }
 
+/* ---- On a device with links of its own, MPI only introduces the ranks. ---- */
+
+static bool uses_links(const wf_request *request) {
+    return request->device->links && wf_group_size(request->group) > 1;
+}
+
+/* A group's first collective is the one place where all its ranks are sure to be together. */
+static const wf_link *link_of(const wf_request *request) {
+    wf_device *device = request->device;
+    wf_group *group = request->group;
+    const wf_link *link = device->links->find(device, group->serial);
+    if (link)
+        return link;
+    wf_invitation invitation = {0};
+    if (wf_group_rank(group) == 0)
+        device->links->invite(&invitation, device);
+    if (wf_group_agree(group, device->methods->status(device)) != WEFT_OK ||
+        wf_group_broadcast(group, &invitation, sizeof invitation, 0) != WEFT_OK)
+        return NULL;
+    return device->links->join(device, group->serial, &invitation, wf_group_rank(group),
+                               wf_group_size(group), group->timeout);
+}
+
+static void start_on_links(wf_request *request, const wf_collective *collective) {
+    const wf_link *link = link_of(request);
+    request->started = true;
+    request->ticket = link ? request->device->links->start(request->device, link, collective) : -1;
+    wf_traffic_add_collective(collective->kind,
+                              wf_collective_bytes_sent(collective, wf_group_rank(request->group),
+                                                       wf_group_size(request->group)));
+}
+
+/* The other GPUs would wait for a failed one in vain, so it ends the job as a lost rank does. */
+static weft_status follow_links(const wf_request *request) {
+    wf_device *device = request->device;
+    if (request->ticket >= 0)
+        device->links->follow(device, request->ticket);
+    if (device->methods->status(device) == WEFT_OK && request->ticket >= 0)
+        return WEFT_OK;
+    return wf_mpi_give_up();
+}
+
+/* ---- Either way ---- */
+
 void wf_request_start(wf_request *request, const wf_collective *collective) {
+    if (uses_links(request)) {
+        start_on_links(request, collective);
+        return;
+    }
     int rank = wf_group_rank(request->group), size = wf_group_size(request->group);
     int64_t own_place = lay_out(request, collective);
     request->started = true;
@@ -211,6 +262,8 @@ weft_status wf_request_wait(wf_request *request) {
     request->started = false;
     if (!started || wf_group_size(request->group) == 1)
         return WEFT_OK;
+    if (uses_links(request))
+        return follow_links(request);
     if (wf_collective_check_size(request->elements, wf_group_size(request->group)) != WEFT_OK)
         return wf_mpi_health() == WEFT_OK ? WEFT_ERROR_UNSUPPORTED : WEFT_ERROR_RANK_LOST;
     WF_TRY(await(request));

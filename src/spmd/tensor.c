@@ -90,6 +90,10 @@ void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, in
                                       count * (int64_t)sizeof(float));
 }
 
+weft_status wf_tensor_status(const wf_tensor *tensor) {
+    return tensor->device->methods->status(tensor->device);
+}
+
 void wf_tensor_write_local(const wf_tensor *tensor, const float *values, int64_t first,
                            int64_t count) {
     tensor->device->methods->upload(tensor->device, tensor->data + first, values,

@@ -59,6 +59,9 @@ void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, in
 void wf_tensor_write_local(const wf_tensor *tensor, const float *values, int64_t first,
                            int64_t count);
 
+/* Whether what has been read is real: a failed device gives zeros. Ask before storing it. */
+weft_status wf_tensor_status(const wf_tensor *tensor);
+
 /* Takes this rank's box of a whole tensor on the host. Of a partial sum, the first term gets the
  * values and the others zeros. */
 void wf_tensor_write_whole(const wf_tensor *tensor, const float *host_values);

@@ -265,7 +265,8 @@ void case_grouped_matmul(trial *t, const kernel_case *c) {
         one.addend = addend ? addend + offset : NULL;
         kernels->matmul(t->device, &one);
     }
-    assert_memory_equal(all.out, apart, (size_t)outputs * sizeof(float));
+    if (!t->device->multiplies_by_tiles)
+        assert_memory_equal(all.out, apart, (size_t)outputs * sizeof(float));
     double *expected = trial_expected(t, all.out);
     for (int64_t i = 0; i < outputs; i++)
         expected[i] = apart[i];

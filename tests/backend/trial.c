@@ -13,7 +13,13 @@ enum {
     GUARD_BYTES = 256
 };
 
-static const double tolerance = 1e-5;
+/* bf16 rounds to 2^-8 of a value at worst. A kernel also rounds the terms that it sums, which may
+ * cancel, so one element may be several times that off; an output as a whole may not. */
+static const double whole_bf16_tolerance = 1e-2;
+
+static double tolerance_of(const trial *t) {
+    return t->in_bf16 ? 12 * 0x1p-8 : 1e-5;
+}
 
 wf_device *open_or_skip(const char *isa, int threads) {
     wf_device *device;
@@ -74,6 +80,11 @@ const float *trial_input(trial *t, int64_t count, float scale) {
         values[i] = scale * random_value(key, i) + (changed ? t->nudge * trial_direction(i) : 0);
     if (changed && t->poison != 0 && count > 0)
         values[count * 5 / 8] = t->poison;
+    for (int64_t i = 0; t->in_bf16 && i < count; i++) {
+        uint16_t half;
+        wf_dtype_narrow(&half, &values[i], 1, WF_DTYPE_BF16);
+        wf_dtype_widen(&values[i], &half, 1, WF_DTYPE_BF16);
+    }
     assert_ok(WF_NEW(buffer->original, count));
     memcpy(buffer->original, values, (size_t)buffer->bytes);
     return values;
@@ -139,18 +150,24 @@ static void compare(const trial *t, const trial *other) {
         const trial_buffer *buffer = &t->buffers[b];
         if (!buffer->expected)
             continue;
-        double size = typical_size(buffer);
+        double size = fmax(typical_size(buffer), t->term_size), tolerance = tolerance_of(t),
+               squared_error = 0;
         for (int64_t i = 0; i < buffer->bytes / 4; i++) {
             double actual = floats_of(buffer)[i];
             double wanted = other ? floats_of(&other->buffers[b])[i] : buffer->expected[i];
             bool agrees = isfinite(wanted)
                               ? fabs(actual - wanted) <= tolerance * (size + fabs(wanted))
                               : t->poison != 0 && !isfinite(actual);
-            if (!agrees)
+            squared_error += isfinite(actual - wanted) ? pow(actual - wanted, 2) : 0;
+            if (!agrees && !(t->poison_spreads && t->poison != 0 && isnan(actual)))
                 fail_msg("%s on %s, input %d changed: buffer %d has %.9g at %lld, not %.9g",
                          t->name, t->device->description, t->changed_input, b, actual, (long long)i,
                          wanted);
         }
+        double error = sqrt(squared_error / ((double)buffer->bytes / 4 + 1)) / size;
+        if (t->in_bf16 && error > whole_bf16_tolerance)
+            fail_msg("%s on %s: buffer %d is off by %g as a whole", t->name, t->device->description,
+                     b, error);
     }
 }
 

@@ -27,9 +27,13 @@ typedef struct trial {
     bool aliased;   /* outputs lie over the inputs that they may */
     bool shifted;   /* arrays lie one element off their usual place, which ends at the page */
 
-    int changed_input; /* counted from 1, or 0 for none; either or both of: */
-    float nudge;       /* moves it this far along trial_direction */
-    float poison;      /* unless 0, replaces one of its elements */
+    bool in_bf16;     /* inputs are exact in that type, and outputs as near as it allows */
+    double term_size; /* if not 0, of terms that cancel into much smaller outputs */
+
+    int changed_input;   /* counted from 1, or 0 for none; either or both of: */
+    float nudge;         /* moves it this far along trial_direction */
+    float poison;        /* unless 0, replaces one of its elements */
+    bool poison_spreads; /* to outputs that do not depend on it */
 
     double objective; /* a scalar of the forward pass, for finite differences */
     int inputs, count;

@@ -110,8 +110,7 @@ static void a_refused_value_is_explained_and_changes_nothing(void **state) {
         {"data.packing", "best", "concat, best_fit or none"},
         {"model.compile", "[fuse, unroll]", "fuse, reuse"},
         {"model.compile", "[fuse", "fuse, reuse"},
-        {"run.device", "cuda", "not in this version"},
-        {"model.precision", "bf16", "not in this version"},
+        {"model.precision", "int8", "not in this version"},
         {"data.path", "", "is empty"},
         {"prompt", "\xC3(", "UTF-8"},
     };

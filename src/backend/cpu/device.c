@@ -112,6 +112,16 @@ static void copy(wf_device *device, void *to, const void *from, int64_t bytes) {
         memcpy(to, from, (size_t)bytes);
 }
 
+/* The CPU's work is done when each call returns, and cannot fail. */
+static void nothing_to_wait_for(wf_device *device) {
+    (void)device;
+}
+
+static weft_status always_sound(wf_device *device) {
+    (void)device;
+    return WEFT_OK;
+}
+
 static void close_device(wf_device *device) {
     wf_cpu *cpu = (wf_cpu *)device;
     wf_system_unmap(cpu->workers, cpu->mapped_bytes);
@@ -124,6 +134,10 @@ static const wf_device_methods methods = {
     .available_memory = available_memory,
     .upload = copy,
     .download = copy,
+    .start_download = copy,
+    .finish_downloads = nothing_to_wait_for,
+    .wait = nothing_to_wait_for,
+    .status = always_sound,
     .close = close_device,
 };
 

@@ -1,8 +1,6 @@
 /* Kernels over flat arrays: activations, sums and the optimizers. */
 #include "backend/cpu/cpu.h"
 
-#include <math.h>
-
 static void activate_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     isa->activate(job, first, count);
 }
@@ -50,16 +48,7 @@ void wf_cpu_mix(wf_device *device, const wf_mix_args *args) {
 
 static void adamw_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_adamw_args *args = job;
-    double updates = (double)args->updates;
-    wf_adamw_factors factors = {
-        .gradient_scale = (float)args->gradient_scale,
-        .decay = (float)(1 - args->learning_rate * args->weight_decay),
-        .step_size = (float)(args->learning_rate / (1 - pow(args->beta1, updates))),
-        .epsilon = (float)args->epsilon,
-        .beta2 = (float)args->beta2,
-        .one_minus_beta1 = (float)(1 - args->beta1),
-        .one_minus_beta2 = (float)(1 - args->beta2),
-        .second_correction = (float)(1 / sqrt(1 - pow(args->beta2, updates)))};
+    wf_adamw_factors factors = wf_adamw_factors_of(args);
     isa->adamw(args->weights + first, args->first_moment + first, args->second_moment + first,
                args->gradient + first, &factors, count);
 }
@@ -68,21 +57,9 @@ void wf_cpu_adamw(wf_device *device, const wf_adamw_args *args) {
     wf_cpu_run_ranges(wf_cpu_of(device), adamw_range, args, args->count, 2);
 }
 
-/* It is AdamW's step with the gradient for a weight, at a rate of -1 and a decay that leaves none.
- */
 void wf_cpu_adam_direction(wf_device *device, const wf_adam_direction_args *args) {
-    wf_cpu_adamw(device, &(wf_adamw_args){.weights = args->gradient,
-                                          .first_moment = args->first_moment,
-                                          .second_moment = args->second_moment,
-                                          .gradient = args->gradient,
-                                          .count = args->count,
-                                          .updates = args->updates,
-                                          .gradient_scale = 1,
-                                          .learning_rate = -1,
-                                          .beta1 = args->beta1,
-                                          .beta2 = args->beta2,
-                                          .epsilon = args->epsilon,
-                                          .weight_decay = -1});
+    wf_adamw_args step = wf_adamw_for_direction(args);
+    wf_cpu_adamw(device, &step);
 }
 
 static void sgd_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {

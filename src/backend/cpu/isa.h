@@ -3,8 +3,8 @@
 #ifndef WF_BACKEND_CPU_ISA_H
 #define WF_BACKEND_CPU_ISA_H
 
+#include "backend/adamw_factors.h"
 #include "backend/cpu/lookahead.h"
-#include "backend/kernels.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -43,12 +43,6 @@ typedef struct wf_norm_row {
     const float *addend, *d_out, *x, *weight;
     float inverse_rms, weight_offset;
 } wf_norm_row;
-
-typedef struct wf_adamw_factors {
-    float gradient_scale, decay, step_size, epsilon;
-    float beta2, one_minus_beta1, one_minus_beta2;
-    float second_correction; /* 1 / sqrt(1 - beta2^updates) */
-} wf_adamw_factors;
 
 /* In all of these, an output may be an input of the same shape. */
 typedef struct wf_isa {

@@ -35,7 +35,8 @@ static wf_attention_backward_args backward_arguments(const wf_call *call) {
                                         .logsumexp = call->in[4].data,
                                         .d_out = call->in[5].data,
                                         .shape = kernel_shape(call),
-                                        .workspace = call->workspace};
+                                        .workspace = call->workspace,
+                                        .type = call->in[0].type};
 }
 
 static void backward_run(const wf_call *call) {
@@ -90,7 +91,8 @@ static wf_attention_args arguments(const wf_call *call) {
                                .v = call->in[2].data,
                                .shape = kernel_shape(call),
                                .cache = caches ? &caches[call->attributes->cache_layer] : NULL,
-                               .workspace = call->workspace};
+                               .workspace = call->workspace,
+                               .type = call->in[0].type};
 }
 
 static void run(const wf_call *call) {
@@ -113,6 +115,7 @@ static double flops(const wf_call *call) {
 
 static const wf_op attention = {
     .name = "attention",
+    .fp32_outputs = WF_INPUT(1),
     .input_count = 3,
     .output_count = 2,
     .shape = shape,

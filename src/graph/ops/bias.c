@@ -12,12 +12,14 @@ static void gradient_run(const wf_call *call) {
                                   .d_out = call->in[0].data,
                                   .tokens = call->in[0].rows,
                                   .width = call->in[0].width,
-                                  .accumulate = call->accumulate};
+                                  .accumulate = call->accumulate,
+                                  .type = call->in[0].type};
     call->device->kernels->bias_backward(call->device, &args);
 }
 
 static const wf_op gradient = {
     .name = "bias_gradient",
+    .fp32_outputs = WF_INPUT(0),
     .input_count = 1,
     .output_count = 1,
     .shape = gradient_shape,
@@ -40,7 +42,8 @@ static void run(const wf_call *call) {
                          .x = call->in[0].data,
                          .bias = call->in[1].data,
                          .tokens = call->in[0].rows,
-                         .width = call->in[0].width};
+                         .width = call->in[0].width,
+                         .type = call->in[0].type};
     call->device->kernels->bias(call->device, &args);
 }
 

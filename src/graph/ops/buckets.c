@@ -73,8 +73,9 @@ static bool has_two_forms(wf_bucket bucket) {
 
 /* The copy of `rank`'s shard of a parameter into the whole of it. Where fsdp cuts the rows of each
  * matrix of a stack, that is a run for each. */
-static wf_copy_args locate_shard(const wf_graph *graph, size_t parameter, int rank, float *whole,
-                                 const float *shard) {
+static wf_copy_args locate_shard(const wf_call *call, size_t parameter, int rank, void *whole,
+                                 const void *shard) {
+    const wf_graph *graph = call->graph;
     wf_layout layout = graph->parameters[parameter].layout;
     int dim = layout.placements[WF_AXIS_FSDP].dim;
     wf_mesh peer = wf_mesh_peer(graph->mesh, FSDP, rank);
@@ -83,28 +84,31 @@ static wf_copy_args locate_shard(const wf_graph *graph, size_t parameter, int ra
     wf_box all = wf_layout_local(&layout);
     int64_t runs = dim == 0 ? 1 : all.shape.dims[0];
     int64_t run = wf_shape_elements(&part.shape) / runs, step = run / part.shape.dims[dim];
-    return (wf_copy_args){.to = whole + (part.offsets[dim] - all.offsets[dim]) * step,
-                          .from = shard,
-                          .rows = runs,
-                          .width = run,
-                          .to_stride = all.shape.dims[dim] * step,
-                          .from_stride = run};
+    return (wf_copy_args){
+        .to = wf_element(&call->out[0], whole, (part.offsets[dim] - all.offsets[dim]) * step),
+        .from = shard,
+        .rows = runs,
+        .width = run,
+        .to_stride = all.shape.dims[dim] * step,
+        .from_stride = run};
 }
 
-static void convert(const wf_call *call, float *whole, float *by_rank, bool to_whole) {
+static void convert(const wf_call *call, void *whole, void *by_rank, bool to_whole) {
+    const wf_operand *like = &call->out[0];
     wf_bucket bucket = call->attributes->bucket;
     const wf_graph *graph = call->graph;
     for (int rank = 0; rank < fsdp_axis(graph)->size; rank++) {
         for (size_t p = bucket.first; p < bucket.end; p++) {
             if (shard_elements(graph, bucket, p, rank) == 0)
                 continue;
-            float *shard = by_rank + shard_offset(graph, bucket, p, rank);
+            void *shard = wf_element(like, by_rank, shard_offset(graph, bucket, p, rank));
             wf_copy_args in =
-                locate_shard(graph, p, rank, whole + shard_offset(graph, bucket, p, WHOLE), shard);
+                locate_shard(call, p, rank,
+                             wf_element(like, whole, shard_offset(graph, bucket, p, WHOLE)), shard);
             wf_copy_args out = {shard, in.to, in.rows, in.width, in.from_stride, in.to_stride};
             wf_call_copy(call, to_whole ? in : out);
         }
-        by_rank += part_elements(graph, bucket, rank);
+        by_rank = wf_element(like, by_rank, part_elements(graph, bucket, rank));
     }
 }
 
@@ -121,10 +125,22 @@ static const int64_t *count_parts(const wf_call *call) {
     return call->exchange->send_counts;
 }
 
-static wf_collective describe_gather(const wf_call *call) {
+/* This rank's part of the master weights. */
+static const float *own_part(const wf_call *call) {
     const wf_tensor *weights = call->pass->weights;
+    return weights ? weights[call->attributes->bucket.first].data : NULL;
+}
+
+static void narrow_run(const wf_call *call) {
+    wf_copy_args args = {call->out[0].data, own_part(call), 1, call->out[0].width,
+                         .to_type = call->out[0].type};
+    call->device->kernels->copy(call->device, &args);
+}
+
+/* Its input, if it has one, is the part once narrowed. */
+static wf_collective describe_gather(const wf_call *call) {
     return (wf_collective){.kind = WF_ALL_GATHER,
-                           .send = weights ? weights[call->attributes->bucket.first].data : NULL,
+                           .send = call->in[0].data ? call->in[0].data : own_part(call),
                            .receive = call->out[0].data,
                            .receive_counts = count_parts(call)};
 }
@@ -151,7 +167,8 @@ static void move_gradients(const wf_call *call, bool to_bucket, bool accumulate)
     int rank = fsdp_axis(call->graph)->coordinate;
     for (size_t p = bucket.first; p < bucket.end; p++) {
         float *kept = call->pass->gradients[p].data;
-        float *part = call->in[0].data + shard_offset(call->graph, bucket, p, rank);
+        float *part =
+            wf_element(&call->in[0], call->in[0].data, shard_offset(call->graph, bucket, p, rank));
         wf_call_copy(call, (wf_copy_args){to_bucket ? part : kept, to_bucket ? kept : part, 1,
                                           shard_elements(call->graph, bucket, p, rank),
                                           .accumulate = accumulate});
@@ -181,6 +198,7 @@ static void open_run(const wf_call *call) {
     (void)call;
 }
 
+static const wf_op narrow = {.name = "narrow_weights", .output_count = 1, .run = narrow_run};
 static const wf_op gather = {.name = "gather_weights",
                              .output_count = 1,
                              .run = wf_call_start,
@@ -206,7 +224,8 @@ static wf_value_id add(wf_graph *graph, const wf_op *op, wf_value_id input, int6
     wf_node node = {op, {input}, .attributes = {.bucket = bucket, .axes = axes}};
     if (op->output_count > 0)
         node.outputs[0] =
-            wf_graph_value(graph, (wf_value){.type.layout = {graph->mesh, {1, {elements}}}});
+            wf_graph_value(graph, (wf_value){.type.layout = {graph->mesh, {1, {elements}}},
+                                             .is_fp32 = bucket.holds_gradients});
     return wf_graph_add(graph, node).outputs[0];
 }
 
@@ -229,7 +248,12 @@ wf_value_id wf_bucket_view(wf_graph *graph, wf_bucket bucket, wf_value_id whole,
 }
 
 size_t wf_bucket_gather_start(wf_graph *graph, wf_bucket bucket) {
-    add(graph, &gather, WF_NO_VALUE, by_rank_elements(graph, bucket), bucket, FSDP);
+    wf_value_id part = WF_NO_VALUE;
+    if (graph->compute != WF_DTYPE_F32)
+        part = add(graph, &narrow, WF_NO_VALUE,
+                   part_elements(graph, bucket, fsdp_axis(graph)->coordinate), bucket, 0);
+    if (fsdp_axis(graph)->size > 1)
+        add(graph, &gather, part, by_rank_elements(graph, bucket), bucket, FSDP);
     return graph->node_count - 1;
 }
 
@@ -238,6 +262,8 @@ wf_value_id wf_bucket_gather_finish(wf_graph *graph, size_t start) {
         return WF_NO_VALUE;
     wf_bucket bucket = graph->nodes[start].attributes.bucket;
     wf_value_id by_rank = graph->nodes[start].outputs[0];
+    if (fsdp_axis(graph)->size == 1)
+        return by_rank;
     add_wait(graph, start);
     if (!has_two_forms(bucket))
         return by_rank;

@@ -34,6 +34,7 @@ static void sum_run(const wf_call *call) {
 
 static const wf_op sum = {
     .name = "sum_activations",
+    .keeps_type = true,
     .input_count = 1,
     .output_count = 1,
     .may_overwrite = {WF_INPUT(0)},
@@ -55,6 +56,7 @@ wf_value_id wf_sum_over_ranks(wf_graph *graph, wf_value_id x) {
 }
 
 static const wf_op tally_sum = {.name = "sum_tallies",
+                                .keeps_type = true,
                                 .input_count = 1,
                                 .output_count = 1,
                                 .may_overwrite = {WF_INPUT(0)},
@@ -103,14 +105,14 @@ static void join_run(const wf_call *call) {
     for (int peer = 0; peer < call->exchange->size; peer++) {
         wf_box box = peer_columns(call, peer);
         int64_t first = box.offsets[1], width = box.shape.dims[1];
-        wf_call_copy(call,
-                     (wf_copy_args){out->data + first, (float *)call->workspace + out->rows * first,
-                                    out->rows, width, out->width, width});
+        wf_call_copy(call, (wf_copy_args){wf_element(out, out->data, first),
+                                          wf_element(out, call->workspace, out->rows * first),
+                                          out->rows, width, out->width, width});
     }
 }
 
 static int64_t join_workspace(const wf_call *call) {
-    return call->out[0].rows * call->out[0].width * (int64_t)sizeof(float);
+    return call->out[0].rows * call->out[0].width * wf_dtype_size(call->out[0].type);
 }
 
 static const wf_op join = {.name = "join_columns",
@@ -173,9 +175,9 @@ static void to_heads_run(const wf_call *call) {
     const wf_operand *x = &call->in[0];
     int64_t part = call->out[0].width, copies = call->exchange->size / call->attributes->parts;
     for (int64_t peer = 0; peer < call->exchange->size; peer++)
-        wf_call_copy(call,
-                     (wf_copy_args){(float *)call->workspace + peer * x->rows * part,
-                                    x->data + peer / copies * part, x->rows, part, part, x->width});
+        wf_call_copy(call, (wf_copy_args){wf_element(x, call->workspace, peer * x->rows * part),
+                                          wf_element(x, x->data, peer / copies * part), x->rows,
+                                          part, part, x->width});
     start_and_wait(call);
 }
 
@@ -184,14 +186,14 @@ static void to_tokens_run(const wf_call *call) {
     int64_t part = call->in[0].width, copies = call->exchange->size / call->attributes->parts;
     start_and_wait(call);
     for (int64_t peer = 0; peer < call->exchange->size; peer++)
-        wf_call_copy(call, (wf_copy_args){out->data + peer / copies * part,
-                                          (float *)call->workspace + peer * out->rows * part,
+        wf_call_copy(call, (wf_copy_args){wf_element(out, out->data, peer / copies * part),
+                                          wf_element(out, call->workspace, peer * out->rows * part),
                                           out->rows, part, out->width, part, peer % copies != 0});
 }
 
 static int64_t blocks_workspace(const wf_call *call) {
     int64_t part = call->in[0].width < call->out[0].width ? call->in[0].width : call->out[0].width;
-    return call->exchange->size * call->pass->tokens * part * (int64_t)sizeof(float);
+    return call->exchange->size * call->pass->tokens * part * wf_dtype_size(call->out[0].type);
 }
 
 /* Each is the other's transpose. */

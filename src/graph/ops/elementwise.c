@@ -21,11 +21,13 @@ static void add_run(const wf_call *call) {
     wf_add_args args = {.out = call->out[0].data,
                         .a = call->in[0].data,
                         .b = call->in[1].data,
-                        .count = elements(call)};
+                        .count = elements(call),
+                        .type = call->in[0].type};
     call->device->kernels->add(call->device, &args);
 }
 
 const wf_op wf_op_add = {.name = "add",
+                         .keeps_type = true,
                          .input_count = 2,
                          .output_count = 1,
                          .may_overwrite = {WF_INPUT(0) | WF_INPUT(1)},
@@ -54,7 +56,7 @@ static void apply_again(wf_derivation *d) {
 /* (x) -> out */
 static void scale_run(const wf_call *call) {
     wf_scale_args args = {call->out[0].data, call->in[0].data, elements(call),
-                          call->attributes->scale};
+                          call->attributes->scale, .type = call->in[0].type};
     call->device->kernels->scale(call->device, &args);
 }
 
@@ -74,9 +76,35 @@ wf_value_id wf_scale(wf_graph *graph, wf_value_id x, float factor) {
 }
 
 /* (x) -> out */
+static void narrow_run(const wf_call *call) {
+    wf_copy_args args = {call->out[0].data,
+                         call->in[0].data,
+                         1,
+                         elements(call),
+                         .to_type = call->out[0].type,
+                         .from_type = call->in[0].type};
+    call->device->kernels->copy(call->device, &args);
+}
+
+static const wf_op narrow = {.name = "narrow",
+                             .input_count = 1,
+                             .output_count = 1,
+                             .shape = unary_shape,
+                             .cuts = {{{WF_CUT_ROWS}, {WF_CUT_ROWS}},
+                                      {{WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
+                                      {{WF_CUT_SUMMANDS}, {WF_CUT_SUMMANDS}}},
+                             .run = narrow_run};
+
+wf_value_id wf_convert_like(wf_graph *graph, wf_value_id x, wf_value_id like) {
+    if (x == WF_NO_VALUE || wf_value_dtype(graph, x) == wf_value_dtype(graph, like))
+        return x;
+    return wf_graph_add(graph, (wf_node){&narrow, {x}}).outputs[0];
+}
+
+/* (x) -> out */
 static void center_run(const wf_call *call) {
-    wf_center_args args = {call->out[0].data, call->in[0].data, call->in[0].rows,
-                           call->in[0].width};
+    wf_center_args args = {call->out[0].data, call->in[0].data, call->in[0].rows, call->in[0].width,
+                           .type = call->in[0].type};
     call->device->kernels->center(call->device, &args);
 }
 
@@ -100,7 +128,8 @@ static void activation_gradient_run(const wf_call *call) {
                                       .d_out = call->in[1].data,
                                       .up = call->in[2].data,
                                       .count = elements(call),
-                                      .activation = call->attributes->activation};
+                                      .activation = call->attributes->activation,
+                                      .type = call->in[0].type};
     call->device->kernels->activate_backward(call->device, &args);
 }
 
@@ -137,7 +166,8 @@ static void activation_run(const wf_call *call) {
                              .gate = call->in[0].data,
                              .up = call->in[1].data,
                              .count = elements(call),
-                             .activation = call->attributes->activation};
+                             .activation = call->attributes->activation,
+                             .type = call->in[0].type};
     call->device->kernels->activate(call->device, &args);
 }
 

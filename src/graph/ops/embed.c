@@ -20,11 +20,13 @@ static void backward_run(const wf_call *call) {
                                     .rows = call->out[0].rows,
                                     .first_id = wf_layout_local(call->out[0].layout).offsets[0],
                                     .accumulate = call->accumulate,
-                                    .padding_id = &call->attributes->padding_id};
+                                    .padding_id = &call->attributes->padding_id,
+                                    .type = call->in[0].type};
     call->device->kernels->gather_backward(call->device, &args);
 }
 
 static const wf_op embed_backward = {.name = "embed_backward",
+                                     .fp32_outputs = WF_INPUT(0),
                                      .shape_only = WF_INPUT(1),
                                      .input_count = 2,
                                      .output_count = 1,
@@ -52,7 +54,8 @@ static void run(const wf_call *call) {
                            .count = call->pass->tokens,
                            .width = call->out[0].width,
                            .rows = call->in[0].rows,
-                           .first_id = wf_layout_local(call->in[0].layout).offsets[0]};
+                           .first_id = wf_layout_local(call->in[0].layout).offsets[0],
+                           .type = call->in[0].type};
     call->device->kernels->gather(call->device, &args);
 }
 

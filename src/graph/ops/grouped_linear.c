@@ -13,6 +13,8 @@ static void multiply(const wf_call *call, wf_matmul_args all) {
     all.a = call->in[0].data;
     all.b = call->in[1].data;
     all.n = call->out[0].width;
+    all.type = call->in[0].type;
+    all.out_type = call->out[0].type;
     wf_grouped_matmul_args args = {all, wf_integers(&call->in[2]), call->in[2].width,
                                    call->workspace};
     call->device->kernels->grouped_matmul(call->device, &args);

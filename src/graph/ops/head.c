@@ -32,7 +32,8 @@ static wf_head_args head_arguments(const wf_call *call) {
                           .d_logsumexp = pass->d_logsumexp,
                           .d_entropy = pass->d_entropy,
                           .accumulate = call->accumulate,
-                          .workspace = call->workspace};
+                          .workspace = call->workspace,
+                          .type = call->in[0].type};
 }
 
 static void head_run(const wf_call *call) {
@@ -47,6 +48,7 @@ static int64_t head_workspace(const wf_call *call) {
 
 static const wf_op head_gradient = {
     .name = "head_backward",
+    .fp32_outputs = WF_INPUT(1),
     .optional_outputs = WF_INPUT(1),
     .input_count = 2,
     .output_count = 2,
@@ -90,7 +92,8 @@ static void pick_run(const wf_call *call) {
                            .ids = call->pass->output_rows,
                            .count = call->out[0].rows,
                            .width = call->out[0].width,
-                           .rows = call->in[0].rows};
+                           .rows = call->in[0].rows,
+                           .type = call->in[0].type};
     call->device->kernels->gather(call->device, &args);
 }
 
@@ -106,16 +109,17 @@ static bool distribution_shape(const wf_signature *s) {
 }
 
 static void distribution_run(const wf_call *call) {
-    const float *logits = call->in[0].data, *temperatures = call->pass->temperatures;
+    const float *temperatures = call->pass->temperatures;
     int64_t rows = call->in[0].rows, width = call->in[0].width;
     for (int64_t first = 0, end = 0; first < rows; first = end) {
         while (end < rows && temperatures[end] == temperatures[first])
             end++;
         wf_log_softmax_args args = {.out = call->pass->distributions + first * width,
-                                    .x = logits + first * width,
+                                    .x = wf_element(&call->in[0], call->in[0].data, first * width),
                                     .rows = end - first,
                                     .width = width,
-                                    .temperature = temperatures[first]};
+                                    .temperature = temperatures[first],
+                                    .type = call->in[0].type};
         call->device->kernels->log_softmax(call->device, &args);
     }
 }

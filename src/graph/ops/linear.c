@@ -12,7 +12,9 @@ static void multiply(const wf_call *call, bool transpose_a, bool transpose_b, co
                            .n = call->out[0].width,
                            .k = transpose_a ? call->in[0].rows : call->in[0].width,
                            .transpose_a = transpose_a,
-                           .transpose_b = transpose_b};
+                           .transpose_b = transpose_b,
+                           .type = call->in[0].type,
+                           .out_type = call->out[0].type};
     call->device->kernels->matmul(call->device, &args);
 }
 

@@ -25,7 +25,8 @@ static wf_rms_norm_backward_args backward_arguments(const wf_call *call) {
                                        .width = call->in[2].width,
                                        .accumulate = call->accumulate,
                                        .workspace = call->workspace,
-                                       .weight_offset = call->attributes->weight_offset};
+                                       .weight_offset = call->attributes->weight_offset,
+                                       .type = call->in[0].type};
 }
 
 static void backward_run(const wf_call *call) {
@@ -39,6 +40,7 @@ static int64_t backward_workspace(const wf_call *call) {
 }
 
 static const wf_op rms_norm_backward = {.name = "rms_norm_backward",
+                                        .fp32_outputs = WF_INPUT(1),
                                         .input_count = 4,
                                         .output_count = 2,
                                         .takes_addend = true,
@@ -50,6 +52,7 @@ static const wf_op rms_norm_backward = {.name = "rms_norm_backward",
 /* Each rank sees only its own heads' share of the weight's gradient. */
 static const wf_op head_norm_backward = {
     .name = "head_norm_backward",
+    .fp32_outputs = WF_INPUT(1),
     .input_count = 4,
     .output_count = 2,
     .may_overwrite = {WF_INPUT(0)},
@@ -87,11 +90,13 @@ static void run(const wf_call *call) {
                              .tokens = normalised_rows(&call->in[0], &call->in[1]),
                              .width = call->in[1].width,
                              .epsilon = call->attributes->epsilon,
-                             .weight_offset = call->attributes->weight_offset};
+                             .weight_offset = call->attributes->weight_offset,
+                             .type = call->in[0].type};
     call->device->kernels->rms_norm(call->device, &args);
 }
 
 static const wf_op rms_norm = {.name = "rms_norm",
+                               .fp32_outputs = WF_INPUT(1),
                                .input_count = 2,
                                .output_count = 2,
                                .shape = shape,
@@ -100,6 +105,7 @@ static const wf_op rms_norm = {.name = "rms_norm",
 
 static const wf_op head_norm = {
     .name = "head_norm",
+    .fp32_outputs = WF_INPUT(1),
     .input_count = 2,
     .output_count = 2,
     .shape = shape,

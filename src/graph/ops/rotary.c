@@ -27,7 +27,8 @@ static void run(const wf_call *call) {
                            .heads = call->in[0].width / head_size,
                            .head_size = head_size,
                            .inverse = call->attributes->inverse,
-                           .unturned = head_size - call->in[1].width};
+                           .unturned = head_size - call->in[1].width,
+                           .type = call->in[0].type};
     call->device->kernels->rotary(call->device, &args);
 }
 

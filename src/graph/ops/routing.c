@@ -26,7 +26,8 @@ static void route_gradient_run(const wf_call *call) {
                                    .tokens = call->in[0].rows,
                                    .experts = call->in[0].width,
                                    .top_k = call->graph->top_k,
-                                   .normalize = call->attributes->normalize};
+                                   .normalize = call->attributes->normalize,
+                                   .type = call->in[0].type};
     call->device->kernels->route_backward(call->device, &args);
 }
 
@@ -57,11 +58,13 @@ static void route_run(const wf_call *call) {
                           .tokens = call->in[0].rows,
                           .experts = call->in[0].width,
                           .top_k = call->graph->top_k,
-                          .normalize = call->attributes->normalize};
+                          .normalize = call->attributes->normalize,
+                          .type = call->in[0].type};
     call->device->kernels->route(call->device, &args);
 }
 
 static const wf_op route = {.name = "route",
+                            .fp32_outputs = WF_INPUT(0) | WF_INPUT(1),
                             .input_count = 1,
                             .output_count = 2,
                             .shape = route_shape,
@@ -85,6 +88,7 @@ static void sort_run(const wf_call *call) {
 }
 
 static const wf_op sort = {.name = "sort_choices",
+                           .fp32_outputs = WF_INPUT(0) | WF_INPUT(1),
                            .input_count = 1,
                            .output_count = 2,
                            .shape = sort_shape,
@@ -110,6 +114,7 @@ static void tally_run(const wf_call *call) {
 }
 
 static const wf_op tally = {.name = "tally_choices",
+                            .fp32_outputs = WF_INPUT(0),
                             .input_count = 1,
                             .output_count = 1,
                             .shape = tally_shape,
@@ -127,7 +132,8 @@ static void run_router_loss(const wf_call *call, float *losses) {
                                 .experts = call->graph->experts,
                                 .top_k = call->graph->top_k,
                                 .balance_factor = pass->balance_factor,
-                                .z_factor = pass->z_factor};
+                                .z_factor = pass->z_factor,
+                                .type = call->in[0].type};
     call->device->kernels->router_loss(call->device, &args);
 }
 
@@ -208,7 +214,8 @@ static void dispatch_run(const wf_call *call) {
                              .partners = call->in[3].data,
                              .tokens = call->in[0].rows,
                              .top_k = call->graph->top_k,
-                             .width = call->in[0].width};
+                             .width = call->in[0].width,
+                             .type = call->in[0].type};
     call->device->kernels->dispatch(call->device, &args);
 }
 
@@ -226,6 +233,7 @@ static const wf_op dispatch = {.name = "dispatch",
 
 static const wf_op combine_gradient = {
     .name = "combine_backward",
+    .fp32_outputs = WF_INPUT(1),
     .input_count = 4,
     .output_count = 2,
     .may_overwrite = {WF_INPUT(3)},
@@ -242,7 +250,8 @@ static void run_combine(const wf_call *call, const float *weights, const float *
                             .addend = addend,
                             .tokens = call->out[0].rows,
                             .top_k = call->graph->top_k,
-                            .width = call->out[0].width};
+                            .width = call->out[0].width,
+                            .type = call->in[0].type};
     call->device->kernels->combine(call->device, &args);
 }
 

@@ -76,6 +76,7 @@ static void announce_run(const wf_call *call) {
 }
 
 static const wf_op announce = {.name = "exchange_counts",
+                               .fp32_outputs = WF_INPUT(0) | WF_INPUT(1),
                                .input_count = 1,
                                .output_count = 2,
                                .shape = announce_shape,
@@ -137,7 +138,8 @@ static void regroup(const wf_call *call, float *out, const float *x, bool invers
                             .width = call->in[0].width,
                             .sources = call->in[1].rows,
                             .experts = call->in[1].width,
-                            .inverse = inverse};
+                            .inverse = inverse,
+                            .type = call->in[0].type};
     call->device->kernels->regroup(call->device, &args);
 }
 
@@ -154,7 +156,7 @@ static void from_experts_run(const wf_call *call) {
 }
 
 static int64_t workspace(const wf_call *call) {
-    return call->shipment->rows * call->in[0].width * (int64_t)sizeof(float);
+    return call->shipment->rows * call->in[0].width * wf_dtype_size(call->in[0].type);
 }
 
 /* Each is the other's transpose. */
