@@ -9,15 +9,14 @@ export WEFT_BUILD = $(abspath $(BUILD))
 export CMAKE_GENERATOR ?= Ninja
 
 CONFIGURE = cmake --log-level=WARNING $(if $(WERROR),-DWEFT_WERROR=$(WERROR))
-CTEST = ctest --output-on-failure --no-tests=error
-PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
+# Tests run side by side, where a thread that spins would only slow the others.
+TEST_JOBS ?= $(shell n=$$(nproc); echo $$((n < 4 ? n : 4)))
+CTEST = OMP_WAIT_POLICY=passive ctest -j $(TEST_JOBS) --output-on-failure --no-tests=error
+PYTEST = -m pytest -q -n $(TEST_JOBS) --dist loadfile -m '$(MARKS)' $(PYTEST_ARGS)
 
-.PHONY: all demo test test-reference test-sanitize test-neon test-full lint format bench clean help
-.PHONY: test-mpich bench-engine bench-tokenize bench-mesh bench-finetune configure-tests configure-neon
-.PHONY: bench-diloco
-.PHONY: bench-sync
-.PHONY: bench-generate
-.PHONY: bench-optimizers
+.PHONY: all demo test test-reference test-sanitize test-mpich test-neon test-full lint format
+.PHONY: configure-tests configure-neon gpu-check bundle clean help bench bench-diloco bench-engine
+.PHONY: bench-finetune bench-generate bench-mesh bench-optimizers bench-sync bench-tokenize
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -40,10 +39,10 @@ configure-neon:
 	    -DCMAKE_TOOLCHAIN_FILE="$(CURDIR)/cmake/neon/aarch64.cmake" -DCMOCKA_PREFIX="$$cmocka"
 
 test: configure-tests ## the C unit tests, then whole runs through the command and Python
-	@scripts/packages.sh pytest slurm
+	@scripts/packages.sh pytest slurm bundle
 	cmake --build $(BUILD)
 	$(CTEST) --test-dir $(BUILD)
-	python=$$(scripts/python.sh pytest numpy) && "$$python" $(PYTEST) tests --ignore=tests/reference
+	python=$$(scripts/python.sh pytest numpy xdist) && "$$python" $(PYTEST) tests --ignore=tests/reference
 
 test-reference: all ## compare with PyTorch and transformers, which it installs apart
 	@scripts/packages.sh browser
@@ -58,18 +57,19 @@ test-sanitize: ## the C tests under ASan and UBSan, and the engine's under Threa
 	cmake --build $(BUILD)/asan
 	$(CTEST) --test-dir $(BUILD)/asan
 	@scripts/packages.sh pytest
-	python=$$(scripts/python.sh pytest numpy) && WEFT_BUILD="$$WEFT_BUILD/asan" \
-	    "$$python" $(PYTEST) tests/spmd/test_ranks.py
-	$(CONFIGURE) -B $(BUILD)/tsan -DWEFT_TESTS=ON -DWEFT_SANITIZE=thread
+	python=$$(scripts/python.sh pytest numpy xdist) && WEFT_BUILD="$$WEFT_BUILD/asan" \
+	    "$$python" $(PYTEST) tests/spmd/test_ranks.py \
+	    tests/cuda/test_gpu_runs.py::test_three_steps_give_the_cpus_losses
+	$(CONFIGURE) -B $(BUILD)/tsan -DWEFT_TESTS=ON -DWEFT_SANITIZE=thread -DWEFT_CUDA=OFF
 	cmake --build $(BUILD)/tsan --target tests_engine
 	OMP_NUM_THREADS=1 $(CTEST) --test-dir $(BUILD)/tsan -R '^engine_'
 
 test-mpich: ## the tests on several ranks again, built against MPICH
 	@scripts/packages.sh build test pytest mpich slurm
-	$(CONFIGURE) -B $(BUILD)/mpich -DWEFT_TESTS=ON -DMPI_C_COMPILER=mpicc.mpich \
+	$(CONFIGURE) -B $(BUILD)/mpich -DWEFT_TESTS=ON -DWEFT_CUDA=OFF -DMPI_C_COMPILER=mpicc.mpich \
 	    -DMPIEXEC_EXECUTABLE="$$(command -v mpiexec.mpich)"
 	cmake --build $(BUILD)/mpich --target weft_command tests_spmd
-	python=$$(scripts/python.sh pytest numpy) && WEFT_BUILD="$$WEFT_BUILD/mpich" \
+	python=$$(scripts/python.sh pytest numpy xdist) && WEFT_BUILD="$$WEFT_BUILD/mpich" \
 	    "$$python" $(PYTEST) tests/spmd tests/cli/test_mesh_*.py \
 	    tests/cli/test_slurm.py::test_a_requeued_job_gets_the_uninterrupted_weights \
 	    tests/cli/test_slurm.py::test_tasks_that_mpi_does_not_join_do_not_train_apart
@@ -92,6 +92,15 @@ lint: configure-tests configure-neon ## formatting, clang-tidy, ruff, mypy and t
 format: ## rewrite the C and the Python in the project's style
 	@scripts/packages.sh format
 	@scripts/lint.sh --fix
+
+gpu-check: configure-tests ## on a GPU: every op and whole runs against the CPU, and speed against PyTorch
+	cmake --build $(BUILD) --target weft_command tests_cuda
+	@scripts/gpu-check.sh
+
+bundle: configure-tests ## pack Weft and those checks, for a GPU host that can install nothing
+	@scripts/packages.sh bundle
+	cmake --build $(BUILD) --target weft_command tests_cuda
+	@scripts/bundle.sh
 
 bench: all ## time Weft and PyTorch in turns; BENCH_ARGS=--help lists the options
 	@scripts/packages.sh bench

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from workloads import ADAMW, WORKLOADS, Workload
+from workloads import ADAMW, GPU_WORKLOADS, WORKLOADS, Workload
 
 BLAS_NAMES = {"mkl": "MKL", "open": "OpenBLAS"}
 
@@ -84,14 +84,15 @@ PARALLEL = {"ddp": make_ddp, "fsdp2": make_fsdp2}
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=WORKLOADS | GPU_WORKLOADS)
     parser.add_argument("folder", type=Path, help="holds config.json and data.jsonl")
     parser.add_argument("mode", choices=["eager", "compiled"])
     parser.add_argument("--experts", help="one of transformers' experts implementations")
     parser.add_argument("--parallel", choices=PARALLEL, help="as rank $RANK of $WORLD_SIZE")
     parser.add_argument("--meet-at", type=Path, help="a new file, the same for every rank")
     arguments = parser.parse_args()
-    workload = WORKLOADS[arguments.workload]
+    workload = (WORKLOADS | GPU_WORKLOADS)[arguments.workload]
+    device = "cuda" if arguments.workload in GPU_WORKLOADS else "cpu"
 
     # Gloo greets on standard output, so the reports go to a copy of it.
     reports = os.fdopen(os.dup(1), "w")
@@ -101,7 +102,7 @@ def main() -> None:
     config = transformers.AutoConfig.from_pretrained(arguments.folder)
     model = transformers.AutoModelForCausalLM.from_config(
         config, attn_implementation="sdpa", experts_implementation=arguments.experts
-    )
+    ).to(device)
     compiled, own_rows = arguments.mode == "compiled", slice(None)
     if arguments.parallel:
         rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -116,13 +117,16 @@ def main() -> None:
     print(json.dumps(describe()), file=reports, flush=True)
 
     for _, batch in zip(sys.stdin, itertools.cycle(batches)):
-        own = {name: rows[own_rows].contiguous() for name, rows in batch.items()}
+        own = {name: rows[own_rows].contiguous().to(device) for name, rows in batch.items()}
         start = time.perf_counter()
-        loss = model(**own, use_cache=False).loss
+        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            loss = model(**own, use_cache=False).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, ADAMW["grad_clip"], foreach=True)
         optimizer.step()
         optimizer.zero_grad()
+        if device == "cuda":
+            torch.cuda.synchronize()
         metrics = {
             "step_seconds": time.perf_counter() - start,
             "loss": loss.item(),

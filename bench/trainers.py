@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from workloads import ADAMW, WORKLOADS, Workload
+from workloads import ADAMW, GPU_WORKLOADS, WORKLOADS, Workload
 
 Step = dict[str, Any]  # a line of metrics.jsonl, or the peer's imitation of one
 
@@ -134,7 +134,7 @@ class Peer(Trainer):
         parallel: str | None = None,
         experts: str | None = None,
     ) -> None:
-        super().__init__(WORKLOADS[workload], folder, threads)
+        super().__init__((WORKLOADS | GPU_WORKLOADS)[workload], folder, threads)
         self.python = python
         self.experts = experts
         environment = peer_environment(threads)

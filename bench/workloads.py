@@ -101,3 +101,11 @@ WORKLOADS = {
     "moe": Workload(TINY_MOE, 8, 256, 256, target=1.8, steps_per_turn=5, dense_twin="tiny"),
     "smol": Workload(SMOL, 2, 512, document_length=512, target=1.2, steps_per_turn=1),
 }
+
+HALF_BILLION = Model(vocabulary=151936, width=896, mlp=4864, layers=24, heads=14, kv_heads=2)
+
+# The first has the sizes of Qwen2.5-0.5B.
+GPU_WORKLOADS = {
+    "half-billion": Workload(HALF_BILLION, 16, 1024, 1024, target=1, steps_per_turn=10),
+    "smol-long": Workload(SMOL, 8, 4096, 4096, target=1, steps_per_turn=10),
+}

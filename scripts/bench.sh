@@ -3,6 +3,8 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
+export CUDA_VISIBLE_DEVICES= # these compare CPUs
+
 python=$(scripts/environment.sh reference)/bin/python
 peers=(--python "$python")
 

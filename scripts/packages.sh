@@ -31,6 +31,9 @@ pytest  iproute2                package  iproute2
 pytest  g++                     program  c++
 pytest  python3-pytest          python   pytest numpy
 pytest  python3-numpy           python   pytest numpy
+pytest  python3-pytest-xdist    python   pytest numpy xdist
+bundle  patchelf                program  patchelf
+bundle  xz-utils                program  xz
 slurm   libnss-wrapper          library  nss_wrapper
 slurm   munge                   daemon   munged
 slurm   slurm-client            program  sbatch
