@@ -186,8 +186,9 @@ const wf_setting wf_setting_table[] = {
      .initial = TEXT_OF(WF_DEFAULT_DPO_BETA), .commands = TRAIN,
      .help = "How strongly dpo holds the model to the one that it started as."},
 
-    {FIELD(moe.balance_coef), NOT_NEGATIVE, .derived = "the config's router_aux_loss_coef",
-     .commands = TRAIN, .help = "With experts: the weight of the loss that evens out their load."},
+    {FIELD(moe.balance_coef), NOT_NEGATIVE,
+     .derived = "the config's router_aux_loss_coef; 0 for DPO and GRPO", .commands = TRAIN,
+     .help = "With experts: the weight of the loss that evens out their load."},
     {FIELD(moe.z_coef), NOT_NEGATIVE, .derived = "0", .commands = TRAIN,
      .help = "With experts: the weight of the loss that keeps the routers' logits small."},
 
