@@ -33,11 +33,25 @@ static const char *last_part(const char *key) {
     return dot ? dot + 1 : key;
 }
 
+/* Of a name that several sections have, or that is no spelling of Weft's. */
+static const char *usual_meaning(const char *key) {
+    static const char *const meanings[][2] = {
+        {"learning_rate", "optimizer.lr"}, {"lr", "optimizer.lr"},
+        {"precision", "model.precision"},  {"temperature", "generate.temperature"},
+        {"top_p", "generate.top_p"},       {"max_tokens", "generate.max_tokens"}};
+    for (size_t i = 0; i < wf_setting_table_size; i++)
+        if (edit_distance(key, wf_setting_table[i].key) <= 2)
+            return key; /* only a slip in the section's name */
+    for (size_t i = 0; i < WF_COUNT(meanings); i++)
+        if (strcmp(last_part(key), meanings[i][0]) == 0)
+            return meanings[i][1];
+    return key;
+}
+
 /* People misspell a key, and also give the right name with the wrong section or none. */
 static const char *nearest_key(bool *is_close, const char *key) {
     const char *nearest = NULL;
-    if (strcmp(last_part(key), "learning_rate") == 0) /* no spelling of lr is near that */
-        key = "optimizer.lr";
+    key = usual_meaning(key);
     int64_t least = INT64_MAX;
     for (size_t i = 0; i < wf_setting_table_size; i++) {
         const char *candidate = wf_setting_table[i].key;

@@ -139,6 +139,7 @@ static void an_unknown_key_suggests_the_nearest(void **state) {
         {"data.seqlen", "mean data.seq_len?"},
         {"model", "mean model.path?"},
         {"temperature", "mean generate.temperature?"},
+        {"grop.temperature", "mean grpo.temperature?"},
         {"logging.project", "the nearest is"},
     };
     weft_settings *settings = fresh();
