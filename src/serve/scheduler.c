@@ -215,14 +215,17 @@ static weft_status deliver(wf_scheduler *scheduler, wf_sequence *s, const wf_dra
                                 "the model's logits are not finite: its weights have diverged"));
         return WEFT_OK;
     }
-    if (completion->alternative_count > 0) {
-        wf_device *device = scheduler->executor->device;
-        const float *rows = scheduler->distributions.data;
+    wf_device *device = scheduler->executor->device;
+    const float *rows = scheduler->distributions.data;
+    if (completion->alternative_count > 0)
         device->methods->download(device, scheduler->host_distribution,
                                   rows + draw->row * vocab_size(scheduler),
                                   draw->limit * (int64_t)sizeof(float));
+    /* A failed device draws zeros, which nobody may see. share_endings tells every rank. */
+    if (device->methods->status(device) != WEFT_OK)
+        return WEFT_OK;
+    if (completion->alternative_count > 0)
         wf_completion_rank_alternatives(completion, scheduler->host_distribution);
-    }
     return wf_sequence_append(s, (wf_scored_token){draw->id, draw->logprob});
 }
 
