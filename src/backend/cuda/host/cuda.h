@@ -100,6 +100,7 @@ void wf_cuda_download(wf_device *device, void *host, const void *from, int64_t b
 
 extern const wf_link_methods *const wf_cuda_link_methods; /* NULL in a build without NCCL */
 bool wf_cuda_links_are_sound(wf_cuda *cuda);
+void wf_cuda_links_finish(wf_cuda *cuda); /* waits for every collective, or fails */
 void wf_cuda_links_close(wf_cuda *cuda);
 
 /* ---- Matmuls (matmul.c) ---- */

@@ -63,11 +63,13 @@ static weft_status allocate(void **out, wf_device *device, int64_t bytes) {
     return WEFT_OK;
 }
 
-/* cudaFree waits for the work that is queued, so after a failure collectives are called off. */
+/* cudaFree waits for all that is queued, with no time limit. So collectives are waited for first,
+ * and after a failure they are called off. */
 static void release(wf_device *device, void *memory, int64_t bytes) {
     (void)bytes;
     wf_cuda *cuda = wf_cuda_of(device);
     wf_cuda_check(cuda, cudaSetDevice(cuda->index), "cudaSetDevice");
+    wf_cuda_links_finish(cuda);
     if (cuda->failure.status != WEFT_OK)
         wf_cuda_links_close(cuda);
     wf_cuda_check(cuda, cudaFree(memory), "cudaFree");

@@ -14,10 +14,11 @@ _Static_assert(sizeof(ncclUniqueId) <= sizeof(wf_invitation), "NCCL's id must fi
 
 #define NCCL_FUNCTIONS(X)                                                                          \
     X(ncclGetErrorString)                                                                          \
-    X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclCommDestroy) X(ncclCommAbort)                     \
-        X(ncclCommGetAsyncError) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllReduce)                \
-            X(ncclAllGather) X(ncclReduceScatter) X(ncclBroadcast) X(ncclReduce) X(ncclSend)       \
-                X(ncclRecv)
+    X(ncclGetUniqueId)                                                                             \
+    X(ncclCommInitRank)                                                                            \
+    X(ncclCommDestroy) X(ncclCommAbort) X(ncclCommGetAsyncError) X(ncclGroupStart) X(ncclGroupEnd) \
+        X(ncclAllReduce) X(ncclAllGather) X(ncclReduceScatter) X(ncclBroadcast) X(ncclReduce)      \
+            X(ncclSend) X(ncclRecv)
 
 enum {
     /* Waiting for a later collective in an earlier one's place is right too, only slower. */
@@ -192,18 +193,29 @@ bool wf_cuda_links_are_sound(wf_cuda *cuda) {
     return cuda->failure.status == WEFT_OK;
 }
 
+void wf_cuda_links_finish(wf_cuda *cuda) {
+    const wf_cuda_links *links = cuda->links;
+    if (links && links->started > 0)
+        wf_cuda_await(cuda, links->done[(links->started - 1) % TICKETS]);
+}
+
+/* An abort frees memory, and so waits for the other communicators' kernels. In one group, all are
+ * told to stop before any is waited for. */
 void wf_cuda_links_close(wf_cuda *cuda) {
     wf_cuda_links *links = cuda->links;
     if (!links)
         return;
+    bool has_failed = cuda->failure.status != WEFT_OK;
+    bool is_grouped = has_failed && links->first && links->ncclGroupStart() == ncclSuccess;
     for (wf_link *link = links->first, *next; link; link = next) {
         next = link->next;
-        bool has_failed = cuda->failure.status != WEFT_OK;
         check(cuda,
               (has_failed ? links->ncclCommAbort : links->ncclCommDestroy)(link->communicator),
               "closing");
         wf_free(link);
     }
+    if (is_grouped)
+        check(cuda, links->ncclGroupEnd(), "closing");
     wf_cuda_free_event(cuda, links->inputs_ready);
     for (int i = 0; i < TICKETS; i++)
         wf_cuda_free_event(cuda, links->done[i]);
@@ -219,6 +231,10 @@ const wf_link_methods *const wf_cuda_link_methods =
 
 bool wf_cuda_links_are_sound(wf_cuda *cuda) {
     return cuda->failure.status == WEFT_OK;
+}
+
+void wf_cuda_links_finish(wf_cuda *cuda) {
+    (void)cuda;
 }
 
 void wf_cuda_links_close(wf_cuda *cuda) {
