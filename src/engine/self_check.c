@@ -9,14 +9,22 @@
 enum {
     TOKENS = 72, /* more than a tile of keys, in two documents */
     FIRST_DOCUMENT = 5,
-    HEAD_WEIGHTS = 128 * 128
+    QUERY_WEIGHTS = 128 * 128,
+    KEY_WEIGHTS = 64 * 128,
+    WITNESSES = 3
 };
 
-/* The loss says little about a model that starts at random, so a deep gradient is compared too. */
-#define WITNESS "model.layers.0.self_attn.q_proj.weight"
+/* The loss says little about a model that starts at random, so deep gradients are compared too.
+ * Attention is nearly flat there, so an error in one of its three hardly shows in the others. */
+static const struct witness {
+    const char *name;
+    size_t count;
+} witnesses[WITNESSES] = {{"model.layers.0.self_attn.q_proj.weight", QUERY_WEIGHTS},
+                          {"model.layers.0.self_attn.k_proj.weight", KEY_WEIGHTS},
+                          {"model.layers.0.self_attn.v_proj.weight", KEY_WEIGHTS}};
 
 typedef struct outcome {
-    float gradient[HEAD_WEIGHTS];
+    float gradients[WITNESSES][QUERY_WEIGHTS];
     float logprobs[TOKENS]; /* after the update */
 } outcome;
 
@@ -29,7 +37,9 @@ static weft_status take_step(outcome *out, weft_engine *engine) {
     weft_batch batch = {sizeof batch, 1, TOKENS, ids, .segment_ids = documents};
     WF_TRY(weft_engine_compile(engine, 1, TOKENS));
     WF_TRY(weft_engine_fwd_bwd(engine, &batch));
-    WF_TRY(weft_engine_read_gradient(out->gradient, HEAD_WEIGHTS, engine, WITNESS));
+    for (size_t i = 0; i < WITNESSES; i++)
+        WF_TRY(weft_engine_read_gradient(out->gradients[i], witnesses[i].count, engine,
+                                         witnesses[i].name));
     WF_TRY(weft_engine_update(
         engine, &(weft_update_options){sizeof(weft_update_options), &(double){1e-3}}));
     return weft_engine_score(&(weft_scores){sizeof(weft_scores), out->logprobs}, engine, &batch, 1);
@@ -73,7 +83,12 @@ static weft_status compare(outcome results[2], int gpu, int precision) {
     WF_TRY(run_on(&results[0], device, precision));
     WF_TRY(wf_cpu_open(&device, 1, NULL));
     WF_TRY(run_on(&results[1], device, WF_PRECISION_FP32));
-    double gradient = distance(results[0].gradient, results[1].gradient, HEAD_WEIGHTS);
+    double gradient = 0;
+    for (size_t i = 0; i < WITNESSES; i++) {
+        double apart =
+            distance(results[0].gradients[i], results[1].gradients[i], witnesses[i].count);
+        gradient = apart > gradient || isnan(apart) ? apart : gradient;
+    }
     double scores = distance(results[0].logprobs, results[1].logprobs, TOKENS);
     double allowed = precision == WF_PRECISION_BF16 ? 0.05 : 1e-3;
     if (gradient <= allowed && scores <= allowed / 5)
