@@ -12,7 +12,7 @@ from workloads import GPU_WORKLOADS
 
 class WeftOnGpu(Weft):
     def settings(self) -> dict[str, object]:
-        # A fixed micro-batch, since the peer keeps its memory between its turns.
+        # One pass, as the peer takes, whatever memory that leaves free.
         on_gpu = {"run.device": "cuda", "model.precision": "bf16"}
         return super().settings() | on_gpu | {"train.micro_batch_size": self.workload.rows}
 

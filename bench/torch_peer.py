@@ -1,7 +1,7 @@
 """The peer: transformers on PyTorch. A benchmark starts it and says when to take its turn.
 
 It prints one JSON line that describes it, then takes a step and prints that step's metrics for
-each line of its input.
+each line of its input. The line "last" ends a turn.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from workloads import ADAMW, GPU_WORKLOADS, WORKLOADS, Workload
 
 BLAS_NAMES = {"mkl": "MKL", "open": "OpenBLAS"}
@@ -42,6 +43,17 @@ def read_batches(folder: Path, workload: Workload) -> list[dict[str, torch.Tenso
             batch["position_ids"] = positions.expand_as(ids)
         batches.append(batch)
     return batches
+
+
+def choose_attention(workload: Workload, device: str) -> str:
+    """Compiled, "sdpa" is always given a mask, which rules out flash attention on a GPU.
+
+    Under a name that transformers makes no mask for, the same function is simply causal.
+    """
+    if device == "cpu" or workload.document_length < workload.row_length:
+        return "sdpa"
+    transformers.AttentionInterface.register("causal", sdpa_attention_forward)
+    return "causal"
 
 
 def make_optimizer(weights: list[torch.Tensor]) -> torch.optim.Optimizer:
@@ -101,7 +113,9 @@ def main() -> None:
     torch.manual_seed(0)
     config = transformers.AutoConfig.from_pretrained(arguments.folder)
     model = transformers.AutoModelForCausalLM.from_config(
-        config, attn_implementation="sdpa", experts_implementation=arguments.experts
+        config,
+        attn_implementation=choose_attention(workload, device),
+        experts_implementation=arguments.experts,
     ).to(device)
     compiled, own_rows = arguments.mode == "compiled", slice(None)
     if arguments.parallel:
@@ -116,7 +130,7 @@ def main() -> None:
     batches = read_batches(arguments.folder, workload)
     print(json.dumps(describe()), file=reports, flush=True)
 
-    for _, batch in zip(sys.stdin, itertools.cycle(batches)):
+    for line, batch in zip(sys.stdin, itertools.cycle(batches)):
         own = {name: rows[own_rows].contiguous().to(device) for name, rows in batch.items()}
         start = time.perf_counter()
         with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
@@ -133,6 +147,8 @@ def main() -> None:
             "tokens": int((batch["labels"][:, 1:] != -100).sum()),
             "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         }
+        if device == "cuda" and line == "last\n":
+            torch.cuda.empty_cache()  # the other trainer needs the room
         print(json.dumps(metrics), file=reports, flush=True)
 
 

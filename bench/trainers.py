@@ -172,7 +172,7 @@ class Peer(Trainer):
 
     def run(self, count: int) -> list[Step]:
         for process in self.processes:
-            print("\n" * count, end="", file=process.stdin, flush=True)
+            print("\n" * (count - 1) + "last", file=process.stdin, flush=True)
         return [self.receive() for _ in range(count)]
 
     def close(self) -> None:
