@@ -33,5 +33,8 @@ while IFS= read -rd '' file; do
     patchelf --set-rpath "$(tr -s : <<<"$folders" | sed 's/:$//')" "$file"
 done < <(find "$top/build" -type f -print0)
 
+# The tests look here for the launcher that goes with the MPI module.
+sed -n '/^MPIEXEC_EXECUTABLE:/p' "$build/CMakeCache.txt" >"$top/build/CMakeCache.txt"
+
 tar -C "$staging" -cf - weft-gpu | xz -1 -T0 >"$build/weft-gpu.tar.xz"
 echo "$build/weft-gpu.tar.xz"

@@ -34,6 +34,19 @@ def gpus(monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def on_ranks(request, weft, gpus):
+    """Gives a `weft` that runs on so many ranks. A GPU host may have no MPI, so that comes last."""
+
+    def make(ranks):
+        if ranks > gpus:
+            pytest.skip(f"needs {ranks} GPUs, and this machine has {gpus}")
+        mpirun = request.getfixturevalue("mpirun")
+        return lambda *arguments: mpirun(ranks, weft.binary, *arguments)
+
+    return make
+
+
+@pytest.fixture
 def harness(gpus):
     if IS_REAL:
         pytest.skip("a real GPU cannot be made to go wrong, or to list its work")

@@ -10,7 +10,7 @@ enum {
 wf_device *open_gpu_or_skip(void) {
     int count;
     weft_status status = wf_cuda_count(&count);
-    if (status == WEFT_ERROR_NOT_FOUND) {
+    if (status == WEFT_ERROR_NOT_FOUND && !getenv("WEFT_REAL_GPU")) {
         print_message("skipped: %s, and there is no harness without CUDA's headers\n",
                       weft_last_error());
         skip();

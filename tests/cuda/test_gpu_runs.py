@@ -6,7 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runs import MODEL, ON_IDS, ON_TEXT, assert_refused, checkpoints, column, curve, weights
+from runs import (
+    MODEL,
+    ON_IDS,
+    ON_TEXT,
+    assert_refused,
+    checkpoints,
+    column,
+    curve,
+    weights,
+    write_records,
+)
+from serving import PROBE, serving
 
 MOE = {
     "model_type": "qwen3_moe",
@@ -69,16 +80,64 @@ def test_other_ways_to_train(weft, gpus, precision, settings):
         pytest.param("bf16", "moe", {"sequence": 2, "tensor": 2}, marks=slow),
     ],
 )
-def test_several_gpus(weft, mpirun, gpus, precision, model, mesh):
-    ranks = int(np.prod(list(mesh.values())))
-    if ranks > gpus:
-        pytest.skip(f"needs {ranks} GPUs, and this machine has {gpus}")
-
-    def run(*arguments):
-        return mpirun(ranks, weft.binary, *arguments)
-
+def test_several_gpus(weft, on_ranks, precision, model, mesh):
+    run = on_ranks(int(np.prod(list(mesh.values()))))
     axes = [f"mesh.{axis}={size}" for axis, size in mesh.items()]
     compare(run, precision, model=model, on_gpu=axes, weft=weft)
+
+
+def compare_columns(run, settings, *names):
+    run("train", *settings, "run.dir=cpu", "run.device=cpu")
+    run("train", *settings, "run.dir=gpu", "run.device=cuda", "model.precision=fp32")
+    assert min(column("gpu", "grad_norm")) > 0
+    for name in ("grad_norm", *names):
+        assert column("gpu", name) == pytest.approx(column("cpu", name), rel=1e-3)
+
+
+@pytest.fixture
+def base(weft, gpus):
+    weft("train", *ON_TEXT, "run.dir=base", "train.steps=3", "run.device=cpu")
+    return ("model.path=base", "data.seq_len=32", "run.threads=1", "train.batch_size=2")
+
+
+@slow
+@pytest.mark.parametrize("between_islands", ["fp32", "int8"])
+def test_diloco(on_ranks, between_islands):
+    islands = ("mesh.diloco=2", "diloco.every=2", f"diloco.precision={between_islands}")
+    compare_columns(on_ranks(2), (*STEPS, *islands), "loss")
+    assert np.linalg.norm(weights("gpu") - weights("cpu")) < 1e-2 * np.linalg.norm(weights("cpu"))
+
+
+@slow
+def test_dpo(weft, base):
+    pairs = ({"prompt": "the loom ", "chosen": "wool", "rejected": "and " * i} for i in range(1, 7))
+    write_records("pairs.jsonl", pairs)
+    dpo = ("train.objective=dpo", "data.path=pairs.jsonl", "train.steps=3", "optimizer.lr=0.003")
+    compare_columns(weft, (*base, *dpo), "loss")
+
+
+@slow
+def test_grpo(weft, base):
+    write_records("prompts.jsonl", ({"prompt": "the loom " * i} for i in (1, 2, 1, 2)))
+    grpo = ("train.objective=grpo", "data.path=prompts.jsonl", "reward.pattern=[a-h]")
+    sizes = ("train.steps=2", "grpo.group_size=4", "grpo.max_tokens=4")
+    compare_columns(weft, (*base, *grpo, *sizes), "reward")
+    assert max(column("gpu", "logprob_gap")) < 1e-4
+
+
+@slow
+def test_a_gpu_stages_weights_and_another_serves_them(weft, base):
+    weft("train", *base, "data.path=text.txt", "train.steps=1", "sync.dir=sync", "run.device=cuda")
+    replies = []
+    for device in ("cpu", "cuda"):
+        with serving("sync.source=sync", f"run.device={device}", "model.precision=fp32") as worker:
+            replies.append(worker.complete(**PROBE, logprobs=2, min_weight_version=1))
+    on_cpu, on_gpu = replies
+    assert on_gpu["weight_step"] == 1
+    for choice, expected in zip(on_gpu["choices"], on_cpu["choices"], strict=True):
+        assert choice["text"] == expected["text"]
+        logprobs = expected["logprobs"]["token_logprobs"]
+        assert choice["logprobs"]["token_logprobs"] == pytest.approx(logprobs, rel=1e-4)
 
 
 def test_a_run_moves_between_the_devices_and_resumes_exactly_on_one(weft, gpus):
@@ -157,3 +216,16 @@ def test_a_gpu_that_fails_leaves_only_true_checkpoints(weft, harness, share):
     assert not Path("run/model").exists()
     weft("train", *every, "run.dir=run")
     assert np.array_equal(weights("run"), weights("whole"))
+
+
+@slow
+def test_a_gpu_that_fails_prints_only_true_tokens(weft, harness, base):
+    ask = ("generate", "model.path=base", "prompt=the loom", "run.device=cuda")
+    ask += ("generate.max_tokens=24", "generate.temperature=0")
+    whole = weft(*ask, env={"HARNESS_TRACE": "trace"}).stdout
+    calls = int(Path("trace").read_text().split()[-1])
+    cut = weft(*ask, env={"HARNESS_FAIL_CALL": int(0.9 * calls)}, check=False)
+    assert cut.returncode == 1
+    assert "GPU 0 failed" in cut.stderr
+    assert 0 < len(cut.stdout) < len(whole)
+    assert whole.startswith(cut.stdout.removesuffix("\n"))
