@@ -1,4 +1,4 @@
-"""Times Weft and PyTorch on one GPU, in turns: bf16, and for PyTorch compiled, with flash attention."""
+"""Times Weft and PyTorch (compiled, with flash attention) on one GPU, in turns and in bf16."""
 
 import argparse
 import contextlib
