@@ -2,7 +2,7 @@
 
 Every run has the same model, batches and schedule. Data parallelism takes each step in one pass, so
 it reduces its gradients once a step. Open MPI's monitoring counts all that goes between the ranks,
-from the start of the job to its end. Prints a Markdown table, and exits 1 if int8 misses its target.
+from the start of the job to its end. Prints a table, and exits 1 if int8 misses its target.
 """
 
 import argparse
@@ -124,7 +124,9 @@ def main() -> int:
         if name == "DiLoCo, int8" and arguments.every == 50:
             fewer = table.judge(fewer, f"target {LEAST_SAVING}", saving >= LEAST_SAVING)
         losses = [f"{outcome.loss:.3f}", f"{outcome.loss - base.loss:+.3f}"]
-        table.rows.append([name, *losses, f"{outcome.bytes_sent:,}", fewer, f"{outcome.messages:,}"])
+        table.rows.append(
+            [name, *losses, f"{outcome.bytes_sent:,}", fewer, f"{outcome.messages:,}"]
+        )
     table.show()
     return 0 if table.all_met else 1
 

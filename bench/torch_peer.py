@@ -45,12 +45,12 @@ def read_batches(folder: Path, workload: Workload) -> list[dict[str, torch.Tenso
     return batches
 
 
-def choose_attention(workload: Workload, device: str) -> str:
-    """Compiled, "sdpa" is always given a mask, which rules out flash attention on a GPU.
+def choose_attention(workload: Workload) -> str:
+    """Compiled, "sdpa" is always given a mask, which slows it, and on a GPU rules out flash.
 
     Under a name that transformers makes no mask for, the same function is simply causal.
     """
-    if device == "cpu" or workload.document_length < workload.row_length:
+    if workload.document_length < workload.row_length:
         return "sdpa"
     transformers.AttentionInterface.register("causal", sdpa_attention_forward)
     return "causal"
@@ -114,7 +114,7 @@ def main() -> None:
     config = transformers.AutoConfig.from_pretrained(arguments.folder)
     model = transformers.AutoModelForCausalLM.from_config(
         config,
-        attn_implementation=choose_attention(workload, device),
+        attn_implementation=choose_attention(workload),
         experts_implementation=arguments.experts,
     ).to(device)
     compiled, own_rows = arguments.mode == "compiled", slice(None)
