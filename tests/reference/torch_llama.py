@@ -119,8 +119,9 @@ def target_logprobs(model, rows):
     logprobs = []
     for ids, targets in pieces(rows):
         logits = model(input_ids=ids[None], use_cache=False).logits[0]
-        losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
-        logprobs.append(-losses[targets != NO_TARGET])
+        # With AVX2, PyTorch's fp32 sum over a real vocabulary is itself 1e-5 too low.
+        losses = torch.nn.functional.cross_entropy(logits.double(), targets, reduction="none")
+        logprobs.append(-losses[targets != NO_TARGET].to(logits.dtype))
     return torch.cat(logprobs)
 
 
