@@ -111,14 +111,14 @@ static void run_launch(const void *context) {
     harness_run_grid(l->function, l->parameters, l->grid, l->threads, l->shared_bytes);
 }
 
-/* No count is as large as an address, and msync tells whether anything is mapped there. An empty
- * array may lie at the very end of an allocation. */
+/* No count is as large as an address above the sanitizer's shadow, and msync tells whether anything
+ * is mapped there. An empty array may lie at the very end of an allocation. */
 static bool is_host_address(uintptr_t word) {
     void *address, *page;
     uintptr_t page_bits = word / PAGE * PAGE;
     memcpy(&address, &word, sizeof word);
     memcpy(&page, &page_bits, sizeof word);
-    return word >> 40 && !harness_is_device_memory(address, 0) && msync(page, 1, MS_ASYNC) == 0;
+    return word >> 46 && !harness_is_device_memory(address, 0) && msync(page, 1, MS_ASYNC) == 0;
 }
 
 cudaError_t cudaLaunchKernel(const void *func, dim3 grid, dim3 block, void **args, size_t sharedMem,
