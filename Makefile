@@ -12,7 +12,8 @@ CONFIGURE = cmake --log-level=WARNING $(if $(WERROR),-DWEFT_WERROR=$(WERROR))
 # Tests run side by side, where a thread that spins would only slow the others.
 TEST_JOBS ?= $(shell n=$$(nproc); echo $$((n < 4 ? n : 4)))
 CTEST = OMP_WAIT_POLICY=passive ctest -j $(TEST_JOBS) --output-on-failure --no-tests=error
-PYTEST = -m pytest -q -n $(TEST_JOBS) --dist loadfile -m '$(MARKS)' $(PYTEST_ARGS)
+PYTEST = -m pytest -q -m '$(MARKS)' $(PYTEST_ARGS)
+SIDE_BY_SIDE = -n $(TEST_JOBS) --dist loadfile
 
 .PHONY: all demo test test-reference test-sanitize test-mpich test-neon test-full lint format
 .PHONY: configure-tests configure-neon gpu-check bundle clean help bench bench-diloco bench-engine
@@ -42,14 +43,15 @@ test: configure-tests ## the C unit tests, then whole runs through the command a
 	@scripts/packages.sh pytest slurm bundle
 	cmake --build $(BUILD)
 	$(CTEST) --test-dir $(BUILD)
-	python=$$(scripts/python.sh pytest numpy xdist) && "$$python" $(PYTEST) tests --ignore=tests/reference
+	python=$$(scripts/python.sh pytest numpy xdist) && scripts/pytest.sh "$$python" '$(MARKS)' \
+	    $(TEST_JOBS) $(PYTEST_ARGS) tests --ignore=tests/reference
 
 test-reference: all ## compare with PyTorch and transformers, which it installs apart
 	@scripts/packages.sh browser
-	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" $(PYTEST) tests/reference
+	tools=$$(scripts/environment.sh reference) && "$$tools/bin/python" $(PYTEST) $(SIDE_BY_SIDE) tests/reference
 	@# pytest exits 5 when PYTEST_ARGS leaves nothing for transformers 4.
 	tools=$$(scripts/environment.sh reference) && WEFT_TRANSFORMERS=4 \
-	    "$$tools/bin/python" $(PYTEST) tests/reference $(if $(PYTEST_ARGS),|| [ $$? = 5 ])
+	    "$$tools/bin/python" $(PYTEST) $(SIDE_BY_SIDE) tests/reference $(if $(PYTEST_ARGS),|| [ $$? = 5 ])
 
 test-sanitize: ## the C tests under ASan and UBSan, and the engine's under ThreadSanitizer
 	@scripts/packages.sh build test
@@ -81,7 +83,7 @@ test-neon: configure-neon ## cross-compile the kernel tests for aarch64 and run 
 	! grep 'SKIPPED \] .* on neon$$' $$log && grep 'OK \] .* on neon$$' $$log || \
 	    { echo 'weft: the NEON kernels did not all run' >&2; exit 1; }
 
-test-full: MARKS =
+test-full: MARKS = slow or not slow
 test-full: test test-reference test-sanitize test-mpich test-neon lint ## all of these, and the slow tests
 
 lint: configure-tests configure-neon ## formatting, clang-tidy, ruff, mypy and the layering rules

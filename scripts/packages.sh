@@ -41,6 +41,7 @@ slurm   slurmctld               daemon   slurmctld
 slurm   slurmd                  daemon   slurmd
 browser chromium                program  chromium
 browser fonts-dejavu-core       package  fonts-dejavu-core
+ci      ccache                  program  ccache
 venv    python3-venv            python   venv ensurepip
 format  clang-format            program  clang-format
 format  git                     program  git

@@ -38,6 +38,13 @@ _user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 os.environ.setdefault("HF_HOME", str(_user_cache / "huggingface"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "mpirun" in item.fixturenames:
+            item.add_marker(pytest.mark.ranks)
+
+
 class Command:
     """Runs the built `weft`. `env` is added to the environment, where None removes a name."""
 

@@ -82,5 +82,5 @@ def test_the_bundle_is_small_and_runs_from_another_folder():
     output(top / "build/tests/cuda_beyond_the_table", env=harness)
     collect = ("-m", "pytest", "--collect-only", "-q", "tests/cuda/test_gpu_runs.py")
     assert "test_three_steps" in output(
-        sys.executable, *collect, cwd=top, env={"HOME": os.environ["HOME"]}
+        sys.executable, *collect, cwd=top, env={name: os.environ[name] for name in ("HOME", "PATH")}
     )

@@ -16,9 +16,18 @@ _Static_assert(sizeof(ncclUniqueId) <= sizeof(wf_invitation), "NCCL's id must fi
     X(ncclGetErrorString)                                                                          \
     X(ncclGetUniqueId)                                                                             \
     X(ncclCommInitRank)                                                                            \
-    X(ncclCommDestroy) X(ncclCommAbort) X(ncclCommGetAsyncError) X(ncclGroupStart) X(ncclGroupEnd) \
-        X(ncclAllReduce) X(ncclAllGather) X(ncclReduceScatter) X(ncclBroadcast) X(ncclReduce)      \
-            X(ncclSend) X(ncclRecv)
+    X(ncclCommDestroy)                                                                             \
+    X(ncclCommAbort)                                                                               \
+    X(ncclCommGetAsyncError)                                                                       \
+    X(ncclGroupStart)                                                                              \
+    X(ncclGroupEnd)                                                                                \
+    X(ncclAllReduce)                                                                               \
+    X(ncclAllGather)                                                                               \
+    X(ncclReduceScatter)                                                                           \
+    X(ncclBroadcast)                                                                               \
+    X(ncclReduce)                                                                                  \
+    X(ncclSend)                                                                                    \
+    X(ncclRecv)
 
 enum {
     /* Waiting for a later collective in an earlier one's place is right too, only slower. */
