@@ -84,6 +84,7 @@ test-neon: configure-neon ## cross-compile the kernel tests for aarch64 and run 
 	    { echo 'weft: the NEON kernels did not all run' >&2; exit 1; }
 
 test-full: MARKS = slow or not slow
+test-full: export TIDY_NODES = 225000
 test-full: test test-reference test-sanitize test-mpich test-neon lint ## all of these, and the slow tests
 
 lint: configure-tests configure-neon ## formatting, clang-tidy, ruff, mypy and the layering rules

@@ -25,9 +25,14 @@ if [[ ${1:-} == --fix ]]; then
     exec "$tools/ruff" format
 fi
 
+# How many states of a function the static analyzer explores. Its own default, which `make test-full`
+# takes, costs several times as long.
+depth=(-Xclang -analyzer-config -Xclang "max-nodes=${TIDY_NODES:-15000}")
+
 # tidy BUILD PATTERN...
 tidy() {
-    each "${@:2}" -- -n 1 -P "$(nproc)" clang-tidy --quiet -p "$1" 2>&1 |
+    each "${@:2}" -- -n 4 -P "$(nproc)" \
+        clang-tidy --quiet -p "$1" "${depth[@]/#/--extra-arg=}" 2>&1 |
         sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
