@@ -71,7 +71,7 @@ static void check_and_free(weft_completion *completion, weft_engine *engine, siz
 /* The requests arrive five passes apart. Returns the tokens that were computed. */
 static int64_t serve_all(weft_engine *engine, int64_t tokens, int64_t sequences, int64_t pages) {
     wf_scheduler *scheduler = open_scheduler(engine, tokens, sequences, pages);
-    weft_completion *completions[REQUESTS];
+    weft_completion *completions[REQUESTS] = {0};
     for (size_t pass = 0; pass == 0 || wf_scheduler_inspect(scheduler).sequences > 0; pass++) {
         assert_true(pass < 5000);
         if (pass % 5 == 0 && pass / 5 < REQUESTS)

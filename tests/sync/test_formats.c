@@ -169,9 +169,9 @@ static void a_damaged_delta_stays_in_bounds(void **state) {
     for (size_t i = 0; i < t.delta.length; i++) {
         assert_fails(apply(&t, i), WEFT_ERROR_FORMAT, "the delta is");
         for (int mask = 1; mask < 256; mask *= 8) {
-            t.delta.data[i] ^= (char)mask;
+            ((unsigned char *)t.delta.data)[i] ^= (unsigned char)mask;
             refused += apply(&t, t.delta.length) == WEFT_ERROR_FORMAT;
-            t.delta.data[i] ^= (char)mask;
+            ((unsigned char *)t.delta.data)[i] ^= (unsigned char)mask;
             /* The head, and the rest of the page, lie on either side of the tensors. */
             static const char zeros[1024];
             assert_memory_equal(t.rebuilt->files[0], zeros, HEAD);
