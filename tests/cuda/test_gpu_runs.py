@@ -17,7 +17,6 @@ from runs import (
     weights,
     write_records,
 )
-from serving import PROBE, serving
 
 MOE = {
     "model_type": "qwen3_moe",
@@ -127,6 +126,9 @@ def test_grpo(weft, base):
 
 @slow
 def test_a_gpu_stages_weights_and_another_serves_them(weft, base):
+    # It loads the library, which Python cannot do in the sanitized build that other tests here use.
+    from serving import PROBE, serving
+
     weft("train", *base, "data.path=text.txt", "train.steps=1", "sync.dir=sync", "run.device=cuda")
     replies = []
     for device in ("cpu", "cuda"):
