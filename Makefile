@@ -64,7 +64,8 @@ test-sanitize: ## the C tests under ASan and UBSan, and the engine's under Threa
 	    tests/cuda/test_gpu_runs.py::test_three_steps_give_the_cpus_losses
 	$(CONFIGURE) -B $(BUILD)/tsan -DWEFT_TESTS=ON -DWEFT_SANITIZE=thread -DWEFT_CUDA=OFF
 	cmake --build $(BUILD)/tsan --target tests_engine
-	OMP_NUM_THREADS=1 $(CTEST) --test-dir $(BUILD)/tsan -R '^engine_'
+	@# ThreadSanitizer cannot see OpenMP's barriers, so a test that asks for threads gets one too.
+	OMP_NUM_THREADS=1 OMP_THREAD_LIMIT=1 $(CTEST) --test-dir $(BUILD)/tsan -R '^engine_'
 
 test-mpich: ## the tests on several ranks again, built against MPICH
 	@scripts/packages.sh build test pytest mpich slurm
