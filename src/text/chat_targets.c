@@ -113,6 +113,8 @@ static void find_end(wf_chat *chat, wf_bytes text, bool at_start) {
 static weft_status learn_from_trial(wf_chat *chat, conversation *trial, wf_rendering *asked) {
     WF_TRY(render_first(&trial->whole, trial, json_array_size(trial->messages), false));
     WF_TRY(find_turns(trial));
+    if (!trial->whole.turns.items)
+        return wf_fail(WEFT_ERROR_INTERNAL, "the trial chat has no answers");
     wf_bytes text = bytes_in(&trial->whole.text);
     wf_span first = trial->whole.turns.items[0], last = trial->whole.turns.items[1];
     find_end(chat, wf_bytes_strip(wf_bytes_part(text, last.start, last.end), WF_RIGHT), false);
