@@ -53,12 +53,7 @@ static weft_status open_model(weft_engine *engine, const weft_settings *given) {
     if (settings->data.seq_len == WF_AUTO)
         settings->data.seq_len = model->default_row_length;
     warn_of_long_rows(model, settings->data.seq_len);
-    /* Beside the small gradients of DPO and GRPO, the balance loss would be most of what is
-     * learned. */
-    if (model->config.experts.count > 0 && settings->moe.balance_coef == WF_AUTO &&
-        regime_of(settings, model) == WF_REGIME_PREFERENCES)
-        settings->moe.balance_coef = 0;
-    WF_TRY(wf_experts_resolve(&settings->moe, &model->config.experts));
+    WF_TRY(wf_experts_resolve(&settings->moe, &model->config.experts, settings->train.objective));
     if (settings->model.lora.rank > 0)
         settings->model.lora.alpha = model->lora.alpha;
     if (settings->optimizer.lr == WF_AUTO)

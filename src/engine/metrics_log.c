@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "engine/metrics.h"
 #include "io/events.h"
+#include "io/metrics_file.h"
 #include "io/path.h"
 #include "io/publish.h"
 #include "io/step_file.h"
@@ -124,7 +125,7 @@ weft_status wf_metrics_log_open(wf_metrics_log **out, const char *run_folder) {
     char *events_folder = NULL;
     weft_status status;
     WF_CHECK(wf_path_absolute(&log->folder, run_folder));
-    WF_CHECK(wf_path_join(&log->path, log->folder, "metrics.jsonl"));
+    WF_CHECK(wf_path_join(&log->path, log->folder, WF_METRICS_FILE));
     WF_CHECK(wf_path_join(&events_folder, log->folder, "tensorboard"));
     WF_CHECK(wf_events_open(&log->events, events_folder));
     WF_CHECK(find_last_line(log));

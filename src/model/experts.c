@@ -82,13 +82,16 @@ const char *wf_experts_difference(const wf_experts_config *a, const wf_experts_c
                                                                      : NULL;
 }
 
-weft_status wf_experts_resolve(wf_moe_settings *settings, const wf_experts_config *experts) {
+weft_status wf_experts_resolve(wf_moe_settings *settings, const wf_experts_config *experts,
+                               enum wf_objective objective) {
     if (experts->count == 0 && (settings->balance_coef != WF_AUTO || settings->z_coef != WF_AUTO))
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "moe.%s has no effect, since the model has no experts; leave it out",
                        settings->balance_coef != WF_AUTO ? "balance_coef" : "z_coef");
+    /* Beside the small gradients of DPO and GRPO, the balance loss would be most of what is
+     * learned. */
     if (experts->count > 0 && settings->balance_coef == WF_AUTO)
-        settings->balance_coef = experts->balance_coef;
+        settings->balance_coef = objective == WF_OBJECTIVE_LM ? experts->balance_coef : 0;
     if (experts->count > 0 && settings->z_coef == WF_AUTO)
         settings->z_coef = 0;
     return WEFT_OK;

@@ -13,6 +13,7 @@ weft_status wf_experts_write(json_t *json, const wf_model_config *config);
 const char *wf_experts_difference(const wf_experts_config *a, const wf_experts_config *b);
 
 /* Works out moe.*, or refuses it for a model with no experts. */
-weft_status wf_experts_resolve(wf_moe_settings *settings, const wf_experts_config *experts);
+weft_status wf_experts_resolve(wf_moe_settings *settings, const wf_experts_config *experts,
+                               enum wf_objective objective);
 
 #endif

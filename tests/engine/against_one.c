@@ -7,6 +7,18 @@
 
 weft_world *world;
 
+int open_world(void **state) {
+    (void)state;
+    assert_ok(weft_world_open(&world));
+    return 0;
+}
+
+int close_world(void **state) {
+    (void)state;
+    weft_world_close(world);
+    return 0;
+}
+
 /* Gives every vector values of its own, since a bias of zero could be added twice unnoticed, and
  * the last matrix too, and the half of each LoRA pair that starts at zero. */
 void write_waves(weft_engine *engine) {

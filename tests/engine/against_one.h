@@ -4,8 +4,11 @@
 
 #include "support/small_engine.h"
 
-/* The program's main opens it. */
 extern weft_world *world;
+
+/* A group's set-up and tear-down, between which `world` is open. */
+int open_world(void **state);
+int close_world(void **state);
 
 typedef void mesh_check(weft_engine *alone, weft_engine *meshed);
 

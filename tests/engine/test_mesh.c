@@ -234,11 +234,5 @@ int main(void) {
         test_in_scratch(one_ranks_failure_is_everyones),
         test_in_scratch(a_call_that_one_rank_refuses_fails_on_all),
     };
-    if (weft_world_open(&world) != WEFT_OK) {
-        print_error("%s\n", weft_last_error());
-        return 1;
-    }
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    weft_world_close(world);
-    return failures;
+    return cmocka_run_group_tests(tests, open_world, close_world);
 }

@@ -194,11 +194,5 @@ int main(void) {
         test_in_scratch(one_ranks_nan_costs_everyone_only_that_step),
         test_in_scratch(half_a_step_passes_from_mesh_to_mesh),
     };
-    if (weft_world_open(&world) != WEFT_OK) {
-        print_error("%s\n", weft_last_error());
-        return 1;
-    }
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    weft_world_close(world);
-    return failures;
+    return cmocka_run_group_tests(tests, open_world, close_world);
 }

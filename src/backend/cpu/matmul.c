@@ -7,6 +7,7 @@
  * The products of a grouped matmul make their passes together. Their strips are one list of tasks,
  * so the threads share the work evenly however uneven the groups are. */
 #include "backend/cpu/matmul_narrow.h"
+#include "backend/gram.h"
 
 #include <math.h>
 
@@ -291,15 +292,7 @@ static void mirror_band(const wf_cpu *cpu, const void *job, int64_t index, wf_wo
 
 void wf_cpu_gram(wf_device *device, const wf_gram_args *args) {
     const wf_cpu *cpu = wf_cpu_of(device);
-    wf_matmul_args product = {.out = args->out,
-                              .a = args->x,
-                              .b = args->x,
-                              .addend = args->addend,
-                              .m = args->size,
-                              .n = args->size,
-                              .k = args->depth,
-                              .transpose_a = args->transpose,
-                              .transpose_b = !args->transpose};
+    wf_matmul_args product = wf_gram_as_matmul(args);
     multiply(cpu, &product, true);
     wf_cpu_run(cpu, mirror_band, args, wf_divide_up(args->size, WF_LINE_FLOATS),
                args->size * args->size);

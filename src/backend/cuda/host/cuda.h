@@ -22,7 +22,7 @@ typedef struct wf_cuda_links wf_cuda_links;
 
 typedef struct wf_cuda {
     wf_device device;
-    int index, processors;
+    int index;
     int64_t total_memory;
     cudaStream_t stream; /* of the kernels; copies and collectives have their own */
     cudaEvent_t reached;

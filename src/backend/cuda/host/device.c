@@ -135,7 +135,6 @@ static void read_properties(wf_cuda *cuda) {
         wf_cuda_fail(cuda, WEFT_ERROR_UNSUPPORTED,
                      "GPU %d (%s) has compute capability %d.%d, and Weft needs %d.0 or later",
                      cuda->index, card.name, card.major, card.minor, LEAST_ARCHITECTURE);
-    cuda->processors = card.multiProcessorCount;
     cuda->total_memory = (int64_t)card.totalGlobalMem;
     snprintf(cuda->device.description, sizeof cuda->device.description, "cuda (%.50s)", card.name);
 }

@@ -3,6 +3,7 @@
 #include "backend/cuda/host/entries.h"
 
 #include "backend/cuda/kernels/elementwise.h"
+#include "backend/gram.h"
 
 static bool check(wf_cuda *cuda, cublasStatus_t result, const char *what) {
     if (result != CUBLAS_STATUS_SUCCESS)
@@ -157,15 +158,8 @@ void wf_cuda_matmul(wf_device *device, const wf_matmul_args *args) {
 }
 
 void wf_cuda_gram(wf_device *device, const wf_gram_args *args) {
-    wf_cuda_matmul(device, &(wf_matmul_args){.out = args->out,
-                                             .a = args->x,
-                                             .b = args->x,
-                                             .addend = args->addend,
-                                             .m = args->size,
-                                             .n = args->size,
-                                             .k = args->depth,
-                                             .transpose_a = args->transpose,
-                                             .transpose_b = !args->transpose});
+    wf_matmul_args product = wf_gram_as_matmul(args);
+    wf_cuda_matmul(device, &product);
     wf_mirror_parameters mirror = {args->out, args->size};
     WF_CUDA_LAUNCH(wf_cuda_of(device), wf_mirror_kernel, WF_DTYPE_F32, mirror,
                    wf_divide_up(args->size * args->size, WF_BLOCK));

@@ -55,10 +55,6 @@ WF_DEVICE uint32_t warp_ballot(bool vote) {
     return __ballot_sync(~0U, vote);
 }
 
-WF_DEVICE void sync_warp() {
-    __syncwarp();
-}
-
 /* ---- Tensor cores. Lane l is g = l / 4 and t = l % 4, and a word holds two neighbours. ---- */
 
 /* c += a b, for a [16, 16] and b [16, 8] in bf16. The words of `a` begin at (g, 2t), (g + 8, 2t),

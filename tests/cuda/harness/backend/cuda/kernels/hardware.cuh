@@ -128,10 +128,6 @@ inline uint32_t warp_ballot(bool vote) {
     return votes;
 }
 
-inline void sync_warp() {
-    harness_exchange("sync", {});
-}
-
 /* ---- Tensor cores, from the PTX manual's tables of which lane holds which element ---- */
 
 inline void multiply_fragments(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
