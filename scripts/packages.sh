@@ -32,6 +32,14 @@ pytest  g++                     program  c++
 pytest  python3-pytest          python   pytest numpy
 pytest  python3-numpy           python   pytest numpy
 pytest  python3-pytest-xdist    python   pytest numpy xdist
+pytest  groff-base              program  groff
+pytest  fish                    program  fish
+pytest  zsh                     program  zsh
+install clang                   program  clang
+install libomp-dev              package  libomp-dev
+install git                     program  git
+debian  debootstrap             daemon   debootstrap
+debian  git                     program  git
 bundle  patchelf                program  patchelf
 bundle  xz-utils                program  xz
 slurm   libnss-wrapper          library  nss_wrapper
