@@ -26,7 +26,7 @@ typedef struct weft_check_result {
 /* Does what `weft check` does: runs the suite in the file `path`, as the check.* settings say, and
  * writes its JUnit file. A case that fails is counted in `out`, and is no failure of the call. A
  * suite that is wrong is WEFT_ERROR_SETTINGS, before anything has run. `options` may be NULL. */
-WEFT_API weft_status weft_check(weft_check_result *out, const char *path,
-                                const weft_settings *settings, const weft_check_options *options);
+WEFT_API weft_status weft_check(weft_check_result *out, const weft_settings *settings,
+                                const char *path, const weft_check_options *options);
 
 #endif

@@ -5,6 +5,7 @@
  * - Arguments are borrowed for the length of the call unless their comment says otherwise.
  * - A struct starts with its own size and grows only at the end. Initialise one with WEFT_INIT.
  *   Zero is every field's default, so a program built against an older header keeps working.
+ *   A new field starts past the old size, never in the padding after a last bool.
  * - A handle may be used by one thread at a time unless its comment says otherwise. Different
  *   handles are independent. Every _close and _free function accepts NULL.
  * - The library never exits, aborts, prints or installs a signal handler. */
@@ -64,8 +65,7 @@ typedef enum weft_log_level {
 /* Called from any of Weft's threads, one call at a time. It must not call into Weft. */
 typedef void (*weft_log_fn)(weft_log_level level, const char *message, void *user);
 
-/* Sets where the whole process's messages go; NULL, the default, sends them nowhere. Thread safe.
- */
+/* Sets where the whole process's messages go: with NULL, the default, nowhere. Thread safe. */
 WEFT_API void weft_log_set(weft_log_fn log, void *user);
 
 #endif

@@ -47,10 +47,10 @@ WEFT_API weft_status weft_engine_set_loss(weft_engine *engine, const weft_loss *
 
 /* Turns a payload into a batch, on the calling thread. `out` arrives initialised, and what it
  * points to must last until the call that passed the payload returns. */
-typedef weft_status (*weft_adapter_fn)(weft_batch *out, const void *payload, void *user);
+typedef weft_status (*weft_payload_adapter_fn)(weft_batch *out, const void *payload, void *user);
 
-WEFT_API weft_status weft_engine_set_adapter(weft_engine *engine, weft_adapter_fn adapter,
-                                             void *user);
+WEFT_API weft_status weft_engine_set_payload_adapter(weft_engine *engine,
+                                                     weft_payload_adapter_fn adapter, void *user);
 
 /* Builds the training program and takes all its memory, for batches of up to rows * row_length
  * positions in rows of at most row_length. 0 takes train.micro_batch_size for each rank and
@@ -62,8 +62,7 @@ typedef struct weft_engine_info {
     const char *device; /* for people: "cpu (avx512, 8 threads)" */
     int64_t rows;       /* the capacity, over all ranks */
     int64_t row_length;
-    int64_t
-        memory_bytes; /* weights, gradients, optimizer state and activations that this rank holds */
+    int64_t memory_bytes; /* this rank's weights, gradients, optimizer state and activations */
 } weft_engine_info;
 
 WEFT_API weft_status weft_engine_get_info(weft_engine_info *out, const weft_engine *engine);
@@ -194,8 +193,9 @@ typedef struct weft_sample {
     bool stopped;          /* by a stop id, not by length or the callback */
 } weft_sample;
 
-WEFT_API weft_status weft_completion_get(weft_sample *out, const weft_completion *completion,
-                                         size_t sample);
+WEFT_API size_t weft_completion_count(const weft_completion *completion);
+WEFT_API weft_status weft_completion_at(weft_sample *out, const weft_completion *completion,
+                                        size_t sample);
 WEFT_API void weft_completion_free(weft_completion *completion);
 
 /* ---- Parameters, by their Hugging Face names ---- */
@@ -205,7 +205,7 @@ typedef struct weft_parameter_info {
     size_t struct_size;
     const char *name;
     int64_t elements;
-    size_t rank;
+    size_t dimensions;
     const int64_t *shape;
     bool frozen; /* under LoRA: it can be read, but has no gradient and cannot be written */
 } weft_parameter_info;

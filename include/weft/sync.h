@@ -38,7 +38,7 @@ typedef struct weft_manifest_tensor {
     size_t struct_size;
     const char *name;
     const char *dtype;
-    size_t rank;
+    size_t dimensions;
     const int64_t *shape;
     const char *file; /* in the version's folder */
     int64_t offset;   /* from the start of that file */

@@ -206,7 +206,7 @@ class weft_parameter_info(Sized):
     _fields_ = [
         ("name", c_char_p),
         ("elements", c_int64),
-        ("rank", c_size_t),
+        ("dimensions", c_size_t),
         ("shape", POINTER(c_int64)),
         ("frozen", c_bool),
     ]
@@ -232,7 +232,7 @@ class weft_manifest_tensor(Sized):
     _fields_ = [
         ("name", c_char_p),
         ("dtype", c_char_p),
-        ("rank", c_size_t),
+        ("dimensions", c_size_t),
         ("shape", sizes_p),
         ("file", c_char_p),
         ("offset", c_int64),
@@ -438,7 +438,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
         engine_p,
         POINTER(weft_generate_options),
     ),
-    "weft_completion_get": (Status, POINTER(weft_sample), completion_p, c_size_t),
+    "weft_completion_count": (c_size_t, completion_p),
+    "weft_completion_at": (Status, POINTER(weft_sample), completion_p, c_size_t),
     "weft_completion_free": (None, completion_p),
     "weft_engine_parameter_count": (c_size_t, engine_p),
     "weft_engine_parameter_at": (Status, POINTER(weft_parameter_info), engine_p, c_size_t),
@@ -573,8 +574,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_check": (
         Status,
         POINTER(weft_check_result),
-        c_char_p,
         settings_p,
+        c_char_p,
         POINTER(weft_check_options),
     ),
     "weft_plan": (Status, POINTER(text_p), settings_p),

@@ -80,11 +80,11 @@ def read_shapes(engine: Pointer) -> dict[str, tuple[int, ...]]:
     native = _abi.weft_parameter_info()
     for index in range(lib.weft_engine_parameter_count(engine)):
         lib.weft_engine_parameter_at(native, engine, index)
-        shapes[native.name.decode()] = tuple(native.shape[: native.rank])
+        shapes[native.name.decode()] = tuple(native.shape[: native.dimensions])
     return shapes
 
 
 def find_shape(engine: Pointer, name: bytes) -> tuple[int, ...]:
     native = _abi.weft_parameter_info()
     lib.weft_engine_parameter_find(native, engine, name)
-    return tuple(native.shape[: native.rank])
+    return tuple(native.shape[: native.dimensions])

@@ -162,7 +162,7 @@ class Engine:
 
         self._call(replace)
 
-    def set_adapter(self, adapter: Adapter | None) -> None:
+    def set_payload_adapter(self, adapter: Adapter | None) -> None:
         """Lets any payload stand for a batch. The adapter runs on the thread that passes it."""
         self._call(lambda _: setattr(self, "_adapter", adapter), None)
 
@@ -179,7 +179,9 @@ class Engine:
         if isinstance(given, Batch):
             return _batch.to_native(given)
         if adapter is None:
-            raise TypeError(f"give a weft.Batch, not a {type(given).__name__}, or set an adapter")
+            raise TypeError(
+                f"give a weft.Batch, not a {type(given).__name__}, or set a payload adapter"
+            )
         try:
             adapted: object = adapter(given)
             if not isinstance(adapted, Batch):

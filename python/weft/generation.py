@@ -77,12 +77,12 @@ def generate(
         worker.raise_if_cancelled()
         if failed:
             raise CallbackError("on_token failed")
-        return [_read_sample(completion, i) for i in range(options.prompt_count * options.n)]
+        return [_read_sample(completion, i) for i in range(lib.weft_completion_count(completion))]
 
 
 def _read_sample(completion: Pointer, index: int) -> Sample:
     sample = _abi.weft_sample()
-    lib.weft_completion_get(sample, completion, index)
+    lib.weft_completion_at(sample, completion, index)
     return Sample(
         ids=_convert.copied(sample.ids, np.int32, (sample.length,)),
         logprobs=_convert.copied(sample.logprobs, np.float32, (sample.length,)),

@@ -80,7 +80,7 @@ class Manifest:
                 StagedTensor,
                 native,
                 dtype=native.dtype.decode(),
-                shape=tuple(native.shape[: native.rank]),
+                shape=tuple(native.shape[: native.dimensions]),
                 file=native.file.decode(),
             )
         return found

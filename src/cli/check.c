@@ -38,7 +38,7 @@ static weft_status check(const weft_settings *settings, const char *suite,
     options.should_stop = should_stop;
     weft_check_result result = WEFT_INIT(weft_check_result);
     signals_defer();
-    CLI_TRY(weft_check(&result, suite, settings, &options));
+    CLI_TRY(weft_check(&result, settings, suite, &options));
     weft_status status = conclude(&result);
     weft_free(result.table);
     return status;

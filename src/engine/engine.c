@@ -258,7 +258,8 @@ weft_status weft_engine_set_loss(weft_engine *engine, const weft_loss *loss) {
     return wf_loss_set(&engine->loss, loss);
 }
 
-weft_status weft_engine_set_adapter(weft_engine *engine, weft_adapter_fn adapter, void *user) {
+weft_status weft_engine_set_payload_adapter(weft_engine *engine, weft_payload_adapter_fn adapter,
+                                            void *user) {
     WF_TRY(wf_engine_enter(engine));
     engine->adapter = adapter;
     engine->adapter_user = user;

@@ -39,7 +39,7 @@ struct weft_engine {
     wf_islands *islands; /* NULL without mesh.diloco */
 
     /* The caller's. */
-    weft_adapter_fn adapter;
+    weft_payload_adapter_fn adapter;
     void *adapter_user;
     int64_t accepted_steps, accepted_batches, accepted_rows;
     bool has_unmet_work; /* queued since the last call at which islands met */

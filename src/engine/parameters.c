@@ -23,7 +23,7 @@ weft_status weft_engine_parameter_at(weft_parameter_info *out, const weft_engine
     const wf_shape *shape = &stored->items[index].shape;
     weft_parameter_info info = {.name = stored->items[index].name,
                                 .elements = wf_shape_elements(shape),
-                                .rank = (size_t)shape->rank,
+                                .dimensions = (size_t)shape->rank,
                                 .shape = shape->dims,
                                 .frozen = stored->items[index].is_frozen};
     return WF_STRUCT_OUT(out, info);

@@ -135,8 +135,11 @@ void wf_completion_rank_alternatives(weft_completion *completion, const float *l
     }
 }
 
-weft_status weft_completion_get(weft_sample *out, const weft_completion *completion,
-                                size_t sample) {
+size_t weft_completion_count(const weft_completion *completion) {
+    return completion ? completion->count : 0;
+}
+
+weft_status weft_completion_at(weft_sample *out, const weft_completion *completion, size_t sample) {
     WF_REQUIRE(completion);
     if (sample >= completion->count)
         return wf_fail(WEFT_ERROR_ARGUMENT, "there is no sample %zu: there were %zu", sample,

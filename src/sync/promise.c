@@ -83,7 +83,7 @@ weft_status weft_manifest_tensor_at(weft_manifest_tensor *out, const weft_manife
     const wf_sync_tensor *t = &contents->tensors[index];
     weft_manifest_tensor tensor = {.name = t->entry.name,
                                    .dtype = wf_sync_dtype_name(t->entry.dtype),
-                                   .rank = (size_t)t->entry.shape.rank,
+                                   .dimensions = (size_t)t->entry.shape.rank,
                                    .shape = t->entry.shape.dims,
                                    .file = contents->files[t->file].name,
                                    .offset = t->offset,

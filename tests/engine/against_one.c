@@ -26,11 +26,11 @@ void write_waves(weft_engine *engine) {
     for (size_t p = weft_engine_parameter_count(engine); p-- > 0;) {
         weft_parameter_info info = WEFT_INIT(weft_parameter_info);
         assert_ok(weft_engine_parameter_at(&info, engine, p));
-        if (info.frozen || (info.rank > 1 && wrote_matrix && !strstr(info.name, "lora_B")))
+        if (info.frozen || (info.dimensions > 1 && wrote_matrix && !strstr(info.name, "lora_B")))
             continue;
-        wrote_matrix = wrote_matrix || info.rank > 1;
+        wrote_matrix = wrote_matrix || info.dimensions > 1;
         float values[SMALL_VOCAB * 20],
-            middle = info.rank > 1 || strstr(info.name, "bias") ? 0.0F : 0.7F;
+            middle = info.dimensions > 1 || strstr(info.name, "bias") ? 0.0F : 0.7F;
         assert_true((size_t)info.elements <= WF_COUNT(values));
         for (size_t i = 0; i < (size_t)info.elements; i++)
             values[i] = middle + sinf((float)(i * i + p)) / 4;
@@ -139,7 +139,7 @@ void use_the_rest_of_the_api(weft_engine *alone, weft_engine *meshed) {
         weft_generate_options options = {sizeof options, 1, (const int32_t *[]){b.ids},
                                          (size_t[]){5}, .max_tokens = 6};
         assert_ok(weft_engine_generate(&completions[e], both[e], &options));
-        assert_ok(weft_completion_get(&samples[e], completions[e], 0));
+        assert_ok(weft_completion_at(&samples[e], completions[e], 0));
         assert_ok(weft_engine_set_loss(both[e], &loss));
         small_fwd_bwd(both[e], "9 30|100|4", 2);
     }

@@ -104,7 +104,7 @@ static void a_tokens_score_has_the_same_bits_in_any_batch(void **state) {
     weft_completion *completion;
     weft_sample sample = WEFT_INIT(weft_sample);
     assert_ok(weft_engine_generate(&completion, generator, &options));
-    assert_ok(weft_completion_get(&sample, completion, 0));
+    assert_ok(weft_completion_at(&sample, completion, 0));
     memcpy(row + PROMPT, sample.ids, SAMPLED * sizeof *row);
     float logprobs[SMALL_CELLS];
     assert_ok(

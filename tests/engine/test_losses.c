@@ -245,7 +245,7 @@ static void an_adapter_stands_for_its_batch_and_may_fail(void **state) {
     weft_engine *plain = small_engine(""), *adapted = small_engine("");
     small_batch memory;
     assert_fails(weft_engine_fwd_bwd_payload(adapted, "9"), WEFT_ERROR_STATE, "needs an adapter");
-    assert_ok(weft_engine_set_adapter(adapted, layout_adapter, &memory));
+    assert_ok(weft_engine_set_payload_adapter(adapted, layout_adapter, &memory));
     assert_ok(weft_engine_fwd_bwd_payload(adapted, "9 4"));
     assert_fails(weft_engine_fwd_bwd_payload(adapted, NULL), WEFT_ERROR_CALLBACK,
                  "the adapter failed: no layout");

@@ -208,7 +208,7 @@ static void a_call_that_one_rank_refuses_fails_on_all(void **state) {
     small_batch b;
     small_batch_fill(&b, "9", 1);
     assert_ok(open_on_world(&engine, "mesh.timeout=60"));
-    assert_ok(weft_engine_set_adapter(engine, adapter_that_fails_on_the_last_rank, NULL));
+    assert_ok(weft_engine_set_payload_adapter(engine, adapter_that_fails_on_the_last_rank, NULL));
     for (int attempt = 0; attempt < 2; attempt++) { /* before the first compilation, and after */
         assert_fails(outcome_of(weft_engine_fwd_bwd_payload(engine, &b.batch), engine),
                      WEFT_ERROR_CALLBACK, "no such file");

@@ -90,7 +90,7 @@ int main(int argc, char **argv) {
     if (extra) {
         weft_loss loss = {sizeof loss, .kind = WEFT_LOSS_CALLBACK, .callback = cross_entropy};
         check(weft_engine_set_loss(engine, &loss));
-        check(weft_engine_set_adapter(engine, unwrap, NULL));
+        check(weft_engine_set_payload_adapter(engine, unwrap, NULL));
     }
     for (int64_t step = 1; step <= setting(engine, "train.steps"); step++) {
         feed(engine, loader, step, extra ? fwd_bwd_and_record : weft_engine_fwd_bwd);

@@ -140,8 +140,8 @@ static void write_folder(const char *first_name, const char *extra_name, float v
     for (size_t i = 0; i < 29; i++) {
         weft_parameter_info info = WEFT_INIT(weft_parameter_info);
         assert_ok(weft_engine_parameter_at(&info, engine, i));
-        entries[i] = (wf_tensor_entry){info.name, WF_DTYPE_F32, {(int)info.rank}};
-        memcpy(entries[i].shape.dims, info.shape, info.rank * sizeof(int64_t));
+        entries[i] = (wf_tensor_entry){info.name, WF_DTYPE_F32, {(int)info.dimensions}};
+        memcpy(entries[i].shape.dims, info.shape, info.dimensions * sizeof(int64_t));
     }
     entries[29] = entries[0];
     entries[0].name = first_name;

@@ -141,9 +141,9 @@ def test_a_refused_loss_leaves_the_last_one(engine):
 
 
 def test_an_adapter_turns_payloads_into_batches(engine, settings):
-    with pytest.raises(TypeError, match="set an adapter"):
+    with pytest.raises(TypeError, match="set a payload adapter"):
         engine.fwd_bwd({"seed": 3})
-    engine.set_adapter(lambda payload: random_batch(payload["seed"]))
+    engine.set_payload_adapter(lambda payload: random_batch(payload["seed"]))
     engine.fwd_bwd({"seed": 3})
     adapted = engine.read_gradient(NORM)
     engine.discard()

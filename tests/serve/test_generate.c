@@ -5,7 +5,7 @@
 
 static weft_sample sample_of(const weft_completion *completion, size_t prompt) {
     weft_sample sample = WEFT_INIT(weft_sample);
-    assert_ok(weft_completion_get(&sample, completion, prompt));
+    assert_ok(weft_completion_at(&sample, completion, prompt));
     return sample;
 }
 
@@ -30,6 +30,7 @@ static void the_cache_gives_the_trainers_logprobs_exactly(void **state) {
                                      .top_p = 0.8};
     weft_completion *completion;
     assert_ok(weft_engine_generate(&completion, engine, &options));
+    assert_int_equal(weft_completion_count(completion), 3);
     for (size_t prompt = 0; prompt < 3; prompt++) {
         weft_sample sample = sample_of(completion, prompt);
         assert_true(sample.length == NEW && !sample.stopped);

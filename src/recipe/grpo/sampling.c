@@ -99,7 +99,7 @@ static weft_status keep_samples(wf_rollouts *r, int64_t first, int64_t end,
                                 const weft_completion *completion) {
     for (int64_t i = first; i < end; i++) {
         weft_sample sample = WEFT_INIT(weft_sample);
-        WF_TRY(weft_completion_get(&sample, completion, (size_t)(i - first)));
+        WF_TRY(weft_completion_at(&sample, completion, (size_t)(i - first)));
         r->items[i] = (wf_rollout){.length = (int64_t)sample.length, .stopped = sample.stopped};
         memcpy(r->ids + i * r->max_tokens, sample.ids, sample.length * sizeof *r->ids);
         memcpy(r->logprobs + i * r->max_tokens, sample.logprobs, sample.length * sizeof(float));

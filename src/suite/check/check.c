@@ -132,7 +132,7 @@ static weft_status check_suite(weft_check_result *result, checking *work, const 
     return status;
 }
 
-weft_status weft_check(weft_check_result *out, const char *path, const weft_settings *settings,
+weft_status weft_check(weft_check_result *out, const weft_settings *settings, const char *path,
                        const weft_check_options *options) {
     WF_REQUIRE(out);
     WF_REQUIRE(path);
