@@ -5,9 +5,8 @@
  * - A kernel allocates nothing and cannot fail. One that needs room has a `workspace`, 64-byte
  *   aligned, of the size that its _workspace function gives for the largest counts it will see.
  *   That function reads no array, and treats a pointer only as present or absent.
- * - A struct's `type` is fp32, which is 0, or bf16. It is that of the arrays that it names, or of
- *   all. They are declared as floats either way. Other arrays, and all arithmetic, are fp32. The
- *   CPU takes only fp32.
+ * - A struct's `type` is fp32, which is 0, or bf16. It is that of the arrays that are declared
+ *   `void`. Other arrays, and all arithmetic, are fp32.
  * - Outputs overlap no input, except where a field says "may be".
  * - A parameter's gradient is added to when `accumulate` is set. Otherwise all of it is written,
  *   and what it held (a NaN, say) has no effect.
@@ -31,29 +30,29 @@ typedef struct wf_device wf_device;
 /* out[i] = table[ids[i] - first_id], or zeros for an id that this shard of the table lacks: the
  * embedding, and any other choice of rows. */
 typedef struct wf_gather_args {
-    float *out;         /* [count, width] */
-    const float *table; /* [rows, width] */
+    void *out;          /* [count, width] */
+    const void *table;  /* [rows, width] */
     const int32_t *ids; /* [count] */
     int64_t count, width, rows, first_id;
-    wf_dtype type; /* of out and table */
+    wf_dtype type;
 } wf_gather_args;
 
 /* d_table[ids[i] - first_id] += d_out[i], in the order of i, for the ids that the shard has. */
 typedef struct wf_gather_backward_args {
     float *d_table;     /* [rows, width] */
-    const float *d_out; /* [count, width] */
+    const void *d_out;  /* [count, width] */
     const int32_t *ids; /* [count] */
     int64_t count, width, rows;
     bool accumulate;
     int64_t first_id;
     const int32_t *padding_id; /* on the host: an id to leave out; or NULL */
-    wf_dtype type;             /* of d_out */
+    wf_dtype type;
 } wf_gather_backward_args;
 
 /* Copies, or with `accumulate` adds, a block whose rows lie a stride apart. */
 typedef struct wf_copy_args {
-    float *to;
-    const float *from;
+    void *to;
+    const void *from;
     int64_t rows, width, to_stride, from_stride;
     bool accumulate;
     wf_dtype to_type, from_type;
@@ -62,62 +61,64 @@ typedef struct wf_copy_args {
 /* out = x * inverse_rms * (weight_offset + weight), where inverse_rms = 1 / sqrt(mean(x^2) +
  * epsilon). */
 typedef struct wf_rms_norm_args {
-    float *out;          /* [tokens, width] */
-    float *inverse_rms;  /* [tokens] */
-    const float *x;      /* [tokens, width] */
-    const float *weight; /* [width] */
+    void *out;          /* [tokens, width] */
+    float *inverse_rms; /* [tokens] */
+    const void *x;      /* [tokens, width] */
+    const void *weight; /* [width] */
     int64_t tokens, width;
     float epsilon, weight_offset;
-    wf_dtype type; /* of all but inverse_rms */
+    wf_dtype type;
 } wf_rms_norm_args;
 
 typedef struct wf_rms_norm_backward_args {
-    float *d_x;          /* [tokens, width]; may be d_out or addend */
-    float *d_weight;     /* [width] */
-    const float *addend; /* [tokens, width], added to d_x; or NULL */
-    const float *d_out, *x, *weight, *inverse_rms;
+    void *d_x;          /* [tokens, width]; may be d_out or addend */
+    float *d_weight;    /* [width] */
+    const void *addend; /* [tokens, width], added to d_x; or NULL */
+    const void *d_out, *x, *weight;
+    const float *inverse_rms;
     int64_t tokens, width;
     bool accumulate;
     void *workspace;
     float weight_offset;
-    wf_dtype type; /* of all but d_weight and inverse_rms */
+    wf_dtype type;
 } wf_rms_norm_backward_args;
 
 /* out = x - mean(x), by row. It is its own backward pass. */
 typedef struct wf_center_args {
-    float *out; /* [tokens, width]; may be x */
-    const float *x;
+    void *out; /* [tokens, width]; may be x */
+    const void *x;
     int64_t tokens, width;
     wf_dtype type;
 } wf_center_args;
 
 typedef struct wf_bias_args {
-    float *out; /* [tokens, width]; may be x */
-    const float *x;
-    const float *bias; /* [width], added to each row */
+    void *out; /* [tokens, width]; may be x */
+    const void *x;
+    const void *bias; /* [width], added to each row */
     int64_t tokens, width;
     wf_dtype type;
 } wf_bias_args;
 
 typedef struct wf_bias_backward_args {
-    float *d_bias;      /* [width] */
-    const float *d_out; /* [tokens, width] */
+    float *d_bias;     /* [width] */
+    const void *d_out; /* [tokens, width] */
     int64_t tokens, width;
     bool accumulate;
-    wf_dtype type; /* of d_out */
+    wf_dtype type;
 } wf_bias_backward_args;
 
 /* out = a b + addend. A linear layer is (x, weight transposed), its input's gradient (d_out,
  * weight) and its weight's (d_out transposed, x). At most one operand is transposed. */
 typedef struct wf_matmul_args {
-    float *out;          /* [m, n] */
-    const float *a;      /* [m, k], or [k, m] when transposed */
-    const float *b;      /* [k, n], or [n, k] when transposed */
-    const float *addend; /* [m, n] or NULL; may be out */
+    void *out;          /* [m, n] */
+    const void *a;      /* [m, k], or [k, m] when transposed */
+    const void *b;      /* [k, n], or [n, k] when transposed */
+    const void *addend; /* [m, n] or NULL; may be out */
     int64_t m, n, k;
     bool transpose_a, transpose_b;
     wf_dtype type;     /* of a and b */
     wf_dtype out_type; /* of out and addend: the same, or fp32 */
+    bool in_int8;
 } wf_matmul_args;
 
 /* out = x x^T + addend, or x^T x + addend when transposed, at about half a matmul's cost. */
@@ -139,21 +140,22 @@ enum {
  * Whatever the logits hold, they are different experts. Their weights are their probabilities under
  * the softmax of all the logits, which `normalize` divides by their sum. */
 typedef struct wf_route_args {
-    float *weights;      /* [tokens, top_k] */
-    int32_t *choices;    /* [tokens, top_k] */
-    const float *logits; /* [tokens, experts] */
+    float *weights;     /* [tokens, top_k] */
+    int32_t *choices;   /* [tokens, top_k] */
+    const void *logits; /* [tokens, experts] */
     int64_t tokens, experts, top_k;
     bool normalize;
-    wf_dtype type; /* of logits */
+    wf_dtype type;
 } wf_route_args;
 
 typedef struct wf_route_backward_args {
-    float *d_logits;
-    const float *d_weights, *weights, *logits;
+    void *d_logits;
+    const float *d_weights, *weights;
+    const void *logits;
     const int32_t *choices;
     int64_t tokens, experts, top_k;
     bool normalize;
-    wf_dtype type; /* of logits and d_logits */
+    wf_dtype type;
 } wf_route_backward_args;
 
 /* How often the tokens of each row of a batch chose each expert. */
@@ -168,14 +170,15 @@ typedef struct wf_tally_choices_args {
  * experts * top_k * (p . n) / sum(n), and its z-loss is logsumexp(logits)^2. `d_logits` is the
  * gradient of token_weight * (balance_factor * balance loss + z_factor * z-loss). */
 typedef struct wf_router_loss_args {
-    float *losses;   /* [tokens, 2], in that order; or NULL */
-    float *d_logits; /* [tokens, experts] or NULL */
-    const float *logits, *tallies;
+    float *losses;  /* [tokens, 2], in that order; or NULL */
+    void *d_logits; /* [tokens, experts] or NULL */
+    const void *logits;
+    const float *tallies;
     const int32_t *token_rows;
     const float *token_weights; /* [tokens], with d_logits */
     int64_t tokens, experts, top_k;
     float balance_factor, z_factor;
-    wf_dtype type; /* of logits and d_logits */
+    wf_dtype type;
 } wf_router_loss_args;
 
 /* A stable sort by expert. */
@@ -189,32 +192,32 @@ typedef struct wf_sort_choices_args {
 /* out[places[t, j]] = weights[t, j] * x[t], and products[t, j] = x[t] . partners[places[t, j]].
  * With both, it is the backward pass of combining. */
 typedef struct wf_dispatch_args {
-    float *out;            /* [tokens * top_k, width]; may be partners */
+    void *out;             /* [tokens * top_k, width]; may be partners */
     float *products;       /* [tokens, top_k] or NULL */
-    const float *x;        /* [tokens, width] */
+    const void *x;         /* [tokens, width] */
     const int32_t *places; /* [tokens, top_k]: a permutation */
     const float *weights;  /* [tokens, top_k], or NULL for ones */
-    const float *partners; /* as `out`, with products */
+    const void *partners;  /* as `out`, with products */
     int64_t tokens, top_k, width;
-    wf_dtype type; /* of out, x and partners */
+    wf_dtype type;
 } wf_dispatch_args;
 
 /* out[t] = the sum of weights[t, j] * x[places[t, j]] in the order of j, and then + addend[t]. */
 typedef struct wf_combine_args {
-    float *out;            /* [tokens, width] */
-    const float *x;        /* [tokens * top_k, width] */
+    void *out;             /* [tokens, width] */
+    const void *x;         /* [tokens * top_k, width] */
     const int32_t *places; /* [tokens, top_k] */
     const float *weights;  /* [tokens, top_k], or NULL for ones */
-    const float *addend;   /* [tokens, width] or NULL; may be out */
+    const void *addend;    /* [tokens, width] or NULL; may be out */
     int64_t tokens, top_k, width;
-    wf_dtype type; /* of out, x and addend */
+    wf_dtype type;
 } wf_combine_args;
 
 /* Rows lie in runs, one for each source and expert. This reorders the runs from source by source to
  * expert by expert, or with `inverse` back again. */
 typedef struct wf_regroup_args {
-    float *out; /* [rows, width] */
-    const float *x;
+    void *out; /* [rows, width] */
+    const void *x;
     const int32_t *counts; /* [sources, experts], adding up to `rows` */
     int64_t rows, width, sources, experts;
     bool inverse;
@@ -236,14 +239,14 @@ typedef struct wf_grouped_matmul_args {
 /* Turns each head's pairs (i, i + turned / 2) by the angles of the token's position, where turned =
  * head_size - unturned. */
 typedef struct wf_rotary_args {
-    float *out;               /* [tokens, heads, head_size]; may be x */
-    const float *x;           /* [tokens, heads, head_size] */
+    void *out;                /* [tokens, heads, head_size]; may be x */
+    const void *x;            /* [tokens, heads, head_size] */
     const float *table;       /* [positions, turned]: the cosines, then the sines */
     const int32_t *positions; /* [tokens] */
     int64_t tokens, heads, head_size;
     bool inverse;     /* turn the other way, which is the backward pass */
     int64_t unturned; /* features at the end of each head that pass as they are */
-    wf_dtype type;    /* of out and x */
+    wf_dtype type;
 } wf_rotary_args;
 
 enum {
@@ -253,7 +256,7 @@ enum {
 /* One layer's paged KV cache. Within a page the layout is the back end's own, and a page may hold
  * anything before it is first written. */
 typedef struct wf_kv_pages {
-    float *pages;         /* [pages, kv_page_elements(...)] */
+    void *pages;          /* [pages, kv_page_elements(...)] */
     const int32_t *past;  /* [documents]: tokens of each document that are already cached */
     const int32_t *table; /* [documents, table_width]: its pages in order, new tokens' included */
     int64_t table_width;
@@ -270,22 +273,24 @@ typedef struct wf_attention_shape {
 
 /* Causal attention within each document. */
 typedef struct wf_attention_args {
-    float *out;         /* [tokens, heads, head_size] */
-    float *logsumexp;   /* [tokens, heads], of the scaled scores */
-    const float *q;     /* [tokens, heads, head_size] */
-    const float *k, *v; /* [tokens, kv_heads, head_size] */
+    void *out;         /* [tokens, heads, head_size] */
+    float *logsumexp;  /* [tokens, heads], of the scaled scores */
+    const void *q;     /* [tokens, heads, head_size] */
+    const void *k, *v; /* [tokens, kv_heads, head_size] */
     wf_attention_shape shape;
     const wf_kv_pages *cache; /* a host struct or NULL; k and v are appended, then attended to */
     void *workspace;
-    wf_dtype type; /* of all but logsumexp, and of the cache's pages */
+    wf_dtype type;
 } wf_attention_args;
 
 typedef struct wf_attention_backward_args {
-    float *d_q, *d_k, *d_v;
-    const float *d_out, *out, *logsumexp, *q, *k, *v;
+    void *d_q, *d_k, *d_v;
+    const void *d_out, *out;
+    const float *logsumexp;
+    const void *q, *k, *v;
     wf_attention_shape shape;
     void *workspace;
-    wf_dtype type; /* of all but logsumexp */
+    wf_dtype type;
 } wf_attention_backward_args;
 
 /* ---- Activations, the head and the optimizers ---- */
@@ -297,42 +302,42 @@ typedef enum wf_activation {
 
 /* out = activation(gate) * up. */
 typedef struct wf_activate_args {
-    float *out; /* may be gate */
-    const float *gate;
-    const float *up; /* NULL for an activation by itself */
+    void *out; /* may be gate */
+    const void *gate;
+    const void *up; /* NULL for an activation by itself */
     int64_t count;
     wf_activation activation;
     wf_dtype type;
 } wf_activate_args;
 
 typedef struct wf_activate_backward_args {
-    float *d_gate; /* may be gate */
-    float *d_up;   /* may be up; NULL when that is */
-    const float *d_out, *gate, *up;
+    void *d_gate; /* may be gate */
+    void *d_up;   /* may be up; NULL when that is */
+    const void *d_out, *gate, *up;
     int64_t count;
     wf_activation activation;
     wf_dtype type;
 } wf_activate_backward_args;
 
 typedef struct wf_scale_args {
-    float *out; /* may be x */
-    const float *x;
+    void *out; /* may be x */
+    const void *x;
     int64_t count;
     float factor;
     wf_dtype type;
 } wf_scale_args;
 
 typedef struct wf_add_args {
-    float *out; /* may be a or b */
-    const float *a, *b;
+    void *out; /* may be a or b */
+    const void *a, *b;
     int64_t count;
     wf_dtype type;
 } wf_add_args;
 
 /* out = a_factor * a + b_factor * b. */
 typedef struct wf_mix_args {
-    float *out; /* may be a or b */
-    const float *a, *b;
+    void *out; /* may be a or b */
+    const void *a, *b;
     int64_t count;
     float a_factor, b_factor;
     wf_dtype type;
@@ -344,29 +349,30 @@ typedef struct wf_mix_args {
 typedef struct wf_head_args {
     float *logprobs, *logsumexp; /* [count] */
     float *entropy;              /* [count] or NULL */
-    const float *x;              /* [tokens, width] */
-    const float *weight;         /* [vocab, width] */
+    const void *x;               /* [tokens, width] */
+    const void *weight;          /* [vocab, width] */
     const int32_t *rows;         /* [count], rising: the rows of x that have a target */
     const int32_t *targets;      /* [count] */
     int64_t count, tokens, width, vocab;
     float temperature;
 
-    float *d_x;                           /* [tokens, width], 0 in the other rows; or NULL */
+    void *d_x;                            /* [tokens, width], 0 in the other rows; or NULL */
     float *d_weight;                      /* [vocab, width], or NULL for a frozen one */
     const float *d_logprobs;              /* [count] */
     const float *d_logsumexp, *d_entropy; /* each [count] or NULL */
     bool accumulate;
     void *workspace;
-    wf_dtype type; /* of x, weight, d_x and the logits */
+    wf_dtype type; /* of the logits too */
+    bool in_int8;
 } wf_head_args;
 
 /* out = x / temperature - logsumexp(x / temperature), by row, bit for bit as the head scores it. */
 typedef struct wf_log_softmax_args {
-    float *out; /* [rows, width]; may be x */
-    const float *x;
+    float *out; /* [rows, width]; may be x in fp32 */
+    const void *x;
     int64_t rows, width;
     float temperature;
-    wf_dtype type; /* of x */
+    wf_dtype type;
 } wf_log_softmax_args;
 
 /* One token, to be chosen from a row of log-probabilities. */
@@ -487,7 +493,7 @@ typedef struct wf_kernels {
     int64_t (*head_workspace)(const wf_device *device, const wf_head_args *args);
     int64_t (*sample_workspace)(const wf_device *device, const wf_sample_args *args);
 
-    /* Floats in one page of one layer: keys and values, for all KV heads. */
+    /* Elements in one page of one layer: keys and values, for all KV heads. */
     int64_t (*kv_page_elements)(const wf_device *device, int64_t kv_heads, int64_t head_size);
 } wf_kernels;
 

@@ -16,6 +16,11 @@ typedef enum wf_dtype {
 const char *wf_dtype_name(wf_dtype dtype);
 int64_t wf_dtype_size(wf_dtype dtype);
 
+/* The address of an array's element. It is as constant as the array was. */
+static inline void *wf_dtype_at(wf_dtype dtype, const void *array, int64_t index) {
+    return (char *)array + index * (dtype == WF_DTYPE_F32 ? 4 : 2);
+}
+
 wf_dtype wf_dtype_from_name(const char *name);
 
 /* For the two 16-bit types. Narrowing rounds to nearest even, keeps a NaN a NaN, and turns what is

@@ -19,10 +19,10 @@ void case_matmul(trial *t, const kernel_case *c) {
     double *out = trial_expected(t, args.out);
     for (int64_t i = 0; t->reference && i < m * n; i++) {
         int64_t row = i / n, column = i % n;
-        out[i] = args.addend ? args.addend[i] : 0;
+        out[i] = args.addend ? floats(args.addend)[i] : 0;
         for (int64_t j = 0; j < k; j++)
-            out[i] += (double)args.a[args.transpose_a ? j * m + row : row * k + j] *
-                      args.b[args.transpose_b ? column * k + j : j * n + column];
+            out[i] += (double)floats(args.a)[args.transpose_a ? j * m + row : row * k + j] *
+                      floats(args.b)[args.transpose_b ? column * k + j : j * n + column];
     }
 }
 
@@ -72,7 +72,7 @@ void case_copy(trial *t, const kernel_case *c) {
     for (int64_t i = 0; t->reference && i < args.rows * args.width; i++) {
         double *element = &to[i / args.width * args.to_stride + i % args.width];
         *element = (args.accumulate ? *element : 0) +
-                   args.from[i / args.width * args.from_stride + i % args.width];
+                   floats(args.from)[i / args.width * args.from_stride + i % args.width];
     }
 }
 
@@ -85,17 +85,18 @@ static void expect_rms_norm(trial *t, const wf_rms_norm_args *forward,
     for (int64_t token = 0; token < args->tokens; token++) {
         double squares = 0, along = 0;
         for (int64_t j = 0, i = token * width; j < width; j++, i++) {
-            squares += (double)args->x[i] * args->x[i];
-            along += (double)args->d_out[i] * (args->weight[j] + offset) * args->x[i];
+            squares += (double)floats(args->x)[i] * floats(args->x)[i];
+            along += (double)floats(args->d_out)[i] * (floats(args->weight)[j] + offset) *
+                     floats(args->x)[i];
         }
         double r = 1 / sqrt(squares / (double)width + forward->epsilon);
         trial_expected(t, args->inverse_rms)[token] = r;
         for (int64_t j = 0, i = token * width; j < width; j++, i++) {
-            out[i] = r * args->x[i] * (args->weight[j] + offset);
-            d_weight[j] += r * args->x[i] * args->d_out[i];
-            d_x[i] = r * args->d_out[i] * (args->weight[j] + offset) -
-                     r * r * r * args->x[i] * along / (double)width +
-                     (args->addend ? args->addend[i] : 0);
+            out[i] = r * floats(args->x)[i] * (floats(args->weight)[j] + offset);
+            d_weight[j] += r * floats(args->x)[i] * floats(args->d_out)[i];
+            d_x[i] = r * floats(args->d_out)[i] * (floats(args->weight)[j] + offset) -
+                     r * r * r * floats(args->x)[i] * along / (double)width +
+                     (args->addend ? floats(args->addend)[i] : 0);
         }
     }
 }
@@ -136,8 +137,9 @@ void case_rms_norm(trial *t, const kernel_case *c) {
 }
 
 static float *center(trial *t, const float *x, int64_t tokens, int64_t width) {
-    float *out = trial_output_over(t, &x, tokens * width);
-    t->device->kernels->center(t->device, &(wf_center_args){out, x, tokens, width});
+    const void *input = x;
+    float *out = trial_output_over(t, &input, tokens * width);
+    t->device->kernels->center(t->device, &(wf_center_args){out, input, tokens, width});
     double *expected = trial_expected(t, out);
     for (int64_t first = 0; t->reference && first < tokens * width; first += width) {
         double sum = 0;
@@ -175,8 +177,8 @@ void case_bias(trial *t, const kernel_case *c) {
 
     double *out = trial_expected(t, forward.out), *d_bias = trial_expected(t, args.d_bias);
     for (int64_t i = 0; t->reference && i < count; i++) {
-        out[i] = (double)forward.x[i] + forward.bias[i % width];
-        d_bias[i % width] += args.d_out[i];
+        out[i] = (double)floats(forward.x)[i] + floats(forward.bias)[i % width];
+        d_bias[i % width] += floats(args.d_out)[i];
     }
 }
 
@@ -187,11 +189,11 @@ static void rotate(trial *t, const wf_rotary_args *args) {
     for (int64_t head = 0; t->reference && head < args->tokens * args->heads; head++) {
         const float *angles = args->table + args->positions[head / args->heads] * turned;
         for (int64_t i = head * size + turned; i < (head + 1) * size; i++)
-            out[i] = args->x[i];
+            out[i] = floats(args->x)[i];
         for (int64_t j = 0, i = head * size; j < half; j++, i++) {
             double cosine = angles[j], sine = args->inverse ? -angles[half + j] : angles[half + j];
-            out[i] = args->x[i] * cosine - args->x[i + half] * sine;
-            out[i + half] = args->x[i + half] * cosine + args->x[i] * sine;
+            out[i] = floats(args->x)[i] * cosine - floats(args->x)[i + half] * sine;
+            out[i + half] = floats(args->x)[i + half] * cosine + floats(args->x)[i] * sine;
         }
     }
 }
@@ -269,7 +271,7 @@ void case_scale(trial *t, const kernel_case *c) {
     t->device->kernels->scale(t->device, &args);
     double *out = trial_expected(t, args.out);
     for (int64_t i = 0; t->reference && i < args.count; i++)
-        out[i] = (double)args.x[i] * args.factor;
+        out[i] = (double)floats(args.x)[i] * args.factor;
 }
 
 void case_add(trial *t, const kernel_case *c) {
@@ -280,7 +282,7 @@ void case_add(trial *t, const kernel_case *c) {
     t->device->kernels->add(t->device, &args);
     double *out = trial_expected(t, args.out);
     for (int64_t i = 0; t->reference && i < args.count; i++)
-        out[i] = (double)args.a[i] + args.b[i];
+        out[i] = (double)floats(args.a)[i] + floats(args.b)[i];
 }
 
 void case_adamw(trial *t, const kernel_case *c) {

@@ -37,8 +37,9 @@ static void expect_route(trial *t, const wf_route_backward_args *args, int64_t t
     int64_t experts = args->experts, top_k = args->top_k;
     const int32_t *choices = args->choices + token * top_k;
     double p[MOST_EXPERTS], chosen = 0;
-    double logsumexp = softmax(p, args->logits + token * experts, experts);
-    check_choices(choices, args->logits + token * experts, experts, top_k, isfinite(logsumexp));
+    double logsumexp = softmax(p, floats(args->logits) + token * experts, experts);
+    check_choices(choices, floats(args->logits) + token * experts, experts, top_k,
+                  isfinite(logsumexp));
     for (int64_t j = 0; j < top_k; j++)
         chosen += p[choices[j]];
     double *d_logits = trial_expected(t, args->d_logits) + token * experts;
@@ -98,7 +99,7 @@ static void expect_router_loss(trial *t, const wf_router_loss_args *args, const 
     for (int64_t token = 0; token < args->tokens; token++) {
         const double *tally = tallies + args->token_rows[token] * experts;
         double p[MOST_EXPERTS], length = 0, balance = 0;
-        double logsumexp = softmax(p, args->logits + token * experts, experts);
+        double logsumexp = softmax(p, floats(args->logits) + token * experts, experts);
         for (int64_t other = 0; other < args->tokens; other++)
             length += args->token_rows[other] == args->token_rows[token];
         for (int64_t e = 0; e < experts; e++)
@@ -200,10 +201,11 @@ void case_combine(trial *t, const kernel_case *c) {
         int64_t choice = i / width, own = choice / top_k * width + i % width;
         int64_t sorted = args.places[choice] * width + i % width;
         double weight = is_weighted ? args.weights[choice] : 1;
-        out[own] += weight * forward.x[sorted];
-        d_x[sorted] = weight * args.x[own];
+        out[own] += weight * floats(forward.x)[sorted];
+        d_x[sorted] = weight * floats(args.x)[own];
         if (is_weighted)
-            trial_expected(t, args.products)[choice] += (double)args.x[own] * forward.x[sorted];
+            trial_expected(t, args.products)[choice] +=
+                (double)floats(args.x)[own] * floats(forward.x)[sorted];
     }
 }
 
@@ -259,8 +261,8 @@ void case_grouped_matmul(trial *t, const kernel_case *c) {
         int64_t offset = (cuts_depth ? g * other : first) * n;
         wf_matmul_args one = all;
         *(cuts_depth ? &one.k : &one.m) = counts[g];
-        one.a += first * other;
-        one.b += (cuts_depth ? first : g * other) * n;
+        one.a = floats(all.a) + first * other;
+        one.b = floats(all.b) + (cuts_depth ? first : g * other) * n;
         one.out = apart + offset;
         one.addend = addend ? addend + offset : NULL;
         kernels->matmul(t->device, &one);

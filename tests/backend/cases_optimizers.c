@@ -33,7 +33,7 @@ void case_mix(trial *t, const kernel_case *c) {
     t->device->kernels->mix(t->device, &args);
     double *out = trial_expected(t, args.out);
     for (int64_t i = 0; t->reference && i < args.count; i++)
-        out[i] = (double)args.a_factor * a[i] + (double)args.b_factor * args.b[i];
+        out[i] = (double)args.a_factor * a[i] + (double)args.b_factor * floats(args.b)[i];
 }
 
 void case_adam_direction(trial *t, const kernel_case *c) {

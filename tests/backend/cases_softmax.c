@@ -41,16 +41,16 @@ void case_log_softmax(trial *t, const kernel_case *c) {
     t->device->kernels->log_softmax(t->device, &args);
     for (int64_t row = 0; t->reference && row < args.rows; row++) {
         double *out = trial_expected(t, args.out) + row * args.width;
-        add_scaled(out, 1.0 / args.temperature, args.x + row * args.width, args.width);
+        add_scaled(out, 1.0 / args.temperature, floats(args.x) + row * args.width, args.width);
         log_softmax(out, args.width);
     }
 }
 
 static void expect_target(trial *t, const wf_head_args *args, double *logprobs, int64_t i) {
     int64_t width = args->width;
-    const float *x = args->x + args->rows[i] * width;
+    const float *x = floats(args->x) + args->rows[i] * width;
     for (int64_t j = 0; j < args->vocab; j++)
-        logprobs[j] = dot(x, args->weight + j * width, width) / args->temperature;
+        logprobs[j] = dot(x, floats(args->weight) + j * width, width) / args->temperature;
     trial_expected(t, args->logsumexp)[i] = log_softmax(logprobs, args->vocab);
     trial_expected(t, args->logprobs)[i] = logprobs[args->targets[i]];
     double entropy = 0;
@@ -67,7 +67,7 @@ static void expect_target(trial *t, const wf_head_args *args, double *logprobs, 
         if (args->d_logsumexp)
             slope += p * (args->d_logsumexp[i] - args->d_entropy[i] * (logprobs[j] + entropy));
         slope /= args->temperature;
-        add_scaled(d_x + args->rows[i] * width, slope, args->weight + j * width, width);
+        add_scaled(d_x + args->rows[i] * width, slope, floats(args->weight) + j * width, width);
         if (d_weight)
             add_scaled(d_weight + j * width, slope, x, width);
     }
@@ -149,20 +149,23 @@ static void expect_query(trial *t, const wf_attention_backward_args *args, doubl
     int64_t origin =
         start * stride + query % shape->heads / (shape->heads / shape->kv_heads) * size;
     for (int64_t j = 0; j < keys; j++)
-        logprobs[j] = shape->scale * dot(args->q + own, args->k + origin + j * stride, size);
+        logprobs[j] =
+            shape->scale * dot(floats(args->q) + own, floats(args->k) + origin + j * stride, size);
     trial_expected(t, args->logsumexp)[query] = log_softmax(logprobs, keys);
 
     double *out = trial_expected(t, args->out), *d_q = trial_expected(t, args->d_q);
     double *d_k = trial_expected(t, args->d_k), *d_v = trial_expected(t, args->d_v), mean = 0;
     for (int64_t j = 0; j < keys; j++)
-        mean += exp(logprobs[j]) * dot(args->d_out + own, args->v + origin + j * stride, size);
+        mean += exp(logprobs[j]) *
+                dot(floats(args->d_out) + own, floats(args->v) + origin + j * stride, size);
     for (int64_t j = 0, key = origin; j < keys; j++, key += stride) {
         double p = exp(logprobs[j]);
-        double slope = shape->scale * p * (dot(args->d_out + own, args->v + key, size) - mean);
-        add_scaled(out + own, p, args->v + key, size);
-        add_scaled(d_v + key, p, args->d_out + own, size);
-        add_scaled(d_q + own, slope, args->k + key, size);
-        add_scaled(d_k + key, slope, args->q + own, size);
+        double slope =
+            shape->scale * p * (dot(floats(args->d_out) + own, floats(args->v) + key, size) - mean);
+        add_scaled(out + own, p, floats(args->v) + key, size);
+        add_scaled(d_v + key, p, floats(args->d_out) + own, size);
+        add_scaled(d_q + own, slope, floats(args->k) + key, size);
+        add_scaled(d_k + key, slope, floats(args->q) + own, size);
     }
 }
 

@@ -25,11 +25,11 @@ static void a_linear_layer_ignores_the_other_rows(void **state) {
         wf_matmul_args part = whole;
         int64_t m = counts[i], first = (int64_t)i + 1;
         part.m = m;
-        part.a += first * whole.k;
-        part.addend += first * whole.n;
+        part.a = floats(whole.a) + first * whole.k;
+        part.addend = floats(whole.addend) + first * whole.n;
         part.out = trial_output(&t, m * whole.n);
         t.device->kernels->matmul(t.device, &part);
-        assert_same_floats(part.out, whole.out + first * whole.n, m * whole.n);
+        assert_same_floats(part.out, floats(whole.out) + first * whole.n, m * whole.n);
     }
     finish(&t);
 }
@@ -85,8 +85,9 @@ static void the_head_scores_as_matmul_and_log_softmax_do(void **state) {
         args.entropy = variant & 4 ? entropy : NULL;
         kernels->head(t.device, &args);
         for (int64_t i = 0; i < count; i++) {
-            kernels->matmul(t.device, &(wf_matmul_args){logits, args.x + i * width, args.weight,
-                                                        NULL, 1, vocab, width, false, true});
+            kernels->matmul(t.device,
+                            &(wf_matmul_args){logits, floats(args.x) + i * width, args.weight, NULL,
+                                              1, vocab, width, false, true});
             kernels->log_softmax(
                 t.device, &(wf_log_softmax_args){logits, logits, 1, vocab, args.temperature});
             assert_same_floats(&logits[targets[i]], &args.logprobs[i], 1);
@@ -131,9 +132,12 @@ static void check_pieces(wf_device *device, const wf_attention_args *batch,
     float *v = trial_output(&t, tokens * k_width);
     for (int64_t i = 0; i < documents; i++) {
         size_t bytes = (size_t)counts[i] * sizeof(float);
-        memcpy(q + starts[i] * q_width, batch->q + firsts[i] * q_width, bytes * (size_t)q_width);
-        memcpy(k + starts[i] * k_width, batch->k + firsts[i] * k_width, bytes * (size_t)k_width);
-        memcpy(v + starts[i] * k_width, batch->v + firsts[i] * k_width, bytes * (size_t)k_width);
+        memcpy(q + starts[i] * q_width, floats(batch->q) + firsts[i] * q_width,
+               bytes * (size_t)q_width);
+        memcpy(k + starts[i] * k_width, floats(batch->k) + firsts[i] * k_width,
+               bytes * (size_t)k_width);
+        memcpy(v + starts[i] * k_width, floats(batch->v) + firsts[i] * k_width,
+               bytes * (size_t)k_width);
     }
     wf_attention_args args = {.q = q, .k = k, .v = v, .shape = batch->shape, .cache = cache};
     args.shape.starts = starts;
@@ -144,8 +148,8 @@ static void check_pieces(wf_device *device, const wf_attention_args *batch,
     args.workspace = trial_workspace(&t, device->kernels->attention_workspace(device, &args));
     device->kernels->attention(device, &args);
     for (int64_t i = 0; i < documents; i++) {
-        assert_same_floats(args.out + starts[i] * q_width, batch->out + firsts[i] * q_width,
-                           counts[i] * q_width);
+        assert_same_floats(floats(args.out) + starts[i] * q_width,
+                           floats(batch->out) + firsts[i] * q_width, counts[i] * q_width);
         assert_same_floats(args.logsumexp + starts[i] * heads, batch->logsumexp + firsts[i] * heads,
                            counts[i] * heads);
     }

@@ -112,7 +112,7 @@ float *trial_output_from(trial *t, const float *initial, int64_t count) {
     return output;
 }
 
-float *trial_output_over(trial *t, const float **input, int64_t count) {
+float *trial_output_over(trial *t, const void **input, int64_t count) {
     float *output = trial_output(t, count);
     if (t->aliased && *input)
         *input = memcpy(output, *input, (size_t)count * sizeof(float));

@@ -47,6 +47,11 @@ typedef struct trial {
     test_on_isa(test, "c"), test_on_isa(test, "avx2"), test_on_isa(test, "avx512"),                \
         test_on_isa(test, "neon")
 
+/* The cases work in fp32, also where a kernel's array may have either type. */
+static inline const float *floats(const void *array) {
+    return array;
+}
+
 /* Skips the test when the processor lacks the instruction set. */
 wf_device *open_or_skip(const char *isa, int threads);
 
@@ -60,7 +65,7 @@ float *trial_output(trial *t, int64_t count);   /* holds NaNs */
 float *trial_output_from(trial *t, const float *initial, int64_t count);
 
 /* In an aliased trial, this output takes the place of `*input`, unless that is NULL. */
-float *trial_output_over(trial *t, const float **input, int64_t count);
+float *trial_output_over(trial *t, const void **input, int64_t count);
 
 /* The values that an output should hold: zeros or its initial ones, for the case to add to. */
 double *trial_expected(trial *t, const float *output);

@@ -39,7 +39,7 @@ static float *cached_key(const wf_attention_args *args, const wf_attention_task 
     const wf_kv_pages *cache = args->cache;
     int64_t page = cache->table[task->document * cache->table_width + position / WF_KV_PAGE_TOKENS];
     int64_t row = (page * args->shape.kv_heads + task->kv_head) * 2 * WF_KV_PAGE_TOKENS;
-    return cache->pages + (row + position % WF_KV_PAGE_TOKENS) * args->shape.head_size;
+    return (float *)cache->pages + (row + position % WF_KV_PAGE_TOKENS) * args->shape.head_size;
 }
 
 static int64_t offset_of_key(const wf_attention_shape *shape, const wf_attention_task *task,
@@ -56,8 +56,9 @@ static void append_to_cache(const wf_cpu *cpu, const void *job, int64_t index, w
     for (int64_t token = first; token < wf_min(first + WF_TILE_KEYS, task.tokens); token++) {
         float *key = cached_key(args, &task, args->cache->past[task.document] + token);
         int64_t offset = offset_of_key(&args->shape, &task, token);
-        memcpy(key, args->k + offset, (size_t)size * sizeof(float));
-        memcpy(key + WF_KV_PAGE_TOKENS * size, args->v + offset, (size_t)size * sizeof(float));
+        memcpy(key, (const float *)args->k + offset, (size_t)size * sizeof(float));
+        memcpy(key + WF_KV_PAGE_TOKENS * size, (const float *)args->v + offset,
+               (size_t)size * sizeof(float));
     }
 }
 
@@ -69,8 +70,9 @@ static void find_keys(wf_key_tile *keys, wf_key_tile *values, const wf_attention
         *values = (wf_key_tile){keys->rows + WF_KV_PAGE_TOKENS * size, size, first, count};
     } else {
         int64_t offset = offset_of_key(&args->shape, task, first);
-        *keys = (wf_key_tile){args->k + offset, args->shape.kv_heads * size, first, count};
-        *values = (wf_key_tile){args->v + offset, keys->stride, first, count};
+        *keys = (wf_key_tile){(const float *)args->k + offset, args->shape.kv_heads * size, first,
+                              count};
+        *values = (wf_key_tile){(const float *)args->v + offset, keys->stride, first, count};
     }
 }
 
@@ -79,8 +81,8 @@ static void store_outputs(const wf_attention_args *args, const wf_query_tile *ti
     int64_t size = tile->head_size, stride = wf_padded_head_size(size);
     tile->isa->transpose(own->rows, stride, own->sums, WF_QUERY_COLUMNS, size, tile->columns);
     for (int64_t i = 0; i < tile->columns; i++) {
-        tile->isa->scale(args->out + tile->heads[i] * size, own->rows + i * stride,
-                         1 / running->total[i], size);
+        tile->isa->scale(WF_DTYPE_F32, (float *)args->out + tile->heads[i] * size,
+                         own->rows + i * stride, 1 / running->total[i], size);
         args->logsumexp[tile->heads[i]] = running->maximum[i] + logf(running->total[i]);
     }
 }

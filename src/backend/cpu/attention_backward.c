@@ -71,7 +71,8 @@ static void load_queries(const round_job *job, const wf_query_tile *tile, const 
     for (int64_t i = 0; i < tile->columns; i++) {
         int64_t offset = tile->heads[i] * size;
         own->logsumexp[i] = args->logsumexp[tile->heads[i]];
-        own->expected[i] = (float)tile->isa->dot(args->d_out + offset, args->out + offset, size);
+        own->expected[i] = (float)tile->isa->dot(WF_DTYPE_F32, (const float *)args->d_out + offset,
+                                                 (const float *)args->out + offset, size);
     }
 }
 
@@ -79,7 +80,8 @@ static void store_d_q(float *d_q, const wf_query_tile *tile, const buffers *own,
     int64_t size = tile->head_size, stride = wf_padded_head_size(size);
     tile->isa->transpose(own->q_rows, stride, own->d_q, WF_QUERY_COLUMNS, size, tile->columns);
     for (int64_t i = 0; i < tile->columns; i++)
-        tile->isa->scale(d_q + tile->heads[i] * size, own->q_rows + i * stride, factor, size);
+        tile->isa->scale(WF_DTYPE_F32, d_q + tile->heads[i] * size, own->q_rows + i * stride,
+                         factor, size);
 }
 
 /* `offset` is where the tile's first key lies in the block. */
@@ -127,14 +129,14 @@ static void load_keys(const wf_isa *isa, const round_job *job, const buffers *ow
     const wf_attention_backward_args *args = job->args;
     int64_t size = args->shape.head_size, padded = wf_padded_head_size(size),
             stride = args->shape.kv_heads * size;
-    isa->copy_rows(own->k, padded, args->k + offset, stride, count, size);
-    isa->copy_rows(own->v, padded, args->v + offset, stride, count, size);
+    isa->copy_rows(own->k, padded, (const float *)args->k + offset, stride, count, size);
+    isa->copy_rows(own->v, padded, (const float *)args->v + offset, stride, count, size);
     if (job->distance == 0) {
         isa->fill(own->d_k, 0, count * padded);
         isa->fill(own->d_v, 0, count * padded);
     } else {
-        isa->copy_rows(own->d_k, padded, args->d_k + offset, stride, count, size);
-        isa->copy_rows(own->d_v, padded, args->d_v + offset, stride, count, size);
+        isa->copy_rows(own->d_k, padded, (float *)args->d_k + offset, stride, count, size);
+        isa->copy_rows(own->d_v, padded, (float *)args->d_v + offset, stride, count, size);
     }
 }
 
@@ -164,13 +166,15 @@ static void pair_blocks(const wf_cpu *cpu, const void *context, int64_t index, w
             wf_query_tile_init(&next, cpu, worker, shape, &task, column, 0);
             expect_queries(args, &next);
         } else {
-            wf_lookahead_add(&worker->ahead, args->d_v + offset, stride, keys, size);
-            wf_lookahead_add(&worker->ahead, args->d_k + offset, stride, keys, size);
+            wf_lookahead_add(&worker->ahead, (float *)args->d_v + offset, stride, keys, size);
+            wf_lookahead_add(&worker->ahead, (float *)args->d_k + offset, stride, keys, size);
         }
         pair_tile_with_block(job, &tile, &own, first_key);
     }
-    cpu->isa->copy_rows(args->d_k + offset, stride, own.d_k, wf_padded_head_size(size), keys, size);
-    cpu->isa->copy_rows(args->d_v + offset, stride, own.d_v, wf_padded_head_size(size), keys, size);
+    cpu->isa->copy_rows((float *)args->d_k + offset, stride, own.d_k, wf_padded_head_size(size),
+                        keys, size);
+    cpu->isa->copy_rows((float *)args->d_v + offset, stride, own.d_v, wf_padded_head_size(size),
+                        keys, size);
 }
 
 void wf_cpu_attention_backward(wf_device *device, const wf_attention_backward_args *args) {

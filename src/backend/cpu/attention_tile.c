@@ -62,7 +62,8 @@ void wf_query_tile_load(const wf_query_tile *tile, float *rows, float *transpose
                         const float *from, float factor) {
     int64_t size = tile->head_size, stride = wf_padded_head_size(size);
     for (int64_t i = 0; i < tile->columns; i++)
-        tile->isa->scale(rows + i * stride, from + tile->heads[i] * size, factor, size);
+        tile->isa->scale(WF_DTYPE_F32, rows + i * stride, from + tile->heads[i] * size, factor,
+                         size);
     tile->isa->transpose(transposed, WF_QUERY_COLUMNS, rows, stride, tile->columns, size);
 }
 

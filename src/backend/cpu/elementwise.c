@@ -20,7 +20,9 @@ void wf_cpu_activate_backward(wf_device *device, const wf_activate_backward_args
 
 static void scale_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_scale_args *args = job;
-    isa->scale(args->out + first, args->x + first, args->factor, count);
+    wf_dtype type = args->type;
+    isa->scale(type, wf_dtype_at(type, args->out, first), wf_dtype_at(type, args->x, first),
+               args->factor, count);
 }
 
 void wf_cpu_scale(wf_device *device, const wf_scale_args *args) {
@@ -29,7 +31,9 @@ void wf_cpu_scale(wf_device *device, const wf_scale_args *args) {
 
 static void add_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_add_args *args = job;
-    isa->add(args->out + first, args->a + first, args->b + first, count);
+    wf_dtype type = args->type;
+    isa->add(type, wf_dtype_at(type, args->out, first), wf_dtype_at(type, args->a, first),
+             wf_dtype_at(type, args->b, first), type, count);
 }
 
 void wf_cpu_add(wf_device *device, const wf_add_args *args) {
@@ -37,9 +41,7 @@ void wf_cpu_add(wf_device *device, const wf_add_args *args) {
 }
 
 static void mix_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
-    const wf_mix_args *args = job;
-    isa->mix(args->out + first, args->a + first, args->a_factor, args->b + first, args->b_factor,
-             count);
+    isa->mix(job, first, count);
 }
 
 void wf_cpu_mix(wf_device *device, const wf_mix_args *args) {
@@ -89,7 +91,8 @@ static void square_part(const wf_cpu *cpu, const void *context, int64_t index, w
     const squares_job *job = context;
     int64_t first = index * job->part_size;
     const float *values = job->values + first;
-    job->parts[index] = cpu->isa->dot(values, values, wf_min(job->part_size, job->count - first));
+    job->parts[index] =
+        cpu->isa->dot(WF_DTYPE_F32, values, values, wf_min(job->part_size, job->count - first));
 }
 
 double wf_cpu_sum_squares(wf_device *device, const float *values, int64_t count) {

@@ -36,8 +36,10 @@ static void log_softmax_rows(const wf_isa *isa, const void *job, int64_t first, 
     const wf_log_softmax_args *args = job;
     for (int64_t row = first; row < first + count; row++) {
         float *out = args->out + row * args->width;
-        isa->divide(out, args->x + row * args->width, args->temperature, args->width);
-        isa->subtract(out, out, measure(isa, NULL, out, args->width).logsumexp, args->width);
+        isa->divide(out, (const float *)args->x + row * args->width, args->temperature,
+                    args->width);
+        isa->subtract(WF_DTYPE_F32, out, out, measure(isa, NULL, out, args->width).logsumexp,
+                      args->width);
     }
 }
 
@@ -69,7 +71,7 @@ static void score_target(const wf_isa *isa, const wf_head_args *args, float *log
     if (with_entropy)
         isa->exp_linear(logits, s.maximum, constant, (float)(-d_entropy * unit), args->vocab);
     else
-        isa->scale(logits, logits, constant, args->vocab);
+        isa->scale(WF_DTYPE_F32, logits, logits, constant, args->vocab);
     logits[args->targets[i]] += args->d_logprobs[i] / args->temperature;
 }
 
@@ -86,8 +88,8 @@ static void scatter_d_x(const wf_isa *isa, const void *job, int64_t first, int64
     for (int64_t i = first; i < first + count; i++) {
         int64_t target = c->first + i, row = args->rows[target];
         int64_t gap = target > 0 ? args->rows[target - 1] + 1 : 0;
-        isa->fill(args->d_x + gap * args->width, 0, (row - gap) * args->width);
-        memcpy(args->d_x + row * args->width, c->rows + i * args->width,
+        isa->fill((float *)args->d_x + gap * args->width, 0, (row - gap) * args->width);
+        memcpy((float *)args->d_x + row * args->width, c->rows + i * args->width,
                (size_t)args->width * sizeof(float));
     }
 }
@@ -155,7 +157,7 @@ void wf_cpu_head(wf_device *device, const wf_head_args *args) {
         return;
     const wf_isa *isa = wf_cpu_of(device)->isa;
     int64_t done = args->count > 0 ? args->rows[args->count - 1] + 1 : 0;
-    isa->fill(args->d_x + done * args->width, 0, (args->tokens - done) * args->width);
+    isa->fill((float *)args->d_x + done * args->width, 0, (args->tokens - done) * args->width);
     if (args->d_weight && args->count == 0 && !args->accumulate)
         isa->fill(args->d_weight, 0, args->vocab * args->width);
 }

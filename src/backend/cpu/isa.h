@@ -37,14 +37,7 @@ typedef struct wf_running_softmax {
     float total[WF_QUERY_COLUMNS]; /* of exp(score - maximum) */
 } wf_running_softmax;
 
-/* One row of RMS norm's backward pass. */
-typedef struct wf_norm_row {
-    float *d_x, *d_weight; /* d_weight is added to */
-    const float *addend, *d_out, *x, *weight;
-    float inverse_rms, weight_offset;
-} wf_norm_row;
-
-/* In all of these, an output may be an input of the same shape. */
+/* In all of these, an output may be an input of the same shape. `void` arrays are of `type`. */
 typedef struct wf_isa {
     int64_t panel_columns; /* of a product, held in registers */
     int64_t max_depth;     /* of one pass of a matmul: whole cache lines, and at least 256 */
@@ -71,17 +64,20 @@ typedef struct wf_isa {
                                   const float *expected, int64_t keys, int64_t columns);
     bool (*all_finite)(const float *x, int64_t stride, int64_t rows, int64_t columns);
 
+    /* From and to fp32 or bf16. Between fp32 and fp32 they copy. */
+    void (*widen)(float *out, const void *x, wf_dtype type, int64_t count);
+    void (*narrow)(void *out, wf_dtype type, const float *x, int64_t count);
     void (*fill)(float *out, float value, int64_t count);
-    void (*add)(float *out, const float *a, const float *b, int64_t count);
-    void (*scale)(float *out, const float *x, float factor, int64_t count);
-    void (*mix)(float *out, const float *a, float a_factor, const float *b, float b_factor,
+    void (*add)(wf_dtype type, void *out, const void *a, const void *b, wf_dtype b_type,
                 int64_t count);
+    void (*scale)(wf_dtype type, void *out, const void *x, float factor, int64_t count);
     void (*divide)(float *out, const float *x, float divisor, int64_t count);
-    void (*subtract)(float *out, const float *x, float amount, int64_t count);
+    void (*subtract)(wf_dtype type, void *out, const void *x, float amount, int64_t count);
     /* Adds the rows of `x` to `out`, their own sum being taken first. */
-    void (*add_rows)(float *out, const float *x, int64_t stride, int64_t rows, int64_t columns);
-    double (*sum)(const float *x, int64_t count);
-    double (*dot)(const float *a, const float *b, int64_t count);
+    void (*add_rows)(wf_dtype type, float *out, const void *x, int64_t stride, int64_t rows,
+                     int64_t columns);
+    double (*sum)(wf_dtype type, const void *x, int64_t count);
+    double (*dot)(wf_dtype type, const void *a, const void *b, int64_t count);
     float (*maximum)(const float *x, int64_t count);
 
     /* The sum of e = exp(x - shift). `out` takes each e, unless it is NULL. */
@@ -91,16 +87,16 @@ typedef struct wf_isa {
     /* x = exp(y) * (constant + slope * y), where y = x - shift. */
     void (*exp_linear)(float *x, float shift, float constant, float slope, int64_t count);
 
-    void (*normalize)(float *out, const float *x, const float *weight, float weight_offset,
-                      float inverse_rms, int64_t width);
-    void (*normalize_backward)(const wf_norm_row *row, int64_t width);
-    /* Writes the first `turned` features of each head. `angles` is one row of the rotary table, and
-     * `direction` is 1 or -1. */
-    void (*rotate)(float *out, const float *x, const float *angles, float direction, int64_t heads,
-                   int64_t head_size, int64_t turned);
+    /* The token's inverse_rms is already there. */
+    void (*normalize)(const wf_rms_norm_args *args, int64_t token);
+    /* The token's term is added to `d_weight`, not to args->d_weight. */
+    void (*normalize_backward)(const wf_rms_norm_backward_args *args, int64_t token,
+                               float *d_weight);
+    void (*rotate)(const wf_rotary_args *args, int64_t token);
     /* Tokens [first, first + count). */
     void (*combine)(const wf_combine_args *args, int64_t first, int64_t count);
     /* Elements [first, first + count). */
+    void (*mix)(const wf_mix_args *args, int64_t first, int64_t count);
     void (*activate)(const wf_activate_args *args, int64_t first, int64_t count);
     void (*activate_backward)(const wf_activate_backward_args *args, int64_t first, int64_t count);
     void (*adamw)(float *weights, float *first_moment, float *second_moment, const float *gradient,

@@ -45,12 +45,13 @@ static void pack_block(const wf_isa *isa, const pass *p, float *panels, int64_t 
                        int64_t columns) {
     const wf_matmul_args *args = &p->args;
     if (!args->transpose_b) {
-        isa->pack_panels(panels, args->b + p->start * args->n + first, args->n, p->depth, columns);
+        isa->pack_panels(panels, (const float *)args->b + p->start * args->n + first, args->n,
+                         p->depth, columns);
         return;
     }
     for (int64_t column = 0; column < columns; column += isa->panel_columns)
         isa->transpose(panels + column * p->depth, isa->panel_columns,
-                       args->b + (first + column) * args->k + p->start, args->k,
+                       (const float *)args->b + (first + column) * args->k + p->start, args->k,
                        wf_min(columns - column, isa->panel_columns), p->depth);
 }
 
@@ -72,11 +73,11 @@ static void expect_block(const wf_isa *isa, const pass *p, wf_lookahead *ahead, 
     int64_t depth = wf_min(p->depth, args->k - start), rows = args->transpose_b ? columns : depth;
     int64_t first = rows * part / parts, count = rows * (part + 1) / parts - first;
     if (args->transpose_b)
-        wf_lookahead_add(ahead, args->b + (column + first) * args->k + start, args->k, count,
-                         depth);
+        wf_lookahead_add(ahead, (const float *)args->b + (column + first) * args->k + start,
+                         args->k, count, depth);
     else
-        wf_lookahead_add(ahead, args->b + (start + first) * args->n + column, args->n, count,
-                         columns);
+        wf_lookahead_add(ahead, (const float *)args->b + (start + first) * args->n + column,
+                         args->n, count, columns);
 }
 
 static const pass *pass_of_task(const pass_list *list, int64_t task) {
@@ -113,7 +114,7 @@ static void look_ahead(const wf_isa *isa, const pass_list *list, const pass *p, 
     const wf_matmul_args *args = &next->args;
     int64_t row = strip_start(next, (coming - next->first_task) % next->strips);
     if (start < args->k)
-        wf_lookahead_add(&worker->ahead, args->a + start * args->m + row, args->m,
+        wf_lookahead_add(&worker->ahead, (const float *)args->a + start * args->m + row, args->m,
                          wf_min(next->depth, args->k - start), TRANSPOSED_STRIP_ROWS);
 }
 
@@ -125,8 +126,8 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t task, wf_
     int64_t block = (task - p->first_task) / p->strips, strip = (task - p->first_task) % p->strips;
     int64_t row = strip_start(p, strip), first_of_block = task - strip;
     int64_t column = block_start(isa, p, block), offset = row * args->n + column;
-    wf_product product = {.out = args->out + offset,
-                          .addend = args->addend ? args->addend + offset : NULL,
+    wf_product product = {.out = (float *)args->out + offset,
+                          .addend = args->addend ? (const float *)args->addend + offset : NULL,
                           .b = worker->panels,
                           .rows = strip_start(p, strip + 1) - row,
                           .columns = block_start(isa, p, block + 1) - column,
@@ -148,10 +149,10 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t task, wf_
         product.a_stride = strip_stride(p->depth);
         /* Whole squares are quicker than partial ones. */
         int64_t rows = wf_min(wf_round_up(product.rows, WF_LINE_FLOATS), args->m - row);
-        isa->transpose(worker->strip, product.a_stride, args->a + p->start * args->m + row, args->m,
-                       p->depth, rows);
+        isa->transpose(worker->strip, product.a_stride,
+                       (const float *)args->a + p->start * args->m + row, args->m, p->depth, rows);
     } else {
-        product.a = args->a + row * args->k + p->start;
+        product.a = (const float *)args->a + row * args->k + p->start;
         product.a_stride = args->k;
     }
     look_ahead(isa, list, p, task, worker);
@@ -182,9 +183,10 @@ static int64_t count_strips(const wf_matmul_args *args, int64_t blocks, int64_t 
 static void copy_addend(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_matmul_args *args = job;
     if (args->addend)
-        isa->scale(args->out + first, args->addend + first, 1, count);
+        isa->scale(WF_DTYPE_F32, (float *)args->out + first, (const float *)args->addend + first, 1,
+                   count);
     else
-        isa->fill(args->out + first, 0, count);
+        isa->fill((float *)args->out + first, 0, count);
 }
 
 static int64_t slice_depth(const wf_cpu *cpu, const wf_matmul_args *args) {
@@ -263,10 +265,10 @@ void wf_cpu_grouped_matmul(wf_device *device, const wf_grouped_matmul_args *args
     for (int64_t group = 0; group < args->groups; group++) {
         *cut = args->counts[group];
         add_product(&list, wf_cpu_of(device), &one, (double)*cut / (double)rows);
-        one.a += one.m * one.k;
-        one.b += one.k * one.n;
-        one.out += one.m * one.n;
-        one.addend = one.addend ? one.addend + one.m * one.n : NULL;
+        one.a = wf_dtype_at(one.type, one.a, one.m * one.k);
+        one.b = wf_dtype_at(one.type, one.b, one.k * one.n);
+        one.out = wf_dtype_at(one.out_type, one.out, one.m * one.n);
+        one.addend = one.addend ? wf_dtype_at(one.out_type, one.addend, one.m * one.n) : NULL;
     }
     multiply_all(wf_cpu_of(device), &list);
 }

@@ -23,8 +23,8 @@ static void pack_rows(const wf_isa *isa, const pass *p, float *panels) {
         int64_t depth = wf_min(p->depth, p->end - start);
         for (int64_t row = 0; row < args->m; row += isa->panel_columns)
             isa->transpose(panels + (start - p->start) * p->padded_rows + row * depth,
-                           isa->panel_columns, args->a + row * args->k + start, args->k,
-                           wf_min(args->m - row, isa->panel_columns), depth);
+                           isa->panel_columns, (const float *)args->a + row * args->k + start,
+                           args->k, wf_min(args->m - row, isa->panel_columns), depth);
     }
 }
 
@@ -47,7 +47,7 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf
             isa->multiply_panels(
                 &(wf_product){.out = out,
                               .addend = p->addend || start > p->start ? out : NULL,
-                              .a = args->b + (first + column) * args->k + start,
+                              .a = (const float *)args->b + (first + column) * args->k + start,
                               .b = worker->panels + (start - p->start) * p->padded_rows,
                               .rows = wf_min(count - column, WF_TILE_ROWS),
                               .columns = p->computed_rows,
@@ -59,7 +59,7 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf
                               .ahead = &worker->ahead});
     }
     isa->transpose(turned, STRIP_COLUMNS, sums, stride, count, args->m);
-    isa->copy_rows(args->out + first, args->n, turned, STRIP_COLUMNS, args->m, count);
+    isa->copy_rows((float *)args->out + first, args->n, turned, STRIP_COLUMNS, args->m, count);
 }
 
 bool wf_cpu_try_narrow_matmul(const wf_cpu *cpu, const wf_matmul_args *args, int64_t depth) {

@@ -4,12 +4,22 @@
 #include <math.h>
 #include <string.h>
 
-/* Fills `out` with the softmax of `logits`, and returns their log-sum-exp. */
+/* Fills `out` with the softmax of `logits`, which it may be, and returns their log-sum-exp. */
 static float softmax(const wf_isa *isa, float *out, const float *logits, int64_t count) {
     float highest = isa->maximum(logits, count);
     float total = (float)isa->exp_sum(out, logits, highest, count);
     isa->divide(out, out, total, count);
     return highest + logf(total);
+}
+
+static void read_row(const wf_isa *isa, float *out, const void *logits, wf_dtype type,
+                     int64_t token, int64_t experts) {
+    isa->widen(out, wf_dtype_at(type, logits, token * experts), type, experts);
+}
+
+static void write_row(const wf_isa *isa, void *d_logits, wf_dtype type, const float *row,
+                      int64_t token, int64_t experts) {
+    isa->narrow(wf_dtype_at(type, d_logits, token * experts), type, row, experts);
 }
 
 /* An insertion sort that keeps the best few. The first ones always get in, so whatever the logits
@@ -27,11 +37,11 @@ static void choose(int32_t *best, const float *logits, int64_t experts, int64_t 
 
 static void route_tokens(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_route_args *args = job;
-    float probabilities[WF_MAX_EXPERTS];
+    float logits[WF_MAX_EXPERTS], probabilities[WF_MAX_EXPERTS];
     for (int64_t t = first; t < first + count; t++) {
-        const float *logits = args->logits + t * args->experts;
         int32_t *choices = args->choices + t * args->top_k;
         float *weights = args->weights + t * args->top_k, total = 0;
+        read_row(isa, logits, args->logits, args->type, t, args->experts);
         softmax(isa, probabilities, logits, args->experts);
         choose(choices, logits, args->experts, args->top_k);
         for (int64_t j = 0; j < args->top_k; j++)
@@ -49,21 +59,24 @@ void wf_cpu_route(wf_device *device, const wf_route_args *args) {
 static void route_tokens_backward(const wf_isa *isa, const void *job, int64_t first,
                                   int64_t count) {
     const wf_route_backward_args *args = job;
+    float d_logits[WF_MAX_EXPERTS];
     for (int64_t t = first; t < first + count; t++) {
         const int32_t *choices = args->choices + t * args->top_k;
         const float *weights = args->weights + t * args->top_k;
         const float *d_weights = args->d_weights + t * args->top_k;
-        float *d_logits = args->d_logits + t * args->experts, expected = 0;
+        float expected = 0;
         for (int64_t j = 0; j < args->top_k; j++)
             expected += weights[j] * d_weights[j];
         if (args->normalize) {
             isa->fill(d_logits, 0, args->experts);
         } else {
-            softmax(isa, d_logits, args->logits + t * args->experts, args->experts);
-            isa->scale(d_logits, d_logits, -expected, args->experts);
+            read_row(isa, d_logits, args->logits, args->type, t, args->experts);
+            softmax(isa, d_logits, d_logits, args->experts);
+            isa->scale(WF_DTYPE_F32, d_logits, d_logits, -expected, args->experts);
         }
         for (int64_t j = 0; j < args->top_k; j++)
             d_logits[choices[j]] = weights[j] * (d_weights[j] - expected);
+        write_row(isa, args->d_logits, args->type, d_logits, t, args->experts);
     }
 }
 
@@ -84,12 +97,14 @@ void wf_cpu_tally_choices(wf_device *device, const wf_tally_choices_args *args) 
 static void router_loss_tokens(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_router_loss_args *args = job;
     const int64_t experts = args->experts;
-    float probabilities[WF_MAX_EXPERTS];
+    float probabilities[WF_MAX_EXPERTS], d_logits[WF_MAX_EXPERTS];
     for (int64_t t = first; t < first + count; t++) {
         const float *tally = args->tallies + args->token_rows[t] * experts;
-        float logsumexp = softmax(isa, probabilities, args->logits + t * experts, experts);
-        float unit = (float)((double)(experts * args->top_k) / isa->sum(tally, experts));
-        float balance = unit * (float)isa->dot(probabilities, tally, experts);
+        read_row(isa, probabilities, args->logits, args->type, t, experts);
+        float logsumexp = softmax(isa, probabilities, probabilities, experts);
+        float unit =
+            (float)((double)(experts * args->top_k) / isa->sum(WF_DTYPE_F32, tally, experts));
+        float balance = unit * (float)isa->dot(WF_DTYPE_F32, probabilities, tally, experts);
         if (args->losses) {
             args->losses[2 * t] = balance;
             args->losses[2 * t + 1] = logsumexp * logsumexp;
@@ -99,8 +114,9 @@ static void router_loss_tokens(const wf_isa *isa, const void *job, int64_t first
         float d_balance = args->token_weights[t] * args->balance_factor;
         float d_logsumexp = args->token_weights[t] * args->z_factor * 2 * logsumexp;
         for (int64_t e = 0; e < experts; e++)
-            args->d_logits[t * experts + e] =
+            d_logits[e] =
                 probabilities[e] * (d_balance * (unit * tally[e] - balance) + d_logsumexp);
+        write_row(isa, args->d_logits, args->type, d_logits, t, experts);
     }
 }
 
@@ -123,15 +139,19 @@ void wf_cpu_sort_choices(wf_device *device, const wf_sort_choices_args *args) {
 
 static void dispatch_tokens(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_dispatch_args *args = job;
+    const wf_dtype type = args->type;
+    const int64_t width = args->width;
     for (int64_t i = first * args->top_k; i < (first + count) * args->top_k; i++) {
-        const float *x = args->x + i / args->top_k * args->width;
-        int64_t offset = args->places[i] * args->width;
+        const void *x = wf_dtype_at(type, args->x, i / args->top_k * width);
+        int64_t offset = args->places[i] * width;
+        void *out = wf_dtype_at(type, args->out, offset);
         if (args->products)
-            args->products[i] = (float)isa->dot(x, args->partners + offset, args->width);
+            args->products[i] =
+                (float)isa->dot(type, x, wf_dtype_at(type, args->partners, offset), width);
         if (args->weights)
-            isa->scale(args->out + offset, x, args->weights[i], args->width);
+            isa->scale(type, out, x, args->weights[i], width);
         else
-            memcpy(args->out + offset, x, (size_t)args->width * sizeof(float));
+            memcpy(out, x, (size_t)(width * wf_dtype_size(type)));
     }
 }
 
@@ -160,9 +180,11 @@ static void regroup_run(const wf_cpu *cpu, const void *job, int64_t index, wf_wo
         by_expert +=
             expert < own_expert || (expert == own_expert && i < index) ? args->counts[i] : 0;
     }
-    memcpy(args->out + (args->inverse ? by_source : by_expert) * args->width,
-           args->x + (args->inverse ? by_expert : by_source) * args->width,
-           (size_t)(args->counts[index] * args->width) * sizeof(float));
+    int64_t to = args->inverse ? by_source : by_expert,
+            from = args->inverse ? by_expert : by_source;
+    memcpy(wf_dtype_at(args->type, args->out, to * args->width),
+           wf_dtype_at(args->type, args->x, from * args->width),
+           (size_t)(args->counts[index] * args->width * wf_dtype_size(args->type)));
 }
 
 void wf_cpu_regroup(wf_device *device, const wf_regroup_args *args) {

@@ -10,14 +10,16 @@ enum {
 };
 
 static void gather_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    (void)isa;
     const wf_gather_args *args = job;
+    size_t bytes = (size_t)(args->width * wf_dtype_size(args->type));
     for (int64_t i = first; i < first + count; i++) {
         int64_t row = args->ids[i] - args->first_id;
-        float *out = args->out + i * args->width;
+        void *out = wf_dtype_at(args->type, args->out, i * args->width);
         if (row >= 0 && row < args->rows)
-            memcpy(out, args->table + row * args->width, (size_t)args->width * sizeof(float));
+            memcpy(out, wf_dtype_at(args->type, args->table, row * args->width), bytes);
         else
-            isa->fill(out, 0, args->width);
+            memset(out, 0, bytes);
     }
 }
 
@@ -43,7 +45,8 @@ static void scatter_rows(const wf_cpu *cpu, const void *job, int64_t index, wf_w
             (args->padding_id && args->ids[i] == *args->padding_id))
             continue;
         float *row = args->d_table + local * args->width;
-        cpu->isa->add(row, row, args->d_out + i * args->width, args->width);
+        const void *d_out = wf_dtype_at(args->type, args->d_out, i * args->width);
+        cpu->isa->add(WF_DTYPE_F32, row, row, d_out, args->type, args->width);
     }
 }
 
@@ -58,13 +61,18 @@ static void copy_range(const wf_isa *isa, const void *job, int64_t first, int64_
     const wf_copy_args *args = job;
     for (int64_t end = first + count, length; first < end; first += length) {
         int64_t row = first / args->width, column = first % args->width;
-        float *to = args->to + row * args->to_stride + column;
-        const float *from = args->from + row * args->from_stride + column;
+        void *to = wf_dtype_at(args->to_type, args->to, row * args->to_stride + column);
+        const void *from =
+            wf_dtype_at(args->from_type, args->from, row * args->from_stride + column);
         length = wf_min(args->width - column, end - first);
         if (args->accumulate)
-            isa->add(to, to, from, length);
+            isa->add(args->to_type, to, to, from, args->from_type, length);
+        else if (args->to_type == args->from_type)
+            memcpy(to, from, (size_t)(length * wf_dtype_size(args->to_type)));
+        else if (args->to_type == WF_DTYPE_F32)
+            isa->widen(to, from, args->from_type, length);
         else
-            memcpy(to, from, (size_t)length * sizeof(float));
+            isa->narrow(to, args->to_type, from, length);
     }
 }
 
@@ -75,14 +83,13 @@ void wf_cpu_copy(wf_device *device, const wf_copy_args *args) {
 static void normalize_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_rms_norm_args *args = job;
     for (int64_t i = first; i < first + count; i++) {
-        const float *x = args->x + i * args->width;
-        float mean_square = (float)isa->dot(x, x, args->width) / (float)args->width;
+        const void *x = wf_dtype_at(args->type, args->x, i * args->width);
+        float mean_square = (float)isa->dot(args->type, x, x, args->width) / (float)args->width;
         args->inverse_rms[i] = 1 / sqrtf(mean_square + args->epsilon);
     }
     /* A loop of its own, so that no row waits for its square root. */
     for (int64_t i = first; i < first + count; i++)
-        isa->normalize(args->out + i * args->width, args->x + i * args->width, args->weight,
-                       args->weight_offset, args->inverse_rms[i], args->width);
+        isa->normalize(args, i);
 }
 
 void wf_cpu_rms_norm(wf_device *device, const wf_rms_norm_args *args) {
@@ -106,18 +113,8 @@ static void norm_block_backward(const wf_cpu *cpu, const void *job, int64_t bloc
     float *partial = (float *)args->workspace + block * args->width;
     cpu->isa->fill(partial, 0, args->width);
     int64_t first = block * NORM_BLOCK_TOKENS;
-    for (int64_t i = first; i < wf_min(first + NORM_BLOCK_TOKENS, args->tokens); i++) {
-        int64_t offset = i * args->width;
-        wf_norm_row row = {.d_x = args->d_x + offset,
-                           .d_weight = partial,
-                           .addend = args->addend ? args->addend + offset : NULL,
-                           .d_out = args->d_out + offset,
-                           .x = args->x + offset,
-                           .weight = args->weight,
-                           .inverse_rms = args->inverse_rms[i],
-                           .weight_offset = args->weight_offset};
-        cpu->isa->normalize_backward(&row, args->width);
-    }
+    for (int64_t i = first; i < wf_min(first + NORM_BLOCK_TOKENS, args->tokens); i++)
+        cpu->isa->normalize_backward(args, i, partial);
 }
 
 static void add_partials(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
@@ -127,7 +124,8 @@ static void add_partials(const wf_isa *isa, const void *job, int64_t first, int6
     if (!args->accumulate)
         isa->fill(d_weight, 0, count);
     for (int64_t block = 0; block < norm_blocks(args); block++)
-        isa->add(d_weight, d_weight, partials + block * args->width + first, count);
+        isa->add(WF_DTYPE_F32, d_weight, d_weight, partials + block * args->width + first,
+                 WF_DTYPE_F32, count);
 }
 
 void wf_cpu_rms_norm_backward(wf_device *device, const wf_rms_norm_backward_args *args) {
@@ -139,9 +137,10 @@ void wf_cpu_rms_norm_backward(wf_device *device, const wf_rms_norm_backward_args
 static void center_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_center_args *args = job;
     for (int64_t i = first; i < first + count; i++) {
-        const float *x = args->x + i * args->width;
-        double mean = isa->sum(x, args->width) / (double)args->width;
-        isa->subtract(args->out + i * args->width, x, (float)mean, args->width);
+        const void *x = wf_dtype_at(args->type, args->x, i * args->width);
+        double mean = isa->sum(args->type, x, args->width) / (double)args->width;
+        isa->subtract(args->type, wf_dtype_at(args->type, args->out, i * args->width), x,
+                      (float)mean, args->width);
     }
 }
 
@@ -151,8 +150,10 @@ void wf_cpu_center(wf_device *device, const wf_center_args *args) {
 
 static void bias_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_bias_args *args = job;
+    wf_dtype type = args->type;
     for (int64_t i = first; i < first + count; i++)
-        isa->add(args->out + i * args->width, args->x + i * args->width, args->bias, args->width);
+        isa->add(type, wf_dtype_at(type, args->out, i * args->width),
+                 wf_dtype_at(type, args->x, i * args->width), args->bias, type, args->width);
 }
 
 void wf_cpu_bias(wf_device *device, const wf_bias_args *args) {
@@ -167,7 +168,8 @@ static void sum_columns(const wf_isa *isa, const void *job, int64_t first, int64
     if (!args->accumulate)
         isa->fill(args->d_bias + column, 0, columns);
     for (int64_t i = 0; i < args->tokens; i += NORM_BLOCK_TOKENS)
-        isa->add_rows(args->d_bias + column, args->d_out + i * args->width + column, args->width,
+        isa->add_rows(args->type, args->d_bias + column,
+                      wf_dtype_at(args->type, args->d_out, i * args->width + column), args->width,
                       wf_min(NORM_BLOCK_TOKENS, args->tokens - i), columns);
 }
 
@@ -178,17 +180,8 @@ void wf_cpu_bias_backward(wf_device *device, const wf_bias_backward_args *args) 
 }
 
 static void rotate_rows(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
-    const wf_rotary_args *args = job;
-    int64_t width = args->heads * args->head_size, turned = args->head_size - args->unturned;
-    for (int64_t i = first; i < first + count; i++) {
-        float *out = args->out + i * width;
-        const float *x = args->x + i * width;
-        isa->rotate(out, x, args->table + args->positions[i] * turned, args->inverse ? -1 : 1,
-                    args->heads, args->head_size, turned);
-        if (args->unturned > 0 && out != x)
-            isa->copy_rows(out + turned, args->head_size, x + turned, args->head_size, args->heads,
-                           args->unturned);
-    }
+    for (int64_t i = first; i < first + count; i++)
+        isa->rotate(job, i);
 }
 
 void wf_cpu_rotary(wf_device *device, const wf_rotary_args *args) {

@@ -41,6 +41,19 @@ static inline void vec_store_part(float *to, vec value, int64_t count) {
     _mm256_maskstore_ps(to, first_lanes(count), value);
 }
 
+static inline vec vec_load_halves(const uint16_t *from) {
+    const __m256i spread = _mm256_setr_epi16(-1, 0x0100, -1, 0x0302, -1, 0x0504, -1, 0x0706, -1,
+                                             0x0908, -1, 0x0b0a, -1, 0x0d0c, -1, 0x0f0e);
+    __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)from));
+    return _mm256_castsi256_ps(_mm256_shuffle_epi8(twice, spread));
+}
+
+static inline void vec_store_halves(uint16_t *to, vec value) {
+    __m256i halves = _mm256_srli_epi32(_mm256_castps_si256(value), 16);
+    _mm_storeu_si128((__m128i_u *)to, _mm_packus_epi32(_mm256_castsi256_si128(halves),
+                                                       _mm256_extracti128_si256(halves, 1)));
+}
+
 static inline vec vec_fma(vec a, vec b, vec c) {
     return _mm256_fmadd_ps(a, b, c);
 }

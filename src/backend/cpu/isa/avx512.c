@@ -38,6 +38,16 @@ static inline void vec_store_part(float *to, vec value, int64_t count) {
     _mm512_mask_storeu_ps(to, first_lanes(count), value);
 }
 
+static inline vec vec_load_halves(const uint16_t *from) {
+    __m512i halves = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i_u *)from));
+    return _mm512_castsi512_ps(_mm512_slli_epi32(halves, 16));
+}
+
+static inline void vec_store_halves(uint16_t *to, vec value) {
+    __m512i halves = _mm512_srli_epi32(_mm512_castps_si512(value), 16);
+    _mm256_storeu_si256((__m256i_u *)to, _mm512_cvtepi32_epi16(halves));
+}
+
 static inline vec vec_fma(vec a, vec b, vec c) {
     return _mm512_fmadd_ps(a, b, c);
 }

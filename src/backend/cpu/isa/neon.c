@@ -38,6 +38,14 @@ static inline void vec_store_part(float *to, vec value, int64_t count) {
         to[2] = value[2];
 }
 
+static inline vec vec_load_halves(const uint16_t *from) {
+    return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16));
+}
+
+static inline void vec_store_halves(uint16_t *to, vec value) {
+    vst1_u16(to, vshrn_n_u32(vreinterpretq_u32_f32(value), 16));
+}
+
 static inline vec vec_fma(vec a, vec b, vec c) {
     return vfmaq_f32(c, a, b);
 }

@@ -38,6 +38,17 @@ static inline void vec_store_part(float *to, vec value, int64_t count) {
         to[2] = value[2];
 }
 
+typedef uint32_t words __attribute__((vector_size(sizeof(vec))));
+
+static inline vec vec_load_halves(const uint16_t *from) {
+    return (vec)((words){from[0], from[1], from[2], from[3]} << 16);
+}
+
+static inline void vec_store_halves(uint16_t *to, vec value) {
+    for (int i = 0; i < LANES; i++)
+        to[i] = (uint16_t)(((words)value)[i] >> 16);
+}
+
 /* Rounds twice: without the instruction, fmaf is many times slower. */
 static inline vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;

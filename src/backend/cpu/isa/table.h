@@ -7,6 +7,7 @@
  *   MAX_DEPTH              see wf_isa
  *   vec_splat, vec_load, vec_store, vec_fma, vec_sqrt, vec_transpose
  *   vec_load_part, vec_store_part    of 1 to LANES - 1 floats, touching no memory beyond them
+ *   vec_load_halves, vec_store_halves   the upper 16 bits of each float; the lower load as 0
  *   vec_max, vec_min                 a NaN in the second operand comes through */
 #ifndef WF_BACKEND_CPU_ISA_TABLE_H
 #define WF_BACKEND_CPU_ISA_TABLE_H
@@ -26,6 +27,8 @@ const wf_isa ISA_TABLE = {
     .softmax_tile = softmax_tile,
     .softmax_tile_backward = softmax_tile_backward,
     .all_finite = all_finite,
+    .widen = widen,
+    .narrow = narrow,
     .fill = fill,
     .add = add,
     .scale = scale,

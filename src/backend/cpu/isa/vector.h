@@ -38,6 +38,46 @@ WF_SPECIALISED void vec_store_some(float *to, vec value, int64_t left) {
         vec_store_part(to, value, left);
 }
 
+/* The upper half of each lane becomes the nearest bf16, of two the even one. A NaN stays one. */
+WF_SPECIALISED vec vec_round_halves(vec value) {
+    vec_bits bits = (vec_bits)value, is_nan = (vec_bits)(value != value);
+    return (vec)((bits + ((0x7fff + (bits >> 16 & 1)) & ~is_nan)) | (is_nan & 0x400000));
+}
+
+/* vec_load_some and vec_store_some at element `index` of an array of fp32 or bf16. The test of
+ * `type` is free where that is a constant: see WITH_TYPE. */
+WF_SPECIALISED vec vec_load_as(wf_dtype type, const void *array, int64_t index, int64_t left) {
+    if (type == WF_DTYPE_F32)
+        return vec_load_some((const float *)array + index, left);
+    const uint16_t *from = (const uint16_t *)array + index;
+    if (__builtin_expect(left >= LANES, 1))
+        return vec_load_halves(from);
+    vec_bits some = {0};
+    for (int i = 0; i < left; i++)
+        some[i] = from[i];
+    return (vec)(some << 16);
+}
+
+WF_SPECIALISED void vec_store_as(wf_dtype type, void *array, int64_t index, vec value,
+                                 int64_t left) {
+    if (type == WF_DTYPE_F32) {
+        vec_store_some((float *)array + index, value, left);
+        return;
+    }
+    uint16_t *to = (uint16_t *)array + index;
+    vec rounded = vec_round_halves(value);
+    if (__builtin_expect(left >= LANES, 1))
+        vec_store_halves(to, rounded);
+    else
+        for (int i = 0; i < left; i++)
+            to[i] = (uint16_t)(((vec_bits)rounded)[i] >> 16);
+}
+
+/* Calls a WF_SPECIALISED function with `type`, its first argument, as a constant. */
+#define WITH_TYPE(function, type, ...)                                                             \
+    ((type) == WF_DTYPE_F32 ? function(WF_DTYPE_F32, __VA_ARGS__)                                  \
+                            : function(WF_DTYPE_BF16, __VA_ARGS__))
+
 WF_SPECIALISED float vec_sum(vec value) {
     float quarters[4] = {value[0], value[1], value[2], value[3]};
     UNROLLED
