@@ -1,5 +1,6 @@
 #include "config/run_record.h"
 
+#include "base/format_version.h"
 #include "base/memory.h"
 #include "io/path.h"
 
@@ -8,9 +9,8 @@
 static weft_status check_record(const json_t *record, const char *path) {
     const char *format = json_string_value(json_object_get(record, "format"));
     const json_t *settings = json_object_get(record, "settings");
-    if (json_integer_value(json_object_get(record, "version")) > WF_RUN_FORMAT_VERSION)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s is from a later version of Weft than %s", path,
-                       weft_version());
+    json_int_t version = json_integer_value(json_object_get(record, "version"));
+    WF_TRY(wf_check_format_version(path, version, WF_RUN_FORMAT_VERSION));
     if (!format || strcmp(format, WF_RUN_FORMAT) != 0 || (settings && !json_is_object(settings)) ||
         !json_is_object(json_object_get(record, "fingerprints")))
         return wf_fail(WEFT_ERROR_FORMAT, "%s does not describe a run", path);

@@ -1,12 +1,14 @@
 /* Settings from a YAML file, in which keys may be nested, dotted or both. */
 #include "config/table.h"
 
+#include "base/format_version.h"
 #include "base/memory.h"
 #include "config/paths.h"
 #include "config/words.h"
 #include "config/yaml_text.h"
 #include "io/file.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -197,6 +199,23 @@ weft_status wf_yaml_read_settings(weft_settings *settings, size_t *lines, const 
     return read_mapping(&(reader){origin, document, settings, lines}, section, mapping);
 }
 
+static bool gives_version(const reader *in, const yaml_node_pair_t *pair) {
+    const char *key = wf_yaml_scalar(yaml_document_get_node(in->document, pair->key));
+    return key && strcmp(key, WF_YAML_VERSION_KEY) == 0;
+}
+
+static weft_status check_version(const reader *in, const yaml_node_pair_t *pair) {
+    const yaml_node_t *node = yaml_document_get_node(in->document, pair->value);
+    const char *text = wf_yaml_scalar(node);
+    int64_t version = text && !text[strspn(text, "0123456789")] ? strtoll(text, NULL, 10) : 0;
+    if (version < 1)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "%s:%zu: " WF_YAML_VERSION_KEY " is that of the file's format, an integer "
+                       "from 1",
+                       in->path, node->start_mark.line + 1);
+    return wf_check_format_version(in->path, version, WF_YAML_SETTINGS_VERSION);
+}
+
 static weft_status read_root(reader *in) {
     const yaml_node_t *root = yaml_document_get_root_node(in->document);
     if (!root || wf_yaml_is_null(root))
@@ -205,7 +224,15 @@ static weft_status read_root(reader *in) {
     if (root->type != YAML_MAPPING_NODE)
         return wf_fail(WEFT_ERROR_SETTINGS, "%s:%zu: expected settings, written as `key: value`",
                        in->path, root->start_mark.line + 1);
-    return read_mapping(in, "", root);
+    const yaml_node_pair_t *first = root->data.mapping.pairs.start;
+    const yaml_node_pair_t *end = root->data.mapping.pairs.top;
+    for (const yaml_node_pair_t *pair = first; pair < end; pair++)
+        if (gives_version(in, pair))
+            WF_TRY(check_version(in, pair));
+    for (const yaml_node_pair_t *pair = first; pair < end; pair++)
+        if (!gives_version(in, pair))
+            WF_TRY(read_pair(in, "", pair));
+    return WEFT_OK;
 }
 
 static weft_status read_document(reader *in, const wf_buffer *bytes) {

@@ -8,6 +8,12 @@
 
 #include <yaml.h>
 
+/* A file of settings may give its format's version, at the top level. It is no setting. */
+#define WF_YAML_VERSION_KEY "version"
+enum {
+    WF_YAML_SETTINGS_VERSION = 1
+};
+
 /* One document of a sane depth, to yaml_document_delete. `origin` names it in a message. */
 weft_status wf_yaml_load(yaml_document_t *out, const char *bytes, size_t size, const char *origin);
 

@@ -59,8 +59,9 @@ static weft_status write_value(wf_buffer *out, const wf_setting *setting,
 
 weft_status wf_settings_to_yaml(char **out, const weft_settings *settings, unsigned commands) {
     wf_buffer yaml = {0};
-    weft_status status = WEFT_OK;
     const char *previous = "";
+    weft_status status;
+    WF_CHECK(wf_buffer_format(&yaml, WF_YAML_VERSION_KEY ": %d\n", WF_YAML_SETTINGS_VERSION));
     for (size_t i = 0; i < wf_setting_table_size; i++) {
         const wf_setting *setting = &wf_setting_table[i];
         if (!(setting->commands & commands))

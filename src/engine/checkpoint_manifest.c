@@ -1,5 +1,6 @@
 #include "engine/checkpoint_manifest.h"
 
+#include "base/format_version.h"
 #include "base/memory.h"
 #include "io/file.h"
 #include "io/path.h"
@@ -119,10 +120,7 @@ static weft_status refuse(wf_manifest_stamp *stamp, const wf_buffer *text, const
         return damaged(path);
     if (sequence > 0)
         stamp->sequence = sequence;
-    return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                   "%s has format version %" PRId64
-                   ", and Weft %s reads up to version %d; upgrade Weft",
-                   path, version, weft_version(), VERSION);
+    return wf_check_format_version(path, version, VERSION);
 }
 
 static weft_status check_text(wf_manifest_stamp *stamp, const wf_buffer *text, const char *path) {

@@ -1,5 +1,6 @@
 #include "sync/delta.h"
 
+#include "base/format_version.h"
 #include "base/memory.h"
 
 #include <string.h>
@@ -253,10 +254,13 @@ static weft_status apply_chunk(size_t item, int worker, void *context) {
 
 weft_status wf_delta_apply(const weft_weights *target, const weft_weights *base,
                            const unsigned char *delta, int64_t size, int threads) {
-    heading expected = heading_for(target, base);
-    if (size < (int64_t)sizeof expected || memcmp(delta, &expected, sizeof expected) != 0 ||
+    heading expected = heading_for(target, base), found = {0};
+    memcpy(&found, delta, (size_t)wf_min(size, (int64_t)sizeof found));
+    if (memcmp(found.signature, expected.signature, sizeof found.signature) == 0)
+        WF_TRY(wf_check_format_version("the delta", found.format, FORMAT_VERSION));
+    if (size < (int64_t)sizeof expected || memcmp(&found, &expected, sizeof expected) != 0 ||
         !wf_delta_is_possible(target, base))
-        return wf_fail(WEFT_ERROR_FORMAT, "the delta is for other weights, or in another format");
+        return wf_fail(WEFT_ERROR_FORMAT, "the delta is damaged, or is for other weights");
     job j = {0};
     weft_status status = begin(&j, target, base, threads);
     if (status == WEFT_OK)

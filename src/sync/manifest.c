@@ -1,5 +1,6 @@
 #include "sync/manifest.h"
 
+#include "base/format_version.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
@@ -218,10 +219,7 @@ static weft_status read_heading(wf_sync_contents *c, const json_t *json) {
     if (strcmp(text_of(json, "format"), FORMAT_NAME) != 0 ||
         !read_count(&format, json, "format_version") || format == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "it does not describe weights that Weft staged");
-    if (format > FORMAT_VERSION)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "it is in format %" PRId64 ", and this Weft reads up to %d; upgrade Weft",
-                       format, FORMAT_VERSION);
+    WF_TRY(wf_check_format_version("it", format, FORMAT_VERSION));
     if (!read_count(&c->version, json, "version") || c->version == 0 ||
         !read_count(&c->step, json, "step"))
         return wf_fail(WEFT_ERROR_FORMAT, "it has no valid version and step");

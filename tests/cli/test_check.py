@@ -175,7 +175,7 @@ def test_no_baseline_comes_from_a_run_that_failed(weft):
     assert "exited 1" in row(table, "broken")
     assert "99999" in row(table, "broken").replace(",", "")
     assert f"see {WORK}/cases/broken/1-train/job.log" in row(table, "broken")
-    assert "later version" in row(table, "later")
+    assert "format version 2" in row(table, "later")
     assert "not a baseline" in row(table, "foreign")
 
 

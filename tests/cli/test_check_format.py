@@ -30,7 +30,7 @@ def assert_wrong(weft, text, words, *args):
         ("[a, b] # here", "key: value"),
         ("cases:\n  a: {b] # here", "not valid YAML"),
         ("version: 1\ncases: [a] # here", "cases must be"),
-        ("matrix: 1\nversion: 2 # here", "later version"),
+        ("matrix: 1\nversion: 2 # here", "format version 2"),
         ("version: 1\ncase: {} # here", "unknown key case in a suite, which takes version"),
         ("defaults:\n  like: a # here", "unknown key like"),
         ("cases:\n  a: # here", "data.path is not set"),

@@ -131,7 +131,7 @@ def test_endless_names_are_cut_off_aloud(weft):
         (["run", "out=run/metrics.jsonl"], 2, "metrics.jsonl is not a report"),
         (["run", "out=empty"], 2, "empty is not a report"),
         (["run", "broken"], 1, "broken/metrics.jsonl:2: loss is not a number"),
-        (["newer"], 1, "later version of Weft"),
+        (["newer"], 1, "format version 2"),
     ],
 )
 def test_refusals_leave_everything_as_it_was(weft, arguments, status, words):

@@ -202,6 +202,9 @@ static void bad_yaml_is_named_by_line_and_changes_nothing(void **state) {
         {"train.seed=1\n", "a.yaml:1: expected settings"},
         {"# nothing\n", "a.yaml is empty"},
         {"", "a.yaml is empty"},
+        {"train.seed: 1\nversion: 0.1.0", "a.yaml:2: version is that of the file's format"},
+        {"version: [1]", "an integer from 1"},
+        {"train: {version: 1}", "unknown setting train.version"},
     };
     weft_settings *settings = fresh();
     for (size_t i = 0; i < WF_COUNT(cases); i++) {

@@ -1,5 +1,6 @@
 #include "suite/check/baseline.h"
 
+#include "base/format_version.h"
 #include "base/memory.h"
 #include "io/json.h"
 #include "io/publish.h"
@@ -37,9 +38,7 @@ static weft_status read_rows(wf_curves *out, const json_t *root, const char *pat
     json_int_t version = json_integer_value(json_object_get(root, "version"));
     if (!format || strcmp(format, FORMAT_NAME) != 0)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s is not a baseline; move it away", path);
-    if (version > FORMAT_VERSION)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s is from a later version of Weft than %s", path,
-                       weft_version());
+    WF_TRY(wf_check_format_version(path, version, FORMAT_VERSION));
     if (version < 1 || !json_is_array(rows))
         return wf_fail(WEFT_ERROR_FORMAT, "%s lacks its version or its steps", path);
     for (size_t i = 0; i < json_array_size(rows); i++) {

@@ -1,6 +1,7 @@
 /* A suite's file: its defaults and its cases. */
 #include "suite/check/read.h"
 
+#include "base/format_version.h"
 #include "base/memory.h"
 #include "io/file.h"
 
@@ -103,9 +104,8 @@ static weft_status check_version(const wf_source *in, wf_field root) {
         WF_TRY(wf_source_pair(&pair, in, root, i));
         if (strcmp(pair.key, "version") == 0)
             WF_TRY(wf_source_count(&version, in, pair, "an integer from 1"));
-        if (version > FORMAT_VERSION)
-            return wf_fail_at(in->path, pair.line,
-                              "this suite is for a later version of Weft than %s", weft_version());
+        if (wf_check_format_version("this suite", version, FORMAT_VERSION) != WEFT_OK)
+            return wf_fail_within(WEFT_ERROR_SETTINGS, "%s:%zu", in->path, pair.line);
     }
     return WEFT_OK;
 }
