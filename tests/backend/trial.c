@@ -94,8 +94,12 @@ int32_t *trial_integers(trial *t, int64_t count) {
     return (int32_t *)(void *)add_array(t, count)->data;
 }
 
+void *trial_bytes(trial *t, int64_t bytes, int64_t gap) {
+    return add_buffer(t, bytes, gap)->data;
+}
+
 void *trial_workspace(trial *t, int64_t bytes) {
-    return add_buffer(t, bytes, wf_round_up(bytes, 64) - bytes)->data;
+    return trial_bytes(t, bytes, wf_round_up(bytes, 64) - bytes);
 }
 
 float *trial_output(trial *t, int64_t count) {

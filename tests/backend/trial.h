@@ -61,6 +61,9 @@ int32_t *trial_integers(trial *t, int64_t count);
 void *trial_workspace(trial *t, int64_t bytes); /* holds NaNs */
 float *trial_output(trial *t, int64_t count);   /* holds NaNs */
 
+/* These end `gap` bytes before the page that faults. */
+void *trial_bytes(trial *t, int64_t bytes, int64_t gap);
+
 /* Starts as a copy of `initial`, or as NaNs if that is NULL. It expects to keep the copy. */
 float *trial_output_from(trial *t, const float *initial, int64_t count);
 

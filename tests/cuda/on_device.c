@@ -1,6 +1,21 @@
 #include "cuda/on_device.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+wf_device *open_gpu_or_skip(void) {
+    int count;
+    weft_status status = wf_cuda_count(&count);
+    if (status == WEFT_ERROR_NOT_FOUND && !getenv("WEFT_REAL_GPU")) {
+        print_message("skipped: %s, and there is no harness without CUDA's headers\n",
+                      weft_last_error());
+        skip();
+    }
+    assert_ok(status);
+    wf_device *gpu;
+    assert_ok(wf_cuda_open(&gpu, 0, 1));
+    return gpu;
+}
 
 void *on_device_copy(on_device *d, const void *host, int64_t bytes) {
     assert_true(d->count < WF_COUNT(d->arrays));

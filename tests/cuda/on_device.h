@@ -2,7 +2,10 @@
 #ifndef WF_TESTS_CUDA_ON_DEVICE_H
 #define WF_TESTS_CUDA_ON_DEVICE_H
 
-#include "cuda/proxy.h"
+#include "backend/proxy.h"
+
+/* The GPU, or under ctest the harness. Skips the test where there is neither. */
+wf_device *open_gpu_or_skip(void);
 
 typedef struct on_device {
     wf_device *device;

@@ -1,13 +1,12 @@
 /* Puts the table of kernel cases through the GPU, in both types. */
-#include "cuda/proxy.h"
+#include "cuda/on_device.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 static void agrees_with_formulas_and_the_cpu(void **state) {
     proxy gpu;
-    proxy_open(&gpu, *(const wf_dtype *)*state);
+    proxy_open(&gpu, open_gpu_or_skip(), *(const wf_dtype *)*state);
     wf_device *cpu = open_or_skip(NULL, 1);
     for (const kernel_case *c = kernel_cases; c < kernel_cases + kernel_case_count; c++) {
         trial t = {.reference = true};
@@ -26,7 +25,7 @@ static void agrees_with_formulas_and_the_cpu(void **state) {
 /* cuBLASLt chooses by alignment, so a shifted trial need only be close. */
 static void repeats_exactly_and_takes_any_layout(void **state) {
     proxy gpu;
-    proxy_open(&gpu, *(const wf_dtype *)*state);
+    proxy_open(&gpu, open_gpu_or_skip(), *(const wf_dtype *)*state);
     for (const kernel_case *c = kernel_cases; c < kernel_cases + kernel_case_count; c++) {
         if (c->flags & LARGE && strstr(gpu.device.description, "harness"))
             continue; /* the harness has no races, and these take it most of a minute */
@@ -43,18 +42,9 @@ static void repeats_exactly_and_takes_any_layout(void **state) {
 
 static void a_nan_reaches_just_what_depends_on_it(void **state) {
     proxy gpu;
-    proxy_open(&gpu, *(const wf_dtype *)*state);
-    for (const kernel_case *c = kernel_cases; c < kernel_cases + kernel_case_count; c++) {
-        if (c->flags & (LARGE | EXTREME))
-            continue;
-        for (int number = 1, inputs = 1; number <= inputs; number++) {
-            trial t = {.reference = true, .changed_input = number, .poison = NAN};
-            proxy_run(&gpu, &t, c);
-            trial_check_expected(&t);
-            inputs = t.inputs;
-            trial_finish(&t);
-        }
-    }
+    proxy_open(&gpu, open_gpu_or_skip(), *(const wf_dtype *)*state);
+    for (const kernel_case *c = kernel_cases; c < kernel_cases + kernel_case_count; c++)
+        proxy_check_nans(&gpu, c);
     proxy_close(&gpu);
 }
 
@@ -64,6 +54,7 @@ int main(void) {
         test_in_both_types(repeats_exactly_and_takes_any_layout),
         test_in_both_types(a_nan_reaches_just_what_depends_on_it),
     };
+    setenv("HARNESS_UNGUARDED", "1", 1);
     cmocka_set_test_filter(getenv("CMOCKA_TEST_FILTER")); /* which only later versions read */
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

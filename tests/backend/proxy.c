@@ -1,30 +1,16 @@
-#include "cuda/proxy.h"
+#include "backend/proxy.h"
 
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
 enum {
     MOST_POINTERS = 16
 };
 
-wf_device *open_gpu_or_skip(void) {
-    int count;
-    weft_status status = wf_cuda_count(&count);
-    if (status == WEFT_ERROR_NOT_FOUND && !getenv("WEFT_REAL_GPU")) {
-        print_message("skipped: %s, and there is no harness without CUDA's headers\n",
-                      weft_last_error());
-        skip();
-    }
-    assert_ok(status);
-    wf_device *gpu;
-    assert_ok(wf_cuda_open(&gpu, 0, 1));
-    return gpu;
-}
-
 /* One of the trial's buffers on the device. */
 typedef struct mirror {
     const trial_buffer *buffer;
-    char *memory, *data;
+    char *memory, *data; /* `memory` is NULL on the host */
     int64_t bytes;
     bool is_narrow;
 } mirror;
@@ -33,6 +19,7 @@ typedef struct call {
     proxy *proxy;
     mirror mirrors[MOST_POINTERS];
     int count;
+    trial guarded; /* has the mirrors of a target that works in the host's memory */
 } call;
 
 /* A pointer may lie inside a buffer, or at the end of an empty one. */
@@ -51,19 +38,25 @@ static uint16_t *room_for_halves(const mirror *m) {
 }
 
 /* In a shifted trial, an array lies one element off its alignment, but a workspace does not. */
-static mirror send(const proxy *p, const trial_buffer *buffer, bool is_narrow, bool may_shift) {
-    wf_device *gpu = p->gpu;
+static mirror send(call *c, const trial_buffer *buffer, bool is_narrow, bool may_shift) {
+    const proxy *p = c->proxy;
+    wf_device *target = p->target;
     mirror m = {buffer, .bytes = is_narrow ? buffer->bytes / 2 : buffer->bytes,
                 .is_narrow = is_narrow};
     int64_t shift = p->trial->shifted && may_shift ? (is_narrow ? 2 : 4) : 0;
-    void *memory;
-    assert_ok(gpu->methods->allocate(&memory, gpu, shift + m.bytes));
-    m.memory = memory;
-    m.data = m.memory + shift;
+    if (target->is_host) {
+        m.data = may_shift ? trial_bytes(&c->guarded, m.bytes, shift)
+                           : trial_workspace(&c->guarded, m.bytes);
+    } else {
+        void *memory;
+        assert_ok(target->methods->allocate(&memory, target, shift + m.bytes));
+        m.memory = memory;
+        m.data = m.memory + shift;
+    }
     uint16_t *halves = is_narrow ? room_for_halves(&m) : NULL;
     if (halves)
         wf_dtype_narrow(halves, (void *)buffer->data, (size_t)m.bytes / 2, WF_DTYPE_BF16);
-    gpu->methods->upload(gpu, m.data, halves ? (void *)halves : buffer->data, m.bytes);
+    target->methods->upload(target, m.data, halves ? (void *)halves : buffer->data, m.bytes);
     wf_free(halves);
     return m;
 }
@@ -79,7 +72,7 @@ static void translate(call *c, void *pointer_address, wf_dtype type, bool may_sh
         m++;
     if (m == c->mirrors + c->count) {
         assert_true(c->count++ < MOST_POINTERS);
-        *m = send(c->proxy, buffer, type == WF_DTYPE_BF16, may_shift);
+        *m = send(c, buffer, type == WF_DTYPE_BF16, may_shift);
     }
     assert_true(m->is_narrow == (type == WF_DTYPE_BF16));
     char *translated = m->data + (address - buffer->data) / (m->is_narrow ? 2 : 1);
@@ -87,16 +80,20 @@ static void translate(call *c, void *pointer_address, wf_dtype type, bool may_sh
 }
 
 static void finish(call *c) {
-    wf_device *gpu = c->proxy->gpu;
+    wf_device *target = c->proxy->target;
     for (const mirror *m = c->mirrors; m < c->mirrors + c->count; m++) {
         uint16_t *halves = m->is_narrow ? room_for_halves(m) : NULL;
-        gpu->methods->download(gpu, halves ? (void *)halves : m->buffer->data, m->data, m->bytes);
+        target->methods->download(target, halves ? (void *)halves : m->buffer->data, m->data,
+                                  m->bytes);
         if (halves)
             wf_dtype_widen((void *)m->buffer->data, halves, (size_t)m->bytes / 2, WF_DTYPE_BF16);
         wf_free(halves);
-        gpu->methods->release(gpu, m->memory, m->data - m->memory + m->bytes);
+        if (m->memory)
+            target->methods->release(target, m->memory, m->data - m->memory + m->bytes);
     }
-    assert_ok(gpu->methods->status(gpu));
+    c->guarded.name = c->proxy->trial->name;
+    trial_finish(&c->guarded);
+    assert_ok(target->methods->status(target));
 }
 
 /* The body of each entry says what its struct's pointers are. */
@@ -111,7 +108,7 @@ static void finish(call *c) {
         call c = {(proxy *)device};                                                                \
         wf_##kernel##_args args = *given;                                                          \
         __VA_ARGS__;                                                                               \
-        c.proxy->gpu->kernels->kernel(c.proxy->gpu, &args);                                        \
+        c.proxy->target->kernels->kernel(c.proxy->target, &args);                                  \
         finish(&c);                                                                                \
     }
 
@@ -120,7 +117,7 @@ static void finish(call *c) {
         const proxy *p = (const proxy *)device;                                                    \
         wf_##kernel##_args args = *given;                                                          \
         args.type_field = p->type;                                                                 \
-        return p->gpu->kernels->kernel##_workspace(p->gpu, &args);                                 \
+        return p->target->kernels->kernel##_workspace(p->target, &args);                           \
     }
 
 static wf_dtype product_type(const proxy *p) {
@@ -183,7 +180,7 @@ WORKSPACE_ENTRY(attention_backward, type)
 static double sum_squares(wf_device *device, const float *values, int64_t count) {
     call c = {(proxy *)device};
     translate(&c, &values, WF_DTYPE_F32, true);
-    double sum = c.proxy->gpu->kernels->sum_squares(c.proxy->gpu, values, count);
+    double sum = c.proxy->target->kernels->sum_squares(c.proxy->target, values, count);
     finish(&c);
     return sum;
 }
@@ -229,27 +226,38 @@ static const wf_kernels kernels = {
     .head_workspace = head_workspace,
 };
 
-void proxy_open(proxy *out, wf_dtype type) {
-    setenv("HARNESS_UNGUARDED", "1", 1);
-    *out = (proxy){.gpu = open_gpu_or_skip(), .type = type};
-    out->device = *out->gpu;
+void proxy_open(proxy *out, wf_device *target, wf_dtype type) {
+    *out = (proxy){.target = target, .type = type};
+    out->device = *out->target;
     out->device.methods = NULL;
     out->device.kernels = &kernels;
 }
 
 void proxy_close(proxy *p) {
-    p->gpu->methods->close(p->gpu);
+    p->target->methods->close(p->target);
 }
 
 void proxy_run(proxy *p, trial *t, const kernel_case *c) {
     t->device = &p->device;
     t->name = c->name;
     t->in_bf16 = p->type == WF_DTYPE_BF16;
-    t->poison_spreads = c->run == case_attention;
+    t->poison_spreads = p->target->multiplies_by_tiles && c->run == case_attention;
     /* A saturated softmax has next to no gradient, but bf16's rounding of `out` stays, times keys
      * of 10. */
     t->term_size = t->in_bf16 && c->run == case_attention && c->flags & EXTREME ? 1 : 0;
     p->trial = t;
     p->wide_products = c->flags & (TRANSPOSE_A | ACCUMULATE); /* as a weight's gradient is */
     c->run(t, c);
+}
+
+void proxy_check_nans(proxy *p, const kernel_case *c) {
+    if (c->flags & (LARGE | EXTREME))
+        return;
+    for (int number = 1, inputs = 1; number <= inputs; number++) {
+        trial t = {.reference = true, .changed_input = number, .poison = NAN};
+        proxy_run(p, &t, c);
+        trial_check_expected(&t);
+        inputs = t.inputs;
+        trial_finish(&t);
+    }
 }

@@ -1,15 +1,15 @@
-/* Lets the kernel cases, which work in the host's memory and in fp32, run on a GPU and in bf16.
+/* Lets the kernel cases, which work in the host's memory and in fp32, run on a GPU or in bf16.
  *
  * For each call it copies the trial's buffers that the call names to the device, narrowing those
  * that take the call's type, and afterwards copies them back. */
-#ifndef WF_TESTS_CUDA_PROXY_H
-#define WF_TESTS_CUDA_PROXY_H
+#ifndef WF_TESTS_BACKEND_PROXY_H
+#define WF_TESTS_BACKEND_PROXY_H
 
 #include "backend/cases.h"
 
 typedef struct proxy {
     wf_device device;
-    wf_device *gpu;
+    wf_device *target;
     wf_dtype type;
     bool wide_products; /* in bf16, matmuls give fp32 */
     trial *trial;
@@ -25,13 +25,14 @@ typedef struct proxy {
 #define test_in_both_types(test)                                                                   \
     test_in(test, "fp32", WF_DTYPE_F32), test_in(test, "bf16", WF_DTYPE_BF16)
 
-/* The GPU, or under ctest the harness. Skips the test where there is neither. */
-wf_device *open_gpu_or_skip(void);
-
-void proxy_open(proxy *out, wf_dtype type);
+/* Takes the device. */
+void proxy_open(proxy *out, wf_device *target, wf_dtype type);
 void proxy_close(proxy *p);
 
 /* Runs a case in `*t`, whose other fields say how. */
 void proxy_run(proxy *p, trial *t, const kernel_case *c);
+
+/* Runs a small case with a NaN in each of its inputs in turn. */
+void proxy_check_nans(proxy *p, const kernel_case *c);
 
 #endif
