@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define ISA_TABLE wf_isa_portable
+#define ISA_IS_PLAIN_C
 
 enum {
     LANES = 4,

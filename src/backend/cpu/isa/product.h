@@ -8,7 +8,10 @@ enum {
     PANEL_COLUMNS = TILE_VECTORS * LANES,
     ROWS_AHEAD = 8, /* how far a copy of scattered rows fetches ahead */
     EDGE_SPANS = 4, /* of the lookahead, fetched before a tile that is not whole */
-    GROUP_STEPS = 8 /* along the depth, for each span of the lookahead */
+    SPAN_STEPS = 8, /* along the depth, for each span of the lookahead */
+    /* Steps between two looks at what to fetch: more, where a step is less work. */
+    GROUP_STEPS = PANEL_COLUMNS > 16 ? SPAN_STEPS : 4 * SPAN_STEPS,
+    UNROLLED_STEPS = PANEL_COLUMNS > 16 ? SPAN_STEPS : 2 * SPAN_STEPS
 };
 
 /* The part of a product that is held in registers. */
@@ -29,20 +32,26 @@ WF_SPECIALISED void tile_clear(tile_sums sums, int rows, int vectors) {
     }
 }
 
-/* One step along the depth. */
-WF_SPECIALISED void tile_step(tile_sums sums, const float *a, int64_t a_stride, const float *b,
-                              int rows, int vectors) {
+/* One step along the depth, with element `at` of each row of a. */
+WF_SPECIALISED void tile_step(tile_sums sums, const float *const *a_rows, int64_t at,
+                              const float *b, int rows, int vectors) {
     vec b_row[TILE_VECTORS];
     UNROLLED
     for (int64_t v = 0; v < vectors; v++)
         b_row[v] = vec_load(b + v * LANES);
     UNROLLED
     for (int row = 0; row < rows; row++) {
-        vec factor = vec_splat(a[row * a_stride]);
+        vec factor = vec_splat(a_rows[row][at]);
         UNROLLED
         for (int64_t v = 0; v < vectors; v++)
-            sums[row][v] = vec_fma(factor, b_row[v], sums[row][v]);
+            sums[row][v] = vec_accumulate(sums[row][v], factor, b_row[v]);
     }
+}
+
+WF_SPECIALISED void find_rows(const float **rows, const float *first, int64_t stride, int count) {
+    UNROLLED
+    for (int row = 0; row < count; row++)
+        rows[row] = first + row * stride;
 }
 
 /* `last` is the number of columns in each row's last vector. */
@@ -69,9 +78,10 @@ WF_SPECIALISED void tile_store(tile_sums sums, const tile *t, int64_t stride, in
 WF_SPECIALISED void tile_multiply(const wf_product *p, const tile *t, int rows, int vectors) {
     tile_sums sums;
     tile_clear(sums, rows, vectors);
-    const float *a = t->a, *b = t->b;
-    for (int64_t left = p->depth; left > 0; left--, a += p->a_step, b += p->b_stride)
-        tile_step(sums, a, p->a_stride, b, rows, vectors);
+    const float *a_rows[WF_TILE_ROWS], *b = t->b;
+    find_rows(a_rows, t->a, p->a_stride, rows);
+    for (int64_t left = p->depth, at = 0; left > 0; left--, at += p->a_step, b += p->b_stride)
+        tile_step(sums, a_rows, at, b, rows, vectors);
     tile_store(sums, t, p->out_stride, rows, vectors, t->columns - (int64_t)(vectors - 1) * LANES);
 }
 
@@ -87,18 +97,17 @@ WF_SPECIALISED void tile_multiply_rows(const wf_product *p, const tile *t, int r
         tile_multiply(p, t, rows, 1);
 }
 
-WF_SPECIALISED void fetch_span(wf_lookahead *ahead) {
-    if (ahead->count == 0)
-        return;
-    const float *span = ahead->spans[--ahead->count];
-    UNROLLED
-    for (int i = 0; i < WF_SPAN_FLOATS; i += WF_LINE_FLOATS)
-        __builtin_prefetch(span + i, 0, 2);
+WF_SPECIALISED void fetch_spans(wf_lookahead *ahead, int most) {
+    for (; most > 0 && ahead->count > 0; most--) {
+        const float *span = ahead->spans[--ahead->count];
+        UNROLLED
+        for (int i = 0; i < WF_SPAN_FLOATS; i += WF_LINE_FLOATS)
+            __builtin_prefetch(span + i, 0, 2);
+    }
 }
 
 static void tile_multiply_any(const wf_product *p, const tile *t, int64_t rows) {
-    for (int i = 0; i < EDGE_SPANS; i++)
-        fetch_span(p->ahead);
+    fetch_spans(p->ahead, EDGE_SPANS);
     switch (rows) {
     case 1:
         tile_multiply_rows(p, t, 1);
@@ -120,58 +129,83 @@ static void tile_multiply_any(const wf_product *p, const tile *t, int64_t rows) 
     }
 }
 
-WF_SPECIALISED void fetch_output(const tile *t, int64_t offset) {
+WF_SPECIALISED void fetch_output(const tile *t, int64_t stride, int64_t first, int rows) {
     UNROLLED
-    for (int64_t i = 0; i < PANEL_COLUMNS; i += WF_LINE_FLOATS) {
-        __builtin_prefetch(t->out + offset + i, 1);
-        if (t->addend)
-            __builtin_prefetch(t->addend + offset + i);
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int64_t i = 0; i < PANEL_COLUMNS; i += WF_LINE_FLOATS) {
+            __builtin_prefetch(t->out + (first + row) * stride + i, 1);
+            if (t->addend && t->addend != t->out)
+                __builtin_prefetch(t->addend + (first + row) * stride + i);
+        }
     }
 }
 
-WF_SPECIALISED void fetch_next_rows(const float *a, int64_t a_stride) {
-    STEP(a, WF_TILE_ROWS * a_stride);
+/* Every address in here is a register plus a constant. With an index register, a load takes a
+ * second place in the processor's queue, and a core whose other thread is busy loses a quarter of
+ * its speed. So either each row of a has its own pointer, or the rows are neighbours. */
+WF_SPECIALISED void tile_steps(tile_sums sums, const float **a_rows, int64_t a_step, bool by_rows,
+                               const float **b, int64_t b_stride, int count) {
     UNROLLED
-    for (int i = 0; i < WF_TILE_ROWS; i++)
-        __builtin_prefetch(a + i * a_stride, 0, 2);
+    for (int i = 0; i < count; i++) {
+        tile_step(sums, a_rows, by_rows ? i : 0, *b, WF_TILE_ROWS, TILE_VECTORS);
+        if (__builtin_constant_p(b_stride))
+            *b += b_stride;
+        else
+            STEP(*b, b_stride);
+        if (!by_rows) {
+            STEP(a_rows[0], a_step);
+            find_rows(a_rows, a_rows[0], 1, WF_TILE_ROWS);
+        }
+    }
+    UNROLLED
+    for (int row = 0; by_rows && row < WF_TILE_ROWS; row++)
+        STEP(a_rows[row], count);
 }
 
-/* A whole tile: nearly all of training's time is spent here. */
-WF_SPECIALISED void tile_multiply_whole(const wf_product *p, const tile *t, bool panels) {
+/* A whole tile: nearly all of training's time is spent here. `by_rows` says that a_step is 1, and
+ * otherwise a_stride is. */
+WF_SPECIALISED void tile_multiply_whole(const wf_product *p, const tile *t, bool panels,
+                                        bool by_rows) {
     tile_sums sums;
     tile_clear(sums, WF_TILE_ROWS, TILE_VECTORS);
-    const float *a = t->a, *b = t->b;
-    const int64_t a_stride = p->a_stride, a_step = panels ? 1 : p->a_step;
-    const int64_t b_stride = panels ? PANEL_COLUMNS : p->b_stride, groups = p->depth / GROUP_STEPS;
-    const int64_t groups_per_line = WF_LINE_FLOATS / GROUP_STEPS;
-    wf_lookahead *ahead = p->ahead;
-    for (int64_t group = 0; group < groups; group++) {
-        if (panels && group < WF_TILE_ROWS)
-            fetch_output(t, group * p->out_stride);
-        if (panels && group % groups_per_line == 0)
-            fetch_next_rows(a, a_stride);
-        fetch_span(ahead);
-        UNROLLED
-        for (int i = 0; i < GROUP_STEPS; i++, a += a_step, b += b_stride)
-            tile_step(sums, a, a_stride, b, WF_TILE_ROWS, TILE_VECTORS);
+    const float *a_rows[WF_TILE_ROWS], *b = t->b;
+    find_rows(a_rows, t->a, by_rows ? p->a_stride : 1, WF_TILE_ROWS);
+    const int64_t b_stride = panels ? PANEL_COLUMNS : p->b_stride, a_step = p->a_step;
+    const int rows_fetched = GROUP_STEPS > SPAN_STEPS ? WF_TILE_ROWS : 1;
+    for (int64_t done = 0, row = 0; done + UNROLLED_STEPS <= p->depth; done += UNROLLED_STEPS) {
+        if (done % GROUP_STEPS == 0) {
+            if (panels && row < WF_TILE_ROWS) {
+                fetch_output(t, p->out_stride, row, rows_fetched);
+                row += rows_fetched;
+            }
+            fetch_spans(p->ahead, GROUP_STEPS / SPAN_STEPS);
+        }
+        tile_steps(sums, a_rows, a_step, by_rows, &b, b_stride, UNROLLED_STEPS);
     }
-    for (int64_t left = p->depth % GROUP_STEPS; left > 0; left--, a += a_step, b += b_stride)
-        tile_step(sums, a, a_stride, b, WF_TILE_ROWS, TILE_VECTORS);
+    for (int64_t left = p->depth % UNROLLED_STEPS; left > 0; left--)
+        tile_steps(sums, a_rows, a_step, by_rows, &b, b_stride, 1);
     tile_store(sums, t, p->out_stride, WF_TILE_ROWS, TILE_VECTORS, LANES);
 }
 
 /* Out of line, the loops have the registers to themselves. */
 static __attribute__((noinline)) void tile_multiply_cached(const wf_product *p, const tile *t) {
-    tile_multiply_whole(p, t, false);
+    if (p->a_step == 1)
+        tile_multiply_whole(p, t, false, true);
+    else
+        tile_multiply_whole(p, t, false, false);
 }
 
 static __attribute__((noinline)) void tile_multiply_panel(const wf_product *p, const tile *t) {
-    tile_multiply_whole(p, t, true);
+    tile_multiply_whole(p, t, true, true);
 }
 
 WF_SPECIALISED void multiply_tiles(const wf_product *p, bool panels) {
     for (int64_t row = 0; row < p->rows; row += WF_TILE_ROWS) {
         int64_t rows = wf_min(p->rows - row, WF_TILE_ROWS);
+        if (panels)
+            wf_lookahead_add(p->ahead, p->a + (row + WF_TILE_ROWS) * p->a_stride, p->a_stride,
+                             WF_TILE_ROWS, p->depth);
         for (int64_t column = 0; column < p->columns; column += PANEL_COLUMNS) {
             int64_t offset = row * p->out_stride + column;
             tile t = {.out = p->out + offset,

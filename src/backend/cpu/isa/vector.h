@@ -21,6 +21,17 @@ typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
  * stack, unless the compiler loses track of it. */
 #define STEP(row, stride) __asm__("" : "=r"(row) : "0"((row) + (stride)))
 
+/* sum + a * b, in sum's register. Left to choose among the instruction's forms, GCC moves a tile's
+ * sums from register to register, and spills them. */
+WF_SPECIALISED vec vec_accumulate(vec sum, vec a, vec b) {
+#if defined(__FMA__) && !defined(ISA_IS_PLAIN_C)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return vec_fma(a, b, sum);
+#endif
+}
+
 /* These take the number of floats that are left, which may be more than a vector. An array's tail
  * thus goes through the same arithmetic as the rest of it. */
 WF_SPECIALISED vec vec_load_or(const float *from, int64_t left, float rest) {
