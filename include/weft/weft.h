@@ -10,6 +10,7 @@
 #include <weft/loss.h>
 #include <weft/metrics.h>
 #include <weft/model.h>
+#include <weft/profile.h>
 #include <weft/report.h>
 #include <weft/run.h>
 #include <weft/server.h>

@@ -216,6 +216,7 @@ struct weft_settings {
         char *dir;
         int device;      /* enum wf_device_choice */
         int64_t threads; /* or WF_AUTO; see wf_system_threads */
+        bool profile;
     } run;
     struct {
         char *path;

@@ -71,6 +71,9 @@ const wf_setting wf_setting_table[] = {
      .derived = "OMP_NUM_THREADS, else the physical cores, shared out among a host's ranks",
      .commands = ALL | PLAN | EXPORT | SERVE, FREE,
      .help = "Threads for computing and tokenizing."},
+    {FIELD(run.profile), .type = WF_SETTING_BOOLEAN, .values = "true or false", .initial = "false",
+     .commands = TRAIN, FREE,
+     .help = "Ends the run with the time, GFLOP/s and GB/s of each op, and a trace for Perfetto."},
 
     {FIELD(model.path), DECIDES_MODEL, PATH, .commands = ALL | PLAN | EXPORT | SERVE,
      .help = "A Hugging Face folder with weights, org/name on the hub, or a run's folder."},

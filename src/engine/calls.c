@@ -3,6 +3,7 @@
 
 #include "base/abi.h"
 #include "base/memory.h"
+#include "base/system.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -70,14 +71,16 @@ static weft_status run_job(void *context) {
     engine->executor.failure_is_shared = false;
     if (engine->islands)
         engine->islands->failure_has_crossed = false;
+    wf_profile_begin_job(engine->profile, job->submitted);
     weft_status status = wf_executor_agree(&engine->executor, job->run(job->context));
+    wf_profile_end_job();
     return status == WEFT_OK ? status : wf_engine_agree(engine, status);
 }
 
 static weft_status run_now(weft_engine *engine, wf_job_fn job, void *context) {
     WF_TRY(wf_engine_drain(engine));
     engine->has_unmet_work = false;
-    wf_job call = {engine, job, context};
+    wf_job call = {engine, job, context, wf_system_seconds()};
     wf_queue_submit(engine->queue, run_job, &call);
     wf_queue_wait(engine->queue, 0, -1);
     return take_failure(engine);
@@ -148,6 +151,7 @@ static weft_status run_queued_job(void *context) {
 weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job) {
     job->run = run;
     job->context = job;
+    job->submitted = wf_system_seconds();
     engine->has_unmet_work = true;
     wf_metrics_clear(job->recorded);
     WF_TRY(wf_metrics_merge(job->recorded, engine->recorded));

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/device_choice.h"
+#include "engine/profile.h"
 #include "io/publish.h"
 #include "model/experts.h"
 #include "model/mesh.h"
@@ -84,6 +85,7 @@ static weft_status open_bookkeeping(weft_engine *engine, bool is_first_rank) {
         WF_TRY(wf_path_absolute(&engine->sync_folder, settings->sync.dir));
     WF_TRY(wf_journal_open(&engine->journal, is_first_rank ? engine->run_folder : NULL));
     WF_TRY(wf_checkpoint_writer_open(&engine->writer, settings->checkpoint.keep));
+    WF_TRY(wf_engine_open_profile(engine));
     return wf_queue_open(&engine->queue, limit);
 }
 
@@ -144,6 +146,7 @@ static void release(weft_engine *engine) {
     wf_queue_close(engine->queue);
     wf_checkpoint_writer_close(engine->writer);
     wf_stager_close(engine->stager);
+    wf_profile_close(engine->profile);
     wf_journal_close(engine->journal);
     wf_file_close(&engine->run_lock);
     wf_free(engine->run_folder);

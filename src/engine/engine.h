@@ -2,6 +2,7 @@
 #ifndef WF_ENGINE_ENGINE_H
 #define WF_ENGINE_ENGINE_H
 
+#include "base/profile.h"
 #include "engine/checkpoint.h"
 #include "engine/islands.h"
 #include "engine/journal.h"
@@ -18,6 +19,7 @@ typedef struct wf_job {
     weft_engine *engine;
     wf_job_fn run;
     void *context;
+    double submitted; /* when */
     wf_staged_batch staged;
     wf_share share;
     double learning_rate;
@@ -52,6 +54,7 @@ struct weft_engine {
     wf_executor executor;
     wf_stager *stager;    /* NULL until weights are first staged */
     weft_weights *lender; /* of the memory that some of the weights are in, or NULL */
+    wf_profile *profile;  /* NULL without run.profile */
     wf_loss loss;
     wf_totals step_totals, eval_totals;
     uint64_t frozen_checksum; /* of the weights that checkpoints leave out */

@@ -289,7 +289,9 @@ weft_status wf_islands_end_update(weft_engine *engine, const wf_step_report *rep
         return WEFT_OK;
     double squares;
     WF_TRY(wf_engine_agree(engine, WEFT_OK));
+    wf_span span = wf_span_begin("outer_step");
     WF_TRY(wf_outer_step(&squares, &islands->outer, engine->executor.weights.tensors));
+    wf_span_end(span);
     islands->steps_apart = 0;
     WF_TRY(wf_group_sum(engine->executor.all_ranks, &squares, 1));
     return wf_islands_report(engine, &squares);

@@ -83,6 +83,7 @@ typedef struct save_request {
 } save_request;
 
 static weft_status save(void *context) {
+    wf_profile_name_job("save");
     const save_request *request = context;
     weft_engine *engine = request->engine;
     char *folder = NULL;
@@ -272,6 +273,7 @@ static weft_status export_model(void *context) {
     static const wf_dtype dtypes[] = {[WF_EXPORT_FP32] = WF_DTYPE_F32,
                                       [WF_EXPORT_BF16] = WF_DTYPE_BF16,
                                       [WF_EXPORT_FP16] = WF_DTYPE_F16};
+    wf_profile_name_job("export");
     const export_request *request = context;
     const weft_engine *engine = request->engine;
     WF_TRY(wf_engine_check_whole(engine));

@@ -14,6 +14,7 @@ typedef struct stage_request {
 
 /* Every DiLoCo island holds the merged model here, so the owners are spread over all of them. */
 static weft_status stage(void *context) {
+    wf_profile_name_job("stage");
     stage_request *request = context;
     weft_engine *engine = request->engine;
     const wf_executor *executor = &engine->executor;

@@ -94,6 +94,7 @@ static weft_status run_fwd_bwd(void *context) {
     const wf_job *job = context;
     weft_engine *engine = job->engine;
     int64_t step = engine->finished_steps + 1;
+    wf_profile_name_job("fwd_bwd");
     wf_islands_use_own(engine, true);
     weft_status status = run_loss(&engine->step_totals, job, WF_PURPOSE_TRAIN);
     if (status != WEFT_OK)
@@ -166,6 +167,7 @@ weft_status weft_engine_record(weft_engine *engine, const weft_metrics *metrics)
 static weft_status run_eval_step(void *context) {
     const wf_job *job = context;
     weft_engine *engine = job->engine;
+    wf_profile_name_job("evaluate");
     WF_TRY(wf_islands_use_merged(engine));
     weft_status status = run_loss(&engine->eval_totals, job, WF_PURPOSE_SCORE);
     if (status != WEFT_OK)
@@ -276,6 +278,7 @@ static weft_status check_score_request(const score_request *request) {
 static weft_status run_score(void *context) {
     const score_request *request = context;
     const wf_staged_batch *staged = &request->job->staged;
+    wf_profile_name_job("score");
     WF_TRY(check_score_request(request));
     if (staged->batch.rows > 0)
         WF_TRY(score_own_rows(request));

@@ -29,9 +29,11 @@ static weft_status sum_squares(double *out, const wf_executor *executor) {
     *out = 0;
     for (size_t p = 0; p < executor->gradients.count; p++) {
         const wf_tensor *gradient = &executor->gradients.tensors[p];
-        if (wf_layout_is_owner(&gradient->layout))
-            *out += device->kernels->sum_squares(device, gradient->data,
-                                                 wf_layout_local_elements(&gradient->layout));
+        if (!wf_layout_is_owner(&gradient->layout))
+            continue;
+        int64_t count = wf_layout_local_elements(&gradient->layout);
+        *out += device->kernels->sum_squares(device, gradient->data, count);
+        wf_span_count(0, sizeof(float) * (double)count);
     }
     return wf_group_sum(executor->all_ranks, out, 1);
 }
@@ -44,7 +46,9 @@ static weft_status judge(outcome *o, weft_engine *engine) {
         return WEFT_OK;
     }
     double squares;
+    wf_span span = wf_span_begin("gradient_norm");
     WF_TRY(sum_squares(&squares, &engine->executor));
+    wf_span_end(span);
     o->gradient_norm = sqrt(squares) / totals->sums.weight;
     o->measures[0] = fabs(totals->sums.loss / totals->sums.weight);
     o->measures[1] = o->gradient_norm;
@@ -75,6 +79,7 @@ static weft_status apply(weft_engine *engine, outcome *o) {
                        " of the optimizer's blocks, which go on with their last one, or else with "
                        "Adam's direction",
                        o->step, o->failed_decompositions);
+    wf_span span = wf_span_begin("optimizer");
     for (size_t p = 0; p < executor->weights.count; p++) {
         if (executor->model->outline.parameters[p].is_frozen)
             continue;
@@ -89,6 +94,7 @@ static weft_status apply(weft_engine *engine, outcome *o) {
         update.gradient_scale = is_direction ? 1 : common.gradient_scale;
         (is_direction ? &wf_sgd : executor->optimizer)->apply(&update);
     }
+    wf_span_end(span);
     return WEFT_OK;
 }
 
@@ -148,6 +154,7 @@ weft_status wf_engine_run_update(void *context) {
     outcome o = {.step = engine->finished_steps + 1,
                  .learning_rate = job->learning_rate,
                  .recorded = job->recorded};
+    wf_profile_name_job("update");
     weft_status status = prepare(&o, engine);
     if (status != WEFT_OK)
         return wf_fail_within(status, "step %" PRId64, o.step);
@@ -167,6 +174,7 @@ weft_status wf_engine_run_update(void *context) {
     status = fill_row(engine, &o, fmax(now - engine->step_began, 1e-9));
     engine->step_began = now;
     engine->finished_steps = o.step;
+    wf_profile_end_step(o.step);
     if (status == WEFT_OK)
         status = publish_row(engine, &o);
     wf_totals_clear(&engine->step_totals);

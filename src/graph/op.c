@@ -100,6 +100,18 @@ wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t widt
     return (wf_type){.layout = {graph->mesh, shape}, .extent = extent};
 }
 
+double wf_operand_bytes(const wf_operand *operand) {
+    return (double)(operand->rows * operand->width * wf_dtype_size(operand->type));
+}
+
+double wf_flops_over_columns(const wf_call *call) {
+    return 2 * (double)call->in[0].rows * (double)call->in[0].width * (double)call->out[0].width;
+}
+
+double wf_flops_over_rows(const wf_call *call) {
+    return 2 * (double)call->in[0].rows * (double)call->in[0].width * (double)call->in[1].width;
+}
+
 wf_collective wf_call_describe(const wf_call *call) {
     wf_collective collective = call->exchange->describe(call);
     collective.type = call->out[0].type;

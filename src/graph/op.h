@@ -126,7 +126,10 @@ struct wf_op {
 
     void (*run)(const wf_call *call);
     int64_t (*workspace)(const wf_call *call); /* in bytes; NULL for none */
-    double (*flops)(const wf_call *call);      /* of a forward op's matmuls; NULL for none */
+    double (*flops)(const wf_call *call);      /* of its matmuls; NULL for none */
+
+    /* The least that it reads and writes, for a profile. NULL: each of its operands once. */
+    double (*bytes)(const wf_call *call);
 
     /* What it exchanges over its attributes' axes; NULL for none. */
     wf_collective (*collective)(const wf_call *call);
@@ -144,6 +147,13 @@ int64_t wf_type_width(const wf_type *type);
 bool wf_type_equal(const wf_type *a, const wf_type *b);
 int64_t wf_extent_capacity(const wf_graph *graph, wf_extent extent);
 wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t width);
+
+/* Of the rows that the pass uses. */
+double wf_operand_bytes(const wf_operand *operand);
+
+/* For an op's `flops`: one matmul that sums over the first input's columns, or over its rows. */
+double wf_flops_over_columns(const wf_call *call);
+double wf_flops_over_rows(const wf_call *call);
 
 /* The node's collective, in the type of its first output, or without one in fp32. */
 wf_collective wf_call_describe(const wf_call *call);

@@ -1,6 +1,7 @@
 #include "graph/program.h"
 
 #include "base/memory.h"
+#include "base/profile.h"
 #include "graph/op.h"
 #include "graph/ops/buckets.h"
 #include "graph/ops/shipping.h"
@@ -293,6 +294,27 @@ int64_t wf_program_communication_bytes(const wf_program *program) {
     return program->plan.communication_bytes;
 }
 
+/* Other programs' ops count under the name of the job that runs them. */
+static const char *phase_of(const wf_graph *graph, const wf_node *node) {
+    if (graph->purpose != WF_PURPOSE_TRAIN)
+        return NULL;
+    return node->stage == WF_STAGE_BACKWARD ? "backward" : "forward";
+}
+
+/* A collective's bytes are not its node's, and a node without inputs only makes room. */
+static double bytes_moved(const wf_op *op, const wf_call *call) {
+    if (op->bytes)
+        return op->bytes(call);
+    if (op->collective || op->input_count == 0)
+        return 0;
+    double bytes = call->accumulate ? wf_operand_bytes(&call->out[op->output_count - 1]) : 0;
+    for (int i = 0; i < WF_MAX_INPUTS; i++)
+        bytes += op->shape_only & WF_INPUT(i) ? 0 : wf_operand_bytes(&call->in[i]);
+    for (int i = 0; i < WF_MAX_OUTPUTS; i++)
+        bytes += wf_operand_bytes(&call->out[i]);
+    return bytes;
+}
+
 weft_status wf_program_run(const wf_program *program, unsigned stages, const wf_pass *pass,
                            void *arena) {
     weft_status status = WEFT_OK;
@@ -302,7 +324,12 @@ weft_status wf_program_run(const wf_program *program, unsigned stages, const wf_
             continue;
         wf_call call = bind(program, n, pass, arena);
         call.status = &status;
-        node->op->run(&call);
+        const wf_op *op = node->op;
+        wf_span span = wf_span_begin_in(phase_of(&program->graph, node), node->layer, op->name);
+        op->run(&call);
+        if (span)
+            wf_span_count(op->flops ? op->flops(&call) : 0, bytes_moved(op, &call));
+        wf_span_end(span);
         wf_collectives_progress();
     }
     return status;

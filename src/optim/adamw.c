@@ -1,5 +1,7 @@
 #include "optim/optimizer.h"
 
+#include "base/profile.h"
+
 #include <math.h>
 
 /* From scratch the best rate falls about as 1 / width: 2e-3 at 256. */
@@ -26,6 +28,7 @@ void wf_adamw_apply(const wf_update *update) {
                           .weight_decay = update->weight_decay};
     wf_device *device = update->weight->device;
     device->kernels->adamw(device, &args);
+    wf_span_count(0, 7 * sizeof(float) * (double)args.count); /* it reads four, and writes three */
 }
 
 const wf_optimizer wf_adamw = {.name = "adamw", WF_ADAMW_FIELDS};

@@ -1,6 +1,7 @@
 #include "optim/preconditioner.h"
 
 #include "base/memory.h"
+#include "base/profile.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -211,6 +212,7 @@ weft_status wf_preconditioner_run(int64_t *failures, wf_preconditioner *precondi
     *failures = 0;
     if (p->table.count == 0)
         return WEFT_OK;
+    wf_span span = wf_span_begin("preconditioner");
     int owner = own_index(p);
     double failed = 0;
     for (wf_block_range bucket = {0}; wf_block_table_next_bucket(&p->table, &bucket);) {
@@ -223,6 +225,7 @@ weft_status wf_preconditioner_run(int64_t *failures, wf_preconditioner *precondi
         WF_TRY(wf_group_sum(p->shard_ranks, &failed, 1));
         WF_TRY(wf_group_sum(p->copy_ranks, &failed, 1));
     }
+    wf_span_end(span);
     *failures = (int64_t)failed;
     return WEFT_OK;
 }

@@ -1,5 +1,7 @@
 #include "optim/optimizer.h"
 
+#include "base/profile.h"
+
 static double default_rate(int64_t width, wf_regime regime) {
     static const double rates[] = {[WF_REGIME_SCRATCH] = 0.1,
                                    [WF_REGIME_FINE_TUNE] = 1e-3,
@@ -18,6 +20,7 @@ static void apply(const wf_update *update) {
                         .weight_decay = update->weight_decay};
     wf_device *device = update->weight->device;
     device->kernels->sgd(device, &args);
+    wf_span_count(0, 3 * sizeof(float) * (double)args.count); /* it reads two, and writes one */
 }
 
 const wf_optimizer wf_sgd = {.name = "sgd", .default_rate = default_rate, .apply = apply};

@@ -10,6 +10,7 @@
 #include "recipe/folder.h"
 #include "recipe/grpo/options.h"
 #include "recipe/plan.h"
+#include "recipe/profile.h"
 #include "recipe/same_run.h"
 #include "recipe/untrained.h"
 
@@ -209,6 +210,8 @@ static weft_status train(weft_train_result *result, training *run, const weft_se
         result->step = run->loop.step;
         if (result->finished)
             WF_TRY(export_model(run));
+        WF_TRY(wf_team_vote(NULL, &run->loop.team, WEFT_OK));
+        WF_TRY(wf_report_profile(&run->loop.team, run->settings));
     }
     return wf_text_copy(&result->folder, run->settings->run.dir);
 }

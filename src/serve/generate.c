@@ -61,6 +61,7 @@ static void warn_of_options(const generation *g, int64_t positions) {
 }
 
 static weft_status generate(void *context) {
+    wf_profile_name_job("generate");
     generation *g = context;
     wf_scheduler_limits limits;
     WF_TRY(check_same_request(g));

@@ -2,6 +2,7 @@
 #include "spmd/group_private.h"
 
 #include "base/memory.h"
+#include "base/profile.h"
 #include "base/text.h"
 
 #include <limits.h>
@@ -84,7 +85,10 @@ void wf_group_close(wf_group *group) {
 
 static weft_status run(wf_group *group, const wf_mpi_operation *operation, int64_t bytes) {
     wf_traffic_add_host_call();
-    return wf_mpi_run(&group->communicator, operation, bytes, group->timeout);
+    wf_span span = wf_span_begin("wait: other ranks");
+    weft_status status = wf_mpi_run(&group->communicator, operation, bytes, group->timeout);
+    wf_span_end(span);
+    return status;
 }
 
 weft_status wf_group_gather_bytes(void *out, wf_group *group, const void *mine, int64_t size,

@@ -4,6 +4,7 @@
 #include "spmd/group_private.h"
 
 #include "base/memory.h"
+#include "base/profile.h"
 #include "base/text.h"
 
 #include <limits.h>
@@ -20,7 +21,25 @@ struct wf_request {
     wf_mpi_pending pending;
     float tokens[2];
     int ticket; /* from the device's links, or -1 */
+    wf_collective_kind kind;
+    wf_event in_profile;
 };
+
+static const struct {
+    const char *collective, *wait;
+} NAMES[WF_COLLECTIVE_KINDS] = {[WF_ALL_REDUCE] = {"all_reduce", "wait: all_reduce"},
+                                [WF_ALL_GATHER] = {"all_gather", "wait: all_gather"},
+                                [WF_REDUCE_SCATTER] = {"reduce_scatter", "wait: reduce_scatter"},
+                                [WF_ALL_TO_ALL] = {"all_to_all", "wait: all_to_all"}};
+
+static void count_start(wf_request *request, const wf_collective *collective) {
+    int64_t bytes = wf_collective_bytes_sent(collective, wf_group_rank(request->group),
+                                             wf_group_size(request->group));
+    wf_traffic_add_collective(collective->kind, bytes);
+    request->kind = collective->kind;
+    request->in_profile = wf_profile_start_collective(NAMES[collective->kind].collective);
+    request->in_profile.bytes = (double)bytes;
+}
 
 /* How much `rank` sends to `peer` first. No share of an all-reduce shrinks as the count grows, so
  * the scratch of the largest serves all. */
@@ -186,9 +205,7 @@ static void start_on_links(wf_request *request, const wf_collective *collective)
     const wf_link *link = link_of(request);
     request->started = true;
     request->ticket = link ? request->device->links->start(request->device, link, collective) : -1;
-    wf_traffic_add_collective(collective->kind,
-                              wf_collective_bytes_sent(collective, wf_group_rank(request->group),
-                                                       wf_group_size(request->group)));
+    count_start(request, collective);
 }
 
 /* The other GPUs would wait for a failed one in vain, so it ends the job as a lost rank does. */
@@ -208,7 +225,7 @@ void wf_request_start(wf_request *request, const wf_collective *collective) {
         start_on_links(request, collective);
         return;
     }
-    int rank = wf_group_rank(request->group), size = wf_group_size(request->group);
+    int size = wf_group_size(request->group);
     int64_t own_place = lay_out(request, collective);
     request->started = true;
     request->collective = *collective;
@@ -233,7 +250,7 @@ void wf_request_start(wf_request *request, const wf_collective *collective) {
                                   .receive_parts = request->receive_parts};
     if (collective->kind != WF_ALL_GATHER)
         make_exchange(&operation, request);
-    wf_traffic_add_collective(collective->kind, wf_collective_bytes_sent(collective, rank, size));
+    count_start(request, collective);
     wf_mpi_begin(&request->pending, &request->group->communicator, &operation);
 }
 
@@ -256,12 +273,8 @@ static weft_status await(wf_request *request) {
                        request->group->timeout);
 }
 
-weft_status wf_request_wait(wf_request *request) {
+static weft_status finish(wf_request *request) {
     const wf_collective *collective = &request->collective;
-    bool started = request->started;
-    request->started = false;
-    if (!started || wf_group_size(request->group) == 1)
-        return WEFT_OK;
     if (uses_links(request))
         return follow_links(request);
     if (wf_collective_check_size(request->elements, wf_group_size(request->group)) != WEFT_OK)
@@ -277,6 +290,19 @@ weft_status wf_request_wait(wf_request *request) {
                                .receive_parts = request->send_parts};
     wf_mpi_begin(&request->pending, &request->group->communicator, &gather);
     return await(request);
+}
+
+weft_status wf_request_wait(wf_request *request) {
+    bool started = request->started;
+    request->started = false;
+    if (!started || wf_group_size(request->group) == 1)
+        return WEFT_OK;
+    wf_span span = wf_span_begin(NAMES[request->kind].wait);
+    weft_status status = finish(request);
+    wf_span_end(span);
+    wf_profile_finish_collective(request->in_profile);
+    request->in_profile.name = NULL;
+    return status;
 }
 
 void wf_collectives_progress(void) {

@@ -17,6 +17,14 @@ static wf_attention_shape kernel_shape(const wf_call *call) {
                                 .window = call->attributes->window};
 }
 
+/* With a window, this counts a whole one for a document's first tokens too. */
+static double flops(const wf_call *call) {
+    int64_t pairs = call->pass->attended_pairs, window = call->attributes->window;
+    if (window > 0)
+        pairs = wf_min(pairs, call->in[0].rows * window);
+    return 4 * (double)pairs * (double)call->in[0].width;
+}
+
 /* (q, k, v, out, logsumexp, d_out) -> (d_q, d_k, d_v) */
 static bool backward_shape(const wf_signature *s) {
     for (int i = 0; i < 3; i++)
@@ -49,6 +57,11 @@ static int64_t backward_workspace(const wf_call *call) {
     return call->device->kernels->attention_backward_workspace(call->device, &args);
 }
 
+/* Five products to the forward op's two, since it works out the scores again. */
+static double backward_flops(const wf_call *call) {
+    return 2.5 * flops(call);
+}
+
 static const wf_op attention_backward = {
     .name = "attention_backward",
     .input_count = 6,
@@ -61,7 +74,8 @@ static const wf_op attention_backward = {
                WF_CUT_COLUMNS},
               {WF_CUT_COLUMNS, WF_CUT_SUMMANDS, WF_CUT_SUMMANDS}}},
     .run = backward_run,
-    .workspace = backward_workspace};
+    .workspace = backward_workspace,
+    .flops = backward_flops};
 
 /* (q, k, v) -> (out, logsumexp) */
 static bool shape(const wf_signature *s) {
@@ -103,14 +117,6 @@ static void run(const wf_call *call) {
 static int64_t workspace(const wf_call *call) {
     wf_attention_args args = arguments(call);
     return call->device->kernels->attention_workspace(call->device, &args);
-}
-
-/* With a window, this counts a whole one for a document's first tokens too. */
-static double flops(const wf_call *call) {
-    int64_t pairs = call->pass->attended_pairs, window = call->attributes->window;
-    if (window > 0)
-        pairs = wf_min(pairs, call->in[0].rows * window);
-    return 4 * (double)pairs * (double)call->in[0].width;
 }
 
 static const wf_op attention = {

@@ -25,6 +25,13 @@ static void backward_run(const wf_call *call) {
     call->device->kernels->gather_backward(call->device, &args);
 }
 
+/* It reads its rows and adds them to the table's, which it may first have to clear. */
+static double backward_bytes(const wf_call *call) {
+    double touched = sizeof(float) * (double)(call->in[0].rows * call->in[0].width);
+    return wf_operand_bytes(&call->in[0]) +
+           (call->accumulate ? 2 * touched : wf_operand_bytes(&call->out[0]));
+}
+
 static const wf_op embed_backward = {.name = "embed_backward",
                                      .fp32_outputs = WF_INPUT(0),
                                      .shape_only = WF_INPUT(1),
@@ -32,7 +39,8 @@ static const wf_op embed_backward = {.name = "embed_backward",
                                      .output_count = 1,
                                      .shape = backward_shape,
                                      .cuts = {{{WF_CUT_NONE, WF_CUT_ROWS}, {WF_CUT_ROWS}}},
-                                     .run = backward_run};
+                                     .run = backward_run,
+                                     .bytes = backward_bytes};
 
 /* (table) -> out */
 static bool shape(const wf_signature *s) {
@@ -59,13 +67,18 @@ static void run(const wf_call *call) {
     call->device->kernels->gather(call->device, &args);
 }
 
+static double bytes(const wf_call *call) {
+    return 2 * wf_operand_bytes(&call->out[0]);
+}
+
 static const wf_op embed = {.name = "embed",
                             .input_count = 1,
                             .output_count = 1,
                             .shape = shape,
                             .cuts = {{{WF_CUT_ROWS}, {WF_CUT_SUMMANDS}}},
                             .backward = backward,
-                            .run = run};
+                            .run = run,
+                            .bytes = bytes};
 
 wf_value_id wf_embed(wf_graph *graph, wf_value_id table, int32_t padding_id) {
     return wf_graph_add(graph, (wf_node){&embed, {table}, .attributes.padding_id = padding_id})

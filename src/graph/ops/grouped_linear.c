@@ -50,7 +50,8 @@ static const wf_op input_gradient = {.name = "grouped_input_gradient",
                                      .shape = input_gradient_shape,
                                      .cuts = {WF_INPUT_GRADIENT_CUTS},
                                      .run = input_gradient_run,
-                                     .workspace = workspace};
+                                     .workspace = workspace,
+                                     .flops = wf_flops_over_columns};
 
 /* (d_out, x, counts) -> d_weight */
 static bool weight_gradient_shape(const wf_signature *s) {
@@ -72,7 +73,8 @@ static const wf_op weight_gradient = {.name = "grouped_weight_gradient",
                                       .shape = weight_gradient_shape,
                                       .cuts = {WF_WEIGHT_GRADIENT_CUTS},
                                       .run = weight_gradient_run,
-                                      .workspace = workspace};
+                                      .workspace = workspace,
+                                      .flops = wf_flops_over_rows};
 
 /* (x, weight, counts) -> out */
 static bool shape(const wf_signature *s) {
@@ -92,10 +94,6 @@ static void run(const wf_call *call) {
     multiply_rows(call, true);
 }
 
-static double flops(const wf_call *call) {
-    return 2 * (double)call->in[0].rows * (double)call->in[0].width * (double)call->out[0].width;
-}
-
 static const wf_op grouped_linear = {.name = "grouped_linear",
                                      .input_count = 3,
                                      .output_count = 1,
@@ -106,7 +104,7 @@ static const wf_op grouped_linear = {.name = "grouped_linear",
                                      .backward = backward,
                                      .run = run,
                                      .workspace = workspace,
-                                     .flops = flops};
+                                     .flops = wf_flops_over_columns};
 
 wf_value_id wf_grouped_linear(wf_graph *graph, wf_value_id x, wf_value_id weight,
                               const wf_routing *routing) {

@@ -46,6 +46,14 @@ static int64_t head_workspace(const wf_call *call) {
     return call->device->kernels->head_workspace(call->device, &args);
 }
 
+static double head_flops(const wf_call *call) {
+    return 2 * (double)call->pass->outputs * (double)call->in[1].rows * (double)call->in[1].width;
+}
+
+static double head_gradient_flops(const wf_call *call) {
+    return (call->out[1].data ? 3 : 2) * head_flops(call);
+}
+
 static const wf_op head_gradient = {
     .name = "head_backward",
     .fp32_outputs = WF_INPUT(1),
@@ -56,7 +64,8 @@ static const wf_op head_gradient = {
     .shape = head_shape,
     .cuts = {{{WF_CUT_NONE, WF_CUT_ROWS}, {WF_CUT_SUMMANDS, WF_CUT_ROWS}}},
     .run = head_run,
-    .workspace = head_workspace};
+    .workspace = head_workspace,
+    .flops = head_gradient_flops};
 
 static void head_backward(wf_derivation *d) {
     const wf_value_id *in = d->forward.inputs;
@@ -64,10 +73,6 @@ static void head_backward(wf_derivation *d) {
     node = wf_graph_add(d->graph, node);
     d->d_in[0] = node.outputs[0];
     d->d_in[1] = node.outputs[1];
-}
-
-static double head_flops(const wf_call *call) {
-    return 2 * (double)call->pass->outputs * (double)call->in[1].rows * (double)call->in[1].width;
 }
 
 static const wf_op head = {.name = "head",

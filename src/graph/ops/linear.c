@@ -35,7 +35,8 @@ static const wf_op input_gradient = {.name = "linear_input_gradient",
                                      .may_overwrite = {WF_INPUT(2)},
                                      .shape = input_gradient_shape,
                                      .cuts = {WF_INPUT_GRADIENT_CUTS},
-                                     .run = input_gradient_run};
+                                     .run = input_gradient_run,
+                                     .flops = wf_flops_over_columns};
 
 /* (d_out, x) -> d_weight */
 static bool weight_gradient_shape(const wf_signature *s) {
@@ -53,7 +54,8 @@ static const wf_op weight_gradient = {.name = "linear_weight_gradient",
                                       .output_count = 1,
                                       .shape = weight_gradient_shape,
                                       .cuts = {WF_WEIGHT_GRADIENT_CUTS},
-                                      .run = weight_gradient_run};
+                                      .run = weight_gradient_run,
+                                      .flops = wf_flops_over_rows};
 
 /* (x, weight) -> out */
 static bool shape(const wf_signature *s) {
@@ -72,10 +74,6 @@ static void run(const wf_call *call) {
     multiply(call, false, true, call->in[2].data);
 }
 
-static double flops(const wf_call *call) {
-    return 2 * (double)call->in[0].rows * (double)call->in[1].rows * (double)call->in[1].width;
-}
-
 static const wf_op linear = {.name = "linear",
                              .input_count = 2,
                              .output_count = 1,
@@ -85,7 +83,7 @@ static const wf_op linear = {.name = "linear",
                              .cuts = {WF_LINEAR_CUTS},
                              .backward = backward,
                              .run = run,
-                             .flops = flops};
+                             .flops = wf_flops_over_columns};
 
 wf_value_id wf_linear(wf_graph *graph, wf_value_id x, wf_value_id weight) {
     return wf_graph_add(graph, (wf_node){&linear, {x, weight}}).outputs[0];
@@ -110,7 +108,8 @@ static const wf_op left_gradient = {.name = "product_left_gradient",
                                     .output_count = 1,
                                     .shape = left_gradient_shape,
                                     .cuts = {{{WF_CUT_ROWS, WF_CUT_NONE}, {WF_CUT_ROWS}}},
-                                    .run = left_gradient_run};
+                                    .run = left_gradient_run,
+                                    .flops = wf_flops_over_columns};
 
 /* (b, a) -> b a */
 static bool product_shape(const wf_signature *s) {
@@ -129,7 +128,8 @@ static const wf_op product = {.name = "product",
                               .shape = product_shape,
                               .cuts = {{{WF_CUT_ROWS, WF_CUT_NONE}, {WF_CUT_ROWS}}},
                               .backward = product_backward,
-                              .run = input_gradient_run};
+                              .run = input_gradient_run,
+                              .flops = wf_flops_over_columns};
 
 wf_value_id wf_product_of(wf_graph *graph, wf_value_id b, wf_value_id a) {
     return wf_graph_add(graph, (wf_node){&product, {b, a}}).outputs[0];
