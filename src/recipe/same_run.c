@@ -73,7 +73,8 @@ done:
     return status;
 }
 
-weft_status wf_settings_check_same(const weft_settings *settings, const weft_settings *stored) {
+/* Refuses a change to any setting that is fixed for the life of the run in run.dir. */
+static weft_status check_same(const weft_settings *settings, const weft_settings *stored) {
     weft_settings *anchored;
     WF_TRY(wf_settings_anchor(&anchored, settings));
     wf_buffer changes = {0};
@@ -104,7 +105,7 @@ weft_status wf_settings_adopt(weft_settings *settings, const weft_settings *stor
     expected.mesh = settings->mesh;
     expected.mesh.diloco = stored->mesh.diloco; /* but the islands are the algorithm */
     WF_TRY(wf_settings_inherit(settings, &expected));
-    return wf_settings_check_same(settings, &expected);
+    return check_same(settings, &expected);
 }
 
 weft_status wf_settings_to_json(json_t **out, const weft_settings *settings) {
@@ -222,11 +223,14 @@ weft_status wf_fingerprints_check_same(const json_t *now, const json_t *stored,
     const char *key;
     json_t *value;
     json_object_foreach((json_t *)stored, key, value) {
-        if (!json_equal(value, json_object_get(now, key)))
-            return wf_fail(WEFT_ERROR_SETTINGS,
-                           "%s holds a different run: the contents of %s have changed since it "
-                           "began; put them back, or choose another run.dir",
-                           folder, key);
+        if (json_equal(value, json_object_get(now, key)))
+            continue;
+        bool is_data = wf_text_starts_with(key, "data.") || wf_text_starts_with(key, "eval.");
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "%s holds a different run: the contents of %s%s have changed since it "
+                       "began; put them back, or choose another run.dir",
+                       folder, key,
+                       is_data ? ", or the tokenizer's special tokens or chat template," : "");
     }
     return WEFT_OK;
 }

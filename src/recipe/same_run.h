@@ -16,9 +16,6 @@ weft_settings wf_settings_portable(const weft_settings *resolved, const weft_set
  * sizes that came from there automatic again. */
 void wf_settings_forget_mesh(weft_settings *settings, const weft_settings *stored, int ranks);
 
-/* Refuses a change to any setting that is fixed for the life of the run in run.dir. */
-weft_status wf_settings_check_same(const weft_settings *settings, const weft_settings *stored);
-
 /* Pins what comes from the hub. If there is a `stored` run, takes from it what `settings` leaves
  * open, and refuses what would make another run. */
 weft_status wf_settings_adopt(weft_settings *settings, const weft_settings *stored, int ranks);

@@ -3,9 +3,10 @@
 import json
 from pathlib import Path
 
-from runs import assert_refused
+from runs import MODEL, assert_refused
 
 RUN = ["data.path=a.jsonl", "run.dir=r", "data.seq_len=64", "train.batch_size=1"]
+SMALL_MODEL = ["model.config=model.json", "run.threads=1"]
 TEMPLATE = (
     "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<stop>\n{% endfor %}"
     "{{ 'a:' if add_generation_prompt }}"
@@ -41,6 +42,37 @@ def test_a_model_stops_at_the_terminator_that_it_was_trained_on(weft):
         "generate", "model.path=s", "chat=true", 'prompt=Say "hi"', "generate.temperature=0"
     )
     assert answer.stdout == "Good day\n"
+
+
+def test_an_overfitted_model_ends_both_turns_though_its_end_is_its_padding(weft):
+    turns = ["Hello", "Good day", "And you?", "Well"]
+    chat = [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(turns)]
+    write_records({"messages": chat})
+    weft("train", *RUN, *SMALL_MODEL, "train.steps=1")
+    config = Path("r/model/tokenizer_config.json")
+    tokens = json.loads(config.read_text())
+    config.write_text(json.dumps({**tokens, "pad_token": tokens["eos_token"]}))
+    Path("r/model/chat_template.jinja").write_text(TEMPLATE.replace("<stop>", "{{ eos_token }}"))
+    end = json.loads(Path("r/model/tokenizer.json").read_text())["added_tokens"][0]
+    Path("model.json").write_text(json.dumps({**MODEL, "pad_token_id": end["id"]}))
+
+    overfit = ["tokenizer.path=r/model", "train.steps=150", "optimizer.lr=0.02"]
+    weft("train", *RUN, *SMALL_MODEL, "run.dir=s", *overfit)
+    prompt = ""
+    for question, answer in (turns[:2], turns[2:]):
+        prompt += f"u:{question}{end['content']}\na:"
+        said = weft("generate", "model.path=s", f"prompt={prompt}", "generate.temperature=0")
+        assert said.stdout == f"{answer}\n"
+        prompt += f"{answer}{end['content']}\n"
+
+
+def test_a_resume_notices_another_template_at_the_same_path(weft):
+    write_records({"question": "Hello", "answer": "Good day"})
+    weft("train", *RUN, *SMALL_MODEL, "train.steps=1")
+    command = ["train", *RUN, *SMALL_MODEL, "tokenizer.path=r/model", "run.dir=s"]
+    weft(*command, "train.steps=1")
+    Path("r/model/chat_template.jinja").write_text(TEMPLATE.replace("<stop>", "{{ eos_token }}"))
+    assert_refused(weft(*command, "train.steps=2", check=False), 2, "chat template", "changed")
 
 
 def test_show_marks_targets_and_escapes_controls(weft):

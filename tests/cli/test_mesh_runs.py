@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from jobs import PROMPT, TRAIN, assert_matches, by_rank
-from runs import ON_TEXT, column, snapshot, write_records
+from runs import MODEL, ON_TEXT, column, snapshot, write_records
 
 slow = pytest.mark.slow
 
@@ -64,8 +64,9 @@ def test_a_short_last_batch_leaves_a_rank_without_rows(weft, mpirun):
     assert column("many", "tokens") == [14, 14, 7] * 2
 
 
-@slow
 def test_a_replicated_tensor_counts_once_in_the_clip(weft, mpirun):
+    """The gains of QK norms are replicated, though each rank has only its own heads' gradient."""
+    Path("model.json").write_text(json.dumps({**MODEL, "model_type": "qwen3", "head_dim": 6}))
     clipped = ["optimizer.name=sgd", "optimizer.lr=10", "optimizer.grad_clip=0.01"]
     compare(weft, mpirun, 2, "tensor=2", *clipped, "train.steps=4")
     assert min(column("many", "grad_norm")) > 0.01

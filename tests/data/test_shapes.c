@@ -149,6 +149,36 @@ static void another_template_at_the_same_path_is_used(void **state) {
     "{`from`: `observation`, `value`: `7`}]}"
 #define CALL "[<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>$]"
 
+static weft_tokenizer *with_config(const char *json) {
+    weft_tokenizer *tokenizer;
+    write_json("t/tokenizer_config.json", json);
+    assert_ok(weft_tokenizer_open(&tokenizer, "t"));
+    return tokenizer;
+}
+
+static void the_templates_own_file_wins_over_the_configs_key(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{NULL, "ab[b$]"}, {LOOP, "u:ab a:[b$] "}};
+    for (size_t i = 0; i < WF_COUNT(cases); i++) {
+        weft_tokenizer_close(with_template(cases[i][0]));
+        weft_tokenizer *tokenizer =
+            with_config("{`eos_token`: `" END "`, `chat_template`: "
+                        "`{% for m in messages %}{{ m.content }}{% endfor %}{{ eos_token }}`}");
+        assert_text(tokenizer, "", "{`question`: `ab`, `answer`: `b`}", cases[i][1]);
+        weft_tokenizer_close(tokenizer);
+    }
+}
+
+static void a_terminator_that_is_also_the_padding_is_learned(void **state) {
+    (void)state;
+    weft_tokenizer_close(with_template(LOOP));
+    weft_tokenizer *tokenizer = with_config("{`eos_token`: `" END "`, `pad_token`: `" END "`}");
+    assert_text(tokenizer, "",
+                "{`messages`: [" USER("a") "," BOT("b") "," USER("c") "," BOT("d") "]}",
+                "u:a a:[b$] u:c a:[d$] ");
+    weft_tokenizer_close(tokenizer);
+}
+
 static void tools_reach_chatml_and_are_never_lost_in_silence(void **state) {
     (void)state;
     weft_tokenizer *tokenizer = with_template(NULL);
@@ -186,6 +216,13 @@ static void one_tokenization_and_one_start_token(void **state) {
     assert_text(tokenizer, "", "{`prompt`: `^R_`, `completion`: `y`}", "^R[_y$]");
     assert_text(tokenizer, "", "{`text`: `^R`}", "^[R$]");
     assert_int_equal(info_of("data.path=a.jsonl", tokenizer).tokens, 3);
+    weft_tokenizer_close(tokenizer);
+
+    test_write("chat_template.jinja",
+               "^{% for m in messages %}{{ m.content }}"
+               "{{ eos_token if m.role == 'assistant' else '_' }}{% endfor %}");
+    assert_ok(weft_tokenizer_open(&tokenizer, "."));
+    assert_text(tokenizer, "", "{`messages`: [" USER("R") "," BOT("y") "]}", "^R[_y$]");
     weft_tokenizer_close(tokenizer);
 }
 
@@ -269,6 +306,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(each_shape_learns_its_answers),
         test_in_scratch(another_template_at_the_same_path_is_used),
+        test_in_scratch(the_templates_own_file_wins_over_the_configs_key),
+        test_in_scratch(a_terminator_that_is_also_the_padding_is_learned),
         test_in_scratch(tools_reach_chatml_and_are_never_lost_in_silence),
         test_in_scratch(one_tokenization_and_one_start_token),
         test_in_scratch(a_pair_stays_together_and_keeps_its_targets),
