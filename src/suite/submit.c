@@ -67,8 +67,8 @@ static weft_status settle_resources(weft_settings *settings) {
     if (settings->run.threads > slurm->cpus_per_task)
         wf_log_warning("run.threads is more than slurm.cpus_per_task, so the threads will wait for "
                        "one another");
-    if (slurm->gpus_per_task > 0)
-        wf_log_warning("this version of Weft computes on the CPU, so the job's GPUs will be idle");
+    if (slurm->gpus_per_task > 0 && settings->run.device == WF_DEVICE_CPU)
+        wf_log_warning("run.device is cpu, so the job's GPUs will be idle");
     return WEFT_OK;
 }
 

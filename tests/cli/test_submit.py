@@ -132,6 +132,12 @@ def test_missing_data_and_another_run_are_found_before_the_queue(weft):
     assert not Path("called").exists()
 
 
+def test_gpus_are_idle_only_when_the_cpu_is_chosen(weft):
+    job = (*JOB, "submit.print=true", "slurm.gpus_per_task=1")
+    assert "idle" not in weft(*job).stderr
+    assert "GPUs will be idle" in weft(*job, "run.device=cpu").stderr
+
+
 def test_too_little_memory_is_warned_of(weft):
     assert "will have 1.0 MiB" in weft(*JOB, "submit.print=1", "slurm.memory_per_task=1M").stderr
     assert "will have" not in weft(*JOB, "submit.print=1", "slurm.memory_per_task=4G").stderr
