@@ -323,11 +323,6 @@ weft_status wf_process_wait(wf_process *process, double seconds) {
 
 /* ---- Ending ---- */
 
-void wf_process_signal(const wf_process *process, int number) {
-    if (process->id > 0 && !process->ended)
-        kill(process->id, number);
-}
-
 void wf_process_end(wf_process *process, double grace_seconds) {
     if (process->id <= 0)
         return;

@@ -69,9 +69,6 @@ weft_status wf_process_read_line(char **out, wf_process *process, double seconds
 /* Waits until the child has ended or time runs out: `ended` tells which. */
 weft_status wf_process_wait(wf_process *process, double seconds);
 
-/* To the child alone, as a launcher expects, and not to its group. */
-void wf_process_signal(const wf_process *process, int number);
-
 /* Always call this. If the child still runs, its group gets SIGTERM and `grace_seconds` to go. Then
  * whatever is left of the group is killed, and all is released. Keeps the current message. */
 void wf_process_end(wf_process *process, double grace_seconds);

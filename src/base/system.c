@@ -274,26 +274,6 @@ weft_status wf_system_code_folder(char **out) {
     return wf_text_format(out, "%.*s", (int)(strrchr(path, '/') - path), path);
 }
 
-/* A program that has the library linked into it, as the tests do, lies in a folder beside lib/. */
-weft_status wf_system_find_module(char **out, const char *file_name) {
-    static const char *const places[] = {"", "../lib/"};
-    char *folder;
-    *out = NULL;
-    WF_TRY(wf_system_code_folder(&folder));
-    weft_status status;
-    for (size_t i = 0; i < WF_COUNT(places); i++) {
-        WF_CHECK(wf_text_format(out, "%s/%s%s", folder, places[i], file_name));
-        if (access(*out, F_OK) == 0)
-            goto done;
-        wf_free(*out);
-        *out = NULL;
-    }
-    status = wf_fail(WEFT_ERROR_NOT_FOUND, "there is no %s in %s", file_name, folder);
-done:
-    wf_free(folder);
-    return status;
-}
-
 double wf_system_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

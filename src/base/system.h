@@ -67,10 +67,6 @@ void wf_system_unlock(int descriptor);
 /* The folder of the library or program that holds this code. The caller's to wf_free. */
 weft_status wf_system_code_folder(char **out);
 
-/* The path of a module that was built with this code, for the caller to wf_free; or
- * WEFT_ERROR_NOT_FOUND. */
-weft_status wf_system_find_module(char **out, const char *file_name);
-
 /* Monotonic. */
 double wf_system_seconds(void);
 

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "config/paths.h"
+#include "io/http_client.h"
 #include "io/hub.h"
 #include "io/path.h"
 
@@ -80,7 +81,7 @@ static bool names_no_file(const wf_setting *setting, const char *base, const cha
         return wf_is_synthetic(path);
     if (may_be_on_hub(setting))
         return wf_hub_is_id(path) && !(base && wf_folder_has(base, path));
-    return wf_text_starts_with(path, "http://") || wf_text_starts_with(path, "https://");
+    return wf_http_is_address(path);
 }
 
 weft_status wf_setting_anchor(const wf_setting *setting, weft_settings *settings,

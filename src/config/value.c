@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "config/paths.h"
 #include "config/words.h"
+#include "io/json.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,7 +14,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <utf8proc.h>
 
 #define FIELD(type, setting, settings) (*(type *)((char *)(settings) + (setting)->offset))
 #define VALUE(type, setting, settings)                                                             \
@@ -154,22 +154,11 @@ done:
 
 /* ---- Text ---- */
 
-static bool is_utf8(const char *text) {
-    for (const uint8_t *at = (const uint8_t *)text; *at;) {
-        int32_t code_point;
-        utf8proc_ssize_t length = utf8proc_iterate(at, -1, &code_point);
-        if (length <= 0)
-            return false;
-        at += length;
-    }
-    return true;
-}
-
 weft_status wf_setting_expand_home(char **out, const char *path) {
     if (!path || (strcmp(path, "~") != 0 && !wf_text_starts_with(path, "~/")))
         return wf_text_copy(out, path);
     const char *home = getenv("HOME");
-    if (!home || !*home || !is_utf8(home))
+    if (!home || !*home || !wf_json_is_utf8(home))
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "%s starts with ~, but HOME does not name a folder; give the whole path",
                        path);
@@ -180,7 +169,7 @@ static weft_status parse_text(char **out, const wf_setting *setting, const char 
     if (text && !*text && setting->type != WF_SETTING_TEXT)
         return wf_fail(WEFT_ERROR_SETTINGS, "%s is empty; give %s, or null for the default",
                        setting->key, setting->values);
-    if (text && !is_utf8(text))
+    if (text && !wf_json_is_utf8(text))
         return wf_fail(WEFT_ERROR_SETTINGS, "%s is not valid UTF-8", setting->key);
     char *copy;
     weft_status status = setting->type == WF_SETTING_PATHS   ? wf_paths_normalize(&copy, text)

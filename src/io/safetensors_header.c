@@ -53,7 +53,7 @@ done:
     return status;
 }
 
-static weft_status parse_entry(wf_stored_tensor *out, const json_t *value, int64_t data_begin) {
+static weft_status parse_entry(wf_safetensors_item *out, const json_t *value, int64_t data_begin) {
     const json_t *shape = json_object_get(value, "shape");
     if (json_array_size(shape) > WF_MAX_RANK)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "has %zu dimensions, and Weft reads at most %d",
@@ -81,7 +81,7 @@ static weft_status parse_entry(wf_stored_tensor *out, const json_t *value, int64
 }
 
 static int compare_places(const void *left, const void *right) {
-    const wf_stored_tensor *a = left, *b = right;
+    const wf_safetensors_item *a = left, *b = right;
     if (a->begin != b->begin)
         return a->begin < b->begin ? -1 : 1;
     if (a->end != b->end)
@@ -90,8 +90,8 @@ static int compare_places(const void *left, const void *right) {
 }
 
 /* In order, the tensors must lie end to end from the header to the end of the file. */
-static weft_status check_coverage(const wf_stored_tensor *stored, size_t count, int64_t data_begin,
-                                  int64_t size, const char *path) {
+static weft_status check_coverage(const wf_safetensors_item *stored, size_t count,
+                                  int64_t data_begin, int64_t size, const char *path) {
     int64_t end = data_begin;
     for (size_t i = 0; i < count; i++) {
         if (stored[i].end > size)
@@ -120,8 +120,8 @@ static weft_status add_entries(wf_safetensors *tensors, size_t file, int64_t dat
     json_object_foreach(source->header, name, value) {
         if (strcmp(name, "__metadata__") == 0)
             continue;
-        wf_stored_tensor *stored = &tensors->stored[tensors->count++];
-        *stored = (wf_stored_tensor){.entry.name = name, .file = file};
+        wf_safetensors_item *stored = &tensors->stored[tensors->count++];
+        *stored = (wf_safetensors_item){.entry.name = name, .file = file};
         weft_status status = parse_entry(stored, value, data_begin);
         if (status != WEFT_OK)
             return wf_fail(status, "%s: tensor %s %s", source->file.path, name, weft_last_error());

@@ -58,7 +58,7 @@ const wf_tensor_entry *wf_safetensors_find(const wf_safetensors *tensors, const 
 }
 
 /* Reads elements that lie next to each other in the file. */
-static weft_status read_run(float *out, const wf_file *file, const wf_stored_tensor *stored,
+static weft_status read_run(float *out, const wf_file *file, const wf_safetensors_item *stored,
                             int64_t first, int64_t count) {
     wf_dtype dtype = stored->entry.dtype;
     int64_t size = wf_dtype_size(dtype), offset = stored->begin + first * size;
@@ -76,7 +76,7 @@ static weft_status read_run(float *out, const wf_file *file, const wf_stored_ten
 weft_status wf_safetensors_read(float *out, const wf_safetensors *tensors,
                                 const wf_tensor_entry *entry, const wf_box *box, int64_t first,
                                 int64_t count) {
-    const wf_stored_tensor *stored = (const wf_stored_tensor *)entry;
+    const wf_safetensors_item *stored = (const wf_safetensors_item *)entry;
     const wf_file *file = &tensors->files[stored->file].file;
     if (entry->dtype == WF_DTYPE_OTHER)
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
@@ -99,7 +99,7 @@ weft_status wf_safetensors_read(float *out, const wf_safetensors *tensors,
 
 weft_status wf_safetensors_checksum(uint64_t *out, const wf_safetensors *tensors,
                                     const wf_tensor_entry *entry) {
-    const wf_stored_tensor *stored = (const wf_stored_tensor *)entry;
+    const wf_safetensors_item *stored = (const wf_safetensors_item *)entry;
     char *block;
     WF_TRY(WF_NEW(block, wf_min(CHECKSUM_BLOCK, stored->end - stored->begin)));
     weft_status status = WEFT_OK;

@@ -12,17 +12,17 @@ typedef struct wf_safetensors_file {
     uint64_t header_checksum;
 } wf_safetensors_file;
 
-typedef struct wf_stored_tensor {
+typedef struct wf_safetensors_item {
     wf_tensor_entry entry; /* first, so that an entry leads back here */
     const char *dtype_name;
     size_t file;
     int64_t begin, end; /* bytes of that file */
-} wf_stored_tensor;
+} wf_safetensors_item;
 
 struct wf_safetensors {
     wf_safetensors_file *files;
     size_t file_count, file_capacity;
-    wf_stored_tensor *stored; /* file after file, each in the order of its data */
+    wf_safetensors_item *stored; /* file after file, each in the order of its data */
     size_t count, capacity;
     json_t *places; /* a name's index in `stored` */
 };

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "io/hub.h"
-#include "model/fields.h"
+#include "io/json_fields.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "io/json_fields.h"
 #include "model/experts.h"
-#include "model/fields.h"
 #include "model/keys.h"
 
 #include <inttypes.h>

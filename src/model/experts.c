@@ -1,8 +1,8 @@
 #include "model/experts.h"
 
 #include "base/memory.h"
+#include "io/json_fields.h"
 #include "model/family.h"
-#include "model/fields.h"
 
 #include <string.h>
 

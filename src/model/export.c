@@ -1,10 +1,10 @@
 #include "model/weights.h"
 
 #include "base/memory.h"
+#include "io/json_fields.h"
 #include "io/publish.h"
 #include "model/adapter.h"
 #include "model/exporter.h"
-#include "model/fields.h"
 #include "text/files.h"
 
 #include <weft/tokenizer.h>

@@ -1,7 +1,7 @@
 #include "model/rope.h"
 
 #include "base/memory.h"
-#include "model/fields.h"
+#include "io/json_fields.h"
 
 #include <inttypes.h>
 #include <math.h>

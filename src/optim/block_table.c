@@ -1,8 +1,8 @@
 #include "optim/block_table.h"
 
+#include "base/heap.h"
 #include "base/memory.h"
 #include "model/family.h"
-#include "text/heap.h"
 
 #include <stdlib.h>
 #include <string.h>

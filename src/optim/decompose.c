@@ -1,10 +1,10 @@
 #include "optim/decompose.h"
 
 #include "base/memory.h"
+#include "base/module.h"
 #include "base/system.h"
 #include "optim/lapack/module.h"
 
-#include <dlfcn.h>
 #include <math.h>
 
 enum {
@@ -12,26 +12,13 @@ enum {
     ALIGNMENT = 64
 };
 
-/* It is never unloaded. */
-static weft_status load_module(const wf_lapack_module **out) {
-    char *path;
-    weft_status status = wf_system_find_module(&path, "libweft-lapack.so");
-    if (status == WEFT_ERROR_NOT_FOUND)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "this optimizer needs LAPACKE, and Weft was built without it (%s); "
-                       "install it and build Weft again, or choose optimizer.name=muon",
-                       weft_last_error());
-    WF_TRY(status);
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    wf_free(path);
-    *out = library ? dlsym(library, WF_LAPACK_MODULE_SYMBOL) : NULL;
-    if (*out)
-        return WEFT_OK;
-    return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                   "cannot load Weft's LAPACK module (%s); build Weft again on this machine, or "
-                   "choose optimizer.name=muon",
-                   dlerror());
-}
+static const wf_module lapack_module = {
+    .name = "LAPACKE",
+    .file_name = "libweft-lapack.so",
+    .symbol = WF_LAPACK_MODULE_SYMBOL,
+    .if_absent = "this optimizer needs it, so install it and build Weft again, or choose "
+                 "optimizer.name=muon",
+    .if_broken = "build Weft again on this machine, or choose optimizer.name=muon"};
 
 static int count_lanes(int threads, int64_t tasks) {
     return (int)wf_min(wf_min(threads, WF_LAPACK_MOST_THREADS), tasks);
@@ -62,9 +49,11 @@ int64_t wf_decomposer_bytes(int threads, int64_t tasks, int64_t size) {
 weft_status wf_decomposer_open(wf_decomposer *out, int threads, int64_t tasks, int64_t size) {
     *out =
         (wf_decomposer){.lane_count = count_lanes(threads, tasks), .lane_bytes = lane_bytes(size)};
+    const void *functions;
     void *memory;
     weft_status status;
-    WF_CHECK(load_module(&out->lapack));
+    WF_CHECK(wf_module_load(&functions, &lapack_module));
+    out->lapack = functions;
     WF_CHECK(WF_NEW(out->lanes, out->lane_count));
     WF_CHECK(wf_system_map(&memory, out->lane_count * out->lane_bytes));
     out->memory = memory;

@@ -1,6 +1,7 @@
 #include "serve/fields.h"
 
 #include "base/memory.h"
+#include "io/json_fields.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -79,15 +80,9 @@ static weft_status check_known(wf_request_fields *f, const char *name, const jso
     return wf_refuse_field(f, name, "not a field that this route implements; leave it out");
 }
 
-/* A null is the same as no field. */
-static json_t *given(const json_t *object, const char *name) {
-    json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
-
 static weft_status read_integer(int64_t *out, wf_request_fields *f, const char *name, int64_t least,
                                 int64_t most) {
-    const json_t *value = given(f->body, name);
+    const json_t *value = wf_field(f->body, name);
     if (!value)
         return WEFT_OK;
     *out = json_integer_value(value);
@@ -98,7 +93,7 @@ static weft_status read_integer(int64_t *out, wf_request_fields *f, const char *
 
 static weft_status read_number(double *out, wf_request_fields *f, const char *name, double most) {
     static const double least = 1e-6;
-    const json_t *value = given(f->body, name);
+    const json_t *value = wf_field(f->body, name);
     if (!value)
         return WEFT_OK;
     *out = json_number_value(value);
@@ -109,14 +104,14 @@ static weft_status read_number(double *out, wf_request_fields *f, const char *na
 
 static weft_status read_flag(bool *out, wf_request_fields *f, const json_t *object,
                              const char *name) {
-    const json_t *value = given(object, name);
+    const json_t *value = wf_field(object, name);
     *out = json_is_true(value);
     return !value || json_is_boolean(value) ? WEFT_OK
                                             : wf_refuse_field(f, name, "must be true or false");
 }
 
 static weft_status read_stops(wf_request_fields *f) {
-    const json_t *stop = given(f->body, "stop");
+    const json_t *stop = wf_field(f->body, "stop");
     f->stops.count = json_is_array(stop) ? json_array_size(stop) : stop != NULL;
     for (size_t i = 0; i < f->stops.count; i++) {
         const json_t *each = json_is_array(stop) ? json_array_get(stop, i) : stop;
@@ -147,7 +142,7 @@ static weft_status read_logprobs(wf_request_fields *f) {
 
 static weft_status read_streaming(wf_request_fields *f) {
     WF_TRY(read_flag(&f->stream, f, f->body, "stream"));
-    const json_t *options = given(f->body, "stream_options");
+    const json_t *options = wf_field(f->body, "stream_options");
     if (!options)
         return WEFT_OK;
     if (!f->stream || !json_is_object(options) ||
@@ -158,7 +153,7 @@ static weft_status read_streaming(wf_request_fields *f) {
 }
 
 static weft_status read_sampling(wf_request_fields *f) {
-    if (given(f->body, "max_tokens") && given(f->body, "max_completion_tokens"))
+    if (wf_field(f->body, "max_tokens") && wf_field(f->body, "max_completion_tokens"))
         return wf_refuse_field(f, "max_tokens", "give this or max_completion_tokens, not both");
     WF_TRY(read_integer(&f->max_tokens, f, "max_tokens", 1, WF_LONGEST_SEQUENCE));
     WF_TRY(read_integer(&f->max_tokens, f, "max_completion_tokens", 1, WF_LONGEST_SEQUENCE));
@@ -185,11 +180,11 @@ weft_status wf_request_fields_read(wf_request_fields *out, wf_route route, const
         if (!json_is_null(value))
             WF_TRY(check_known(out, name, value));
     }
-    out->prompt = given(out->body, "prompt");
-    out->messages = given(out->body, "messages");
-    out->chat_template_kwargs = given(out->body, "chat_template_kwargs");
-    out->seed = given(out->body, "seed");
-    out->stop_token_ids = given(out->body, "stop_token_ids");
+    out->prompt = wf_field(out->body, "prompt");
+    out->messages = wf_field(out->body, "messages");
+    out->chat_template_kwargs = wf_field(out->body, "chat_template_kwargs");
+    out->seed = wf_field(out->body, "seed");
+    out->stop_token_ids = wf_field(out->body, "stop_token_ids");
     WF_TRY(read_sampling(out));
     WF_TRY(read_logprobs(out));
     WF_TRY(read_streaming(out));

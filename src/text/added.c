@@ -8,12 +8,12 @@
 #include <string.h>
 
 static weft_status read_flags(wf_added_token *token, const json_t *json) {
-    WF_TRY(wf_field_flag(&token->special, json, "special"));
+    WF_TRY(wf_field_boolean(&token->special, json, "special"));
     token->normalized = !token->special;
-    WF_TRY(wf_field_flag(&token->normalized, json, "normalized"));
-    WF_TRY(wf_field_flag(&token->single_word, json, "single_word"));
-    WF_TRY(wf_field_flag(&token->lstrip, json, "lstrip"));
-    return wf_field_flag(&token->rstrip, json, "rstrip");
+    WF_TRY(wf_field_boolean(&token->normalized, json, "normalized"));
+    WF_TRY(wf_field_boolean(&token->single_word, json, "single_word"));
+    WF_TRY(wf_field_boolean(&token->lstrip, json, "lstrip"));
+    return wf_field_boolean(&token->rstrip, json, "rstrip");
 }
 
 /* Like `tokenizers`, this goes by the vocabulary or the next free id, not by the id written. */
@@ -23,7 +23,7 @@ static weft_status read_token(wf_added_tokens *out, int32_t *next_id, const json
     wf_bytes content;
     int32_t written_id, index;
     WF_TRY(wf_field_bytes(&content, json, "content"));
-    WF_TRY(wf_json_token_id(&written_id, wf_field_find(json, "id")));
+    WF_TRY(wf_json_token_id(&written_id, wf_field(json, "id")));
     WF_TRY(read_flags(&token, json));
     if (content.length == 0)
         return WEFT_OK;
@@ -43,7 +43,7 @@ static weft_status read_token(wf_added_tokens *out, int32_t *next_id, const json
 
 weft_status wf_added_tokens_read(wf_added_tokens *out, const json_t *root, const wf_bpe *bpe) {
     const json_t *list = NULL;
-    if (wf_field_find(root, "added_tokens"))
+    if (wf_field(root, "added_tokens"))
         WF_TRY(wf_field_array(&list, root, "added_tokens"));
     WF_TRY(WF_NEW(out->items, json_array_size(list)));
     int32_t next_id = (int32_t)bpe->tokens.count;

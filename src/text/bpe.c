@@ -43,17 +43,17 @@ bool wf_bpe_allows_cut(const wf_bpe *bpe, int32_t before, int32_t after) {
 }
 
 static weft_status refuse_other_models(const json_t *model) {
-    const char *type = json_string_value(wf_field_find(model, "type"));
-    if (type ? strcmp(type, "BPE") != 0 : !wf_field_find(model, "merges"))
+    const char *type = json_string_value(wf_field(model, "type"));
+    if (type ? strcmp(type, "BPE") != 0 : !wf_field(model, "merges"))
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "%s is not supported (Weft has BPE); tokenize the data beforehand and give "
                        "it as input_ids",
                        type ? type : "a model without merges");
-    if (json_number_value(wf_field_find(model, "dropout")) > 0)
+    if (json_number_value(wf_field(model, "dropout")) > 0)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "\"dropout\" is not supported; set it to null");
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < WF_COUNT(affixes); i++)
-        if (json_string_length(wf_field_find(model, affixes[i])) > 0)
+        if (json_string_length(wf_field(model, affixes[i])) > 0)
             return wf_fail(WEFT_ERROR_UNSUPPORTED,
                            "\"%s\" is not supported; tokenize the data beforehand and give it as "
                            "input_ids",
@@ -98,7 +98,7 @@ static weft_status find_base_tokens(wf_bpe *bpe, const json_t *model) {
             bpe->fallback_stands_apart = false;
     }
     bpe->unknown_id = -1;
-    if (!wf_field_find(model, "unk_token"))
+    if (!wf_field(model, "unk_token"))
         return WEFT_OK;
     wf_bytes unknown;
     WF_TRY(wf_field_bytes(&unknown, model, "unk_token"));
@@ -164,9 +164,9 @@ static weft_status read_merges(wf_bpe *bpe, const json_t *model) {
 
 weft_status wf_bpe_read(wf_bpe *out, const json_t *model) {
     WF_TRY(refuse_other_models(model));
-    WF_TRY(wf_field_flag(&out->byte_fallback, model, "byte_fallback"));
-    WF_TRY(wf_field_flag(&out->fuse_unknown, model, "fuse_unk"));
-    WF_TRY(wf_field_flag(&out->ignore_merges, model, "ignore_merges"));
+    WF_TRY(wf_field_boolean(&out->byte_fallback, model, "byte_fallback"));
+    WF_TRY(wf_field_boolean(&out->fuse_unknown, model, "fuse_unk"));
+    WF_TRY(wf_field_boolean(&out->ignore_merges, model, "ignore_merges"));
     WF_TRY(read_vocabulary(out, json_object_get(model, "vocab")));
     WF_TRY(find_base_tokens(out, model));
     return read_merges(out, model);

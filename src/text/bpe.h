@@ -2,8 +2,8 @@
 #ifndef WF_TEXT_BPE_H
 #define WF_TEXT_BPE_H
 
+#include "base/heap.h"
 #include "text/fields.h"
-#include "text/heap.h"
 
 enum {
     WF_LOW_CHARACTERS = 0x200 /* Latin, and all of the byte-level alphabet */

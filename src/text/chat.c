@@ -88,12 +88,12 @@ static weft_status add_template_file(wf_template **out, wf_chat *chat, const cha
 static wf_bytes find_named(const json_t *templates, const char *name) {
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *item = json_array_get(templates, i);
-        const char *own = json_string_value(wf_field_find(item, "name"));
+        const char *own = json_string_value(wf_field(item, "name"));
         if (own && strcmp(own, name) == 0)
-            return wf_json_bytes(wf_field_find(item, "template"));
+            return wf_json_bytes(wf_field(item, "template"));
     }
     bool is_lone = json_is_string(templates) && strcmp(name, "default") == 0;
-    return wf_json_bytes(is_lone ? templates : wf_field_find(templates, name));
+    return wf_json_bytes(is_lone ? templates : wf_field(templates, name));
 }
 
 static weft_status add_templates(wf_chat *chat, const json_t *config, int32_t end_id) {
@@ -101,7 +101,7 @@ static weft_status add_templates(wf_chat *chat, const json_t *config, int32_t en
     WF_TRY(add_template_file(&chat->usual, chat, WF_TEMPLATE_FILE));
     if (chat->usual)
         return WEFT_OK;
-    const json_t *templates = wf_field_find(config, "chat_template");
+    const json_t *templates = wf_field(config, "chat_template");
     if (!templates)
         return add_chatml(chat, end_id);
     wf_bytes usual = find_named(templates, "default"),
@@ -137,7 +137,7 @@ static weft_status read_config(json_t **out, wf_chat *chat, const char *name) {
     if (file)
         WF_TRY(wf_json_parse_reals(out, file->data, file->length, name));
     WF_TRY(add_special_tokens(chat, *out));
-    return add_special_tokens(chat, wf_field_find(*out, "extra_special_tokens"));
+    return add_special_tokens(chat, wf_field(*out, "extra_special_tokens"));
 }
 
 static weft_status read_chat(wf_chat *chat, int32_t end_id) {
@@ -193,8 +193,7 @@ weft_status wf_chat_render(wf_rendering *out, const wf_chat *chat, const json_t 
         status = wf_fail(WEFT_ERROR_MEMORY, "out of memory");
     else
         status = wf_template_render(
-            out, chat->for_tools && wf_field_find(all, "tools") ? chat->for_tools : chat->usual,
-            all);
+            out, chat->for_tools && wf_field(all, "tools") ? chat->for_tools : chat->usual, all);
     json_decref(all);
     return status;
 }

@@ -37,12 +37,12 @@ static bool ends_with(wf_bytes text, wf_bytes end) {
 }
 
 static bool is_answer(const json_t *message) {
-    wf_bytes role = wf_json_bytes(wf_field_find(message, "role"));
+    wf_bytes role = wf_json_bytes(wf_field(message, "role"));
     return role.data && wf_bytes_are(role, "assistant");
 }
 
 static bool is_learned(const json_t *message) {
-    const json_t *weight = wf_field_find(message, "weight");
+    const json_t *weight = wf_field(message, "weight");
     return !json_is_number(weight) || json_number_value(weight) != 0;
 }
 

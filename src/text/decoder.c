@@ -205,7 +205,7 @@ static const wf_component decoders[] = {
 weft_status wf_decoder_read(wf_decoder *out, const json_t *root) {
     static const wf_section section = {"decoder", "decoders", decoders, WF_COUNT(decoders)};
     wf_decoding *stage;
-    if (!wf_field_find(root, section.name))
+    if (!wf_field(root, section.name))
         return add_stage(&stage, out, join, (wf_bytes){" ", 1});
     return wf_section_read(out, &section, root);
 }

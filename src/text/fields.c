@@ -10,17 +10,12 @@ enum {
 
 #define wrong_field(name, wanted) wf_fail(WEFT_ERROR_FORMAT, "\"%s\" must be %s", name, wanted)
 
-const json_t *wf_field_find(const json_t *object, const char *name) {
-    const json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
-
 wf_bytes wf_json_bytes(const json_t *string) {
     return (wf_bytes){json_string_value(string), json_string_length(string)};
 }
 
 weft_status wf_field_bytes(wf_bytes *out, const json_t *object, const char *name) {
-    *out = wf_json_bytes(wf_field_find(object, name));
+    *out = wf_json_bytes(wf_field(object, name));
     return out->data ? WEFT_OK : wrong_field(name, "a string");
 }
 
@@ -30,29 +25,21 @@ weft_status wf_field_character(wf_bytes *out, const json_t *object, const char *
 }
 
 weft_status wf_field_array(const json_t **out, const json_t *object, const char *name) {
-    *out = wf_field_find(object, name);
+    *out = wf_field(object, name);
     return json_is_array(*out) ? WEFT_OK : wrong_field(name, "an array");
 }
 
 weft_status wf_field_count(size_t *out, const json_t *object, const char *name) {
-    const json_t *value = wf_field_find(object, name);
+    const json_t *value = wf_field(object, name);
     if (!json_is_integer(value) || json_integer_value(value) < 0)
         return wrong_field(name, "a whole number, 0 or more");
     *out = (size_t)json_integer_value(value);
     return WEFT_OK;
 }
 
-weft_status wf_field_flag(bool *value, const json_t *object, const char *name) {
-    const json_t *field = wf_field_find(object, name);
-    if (!field)
-        return WEFT_OK;
-    *value = json_is_true(field);
-    return json_is_boolean(field) ? WEFT_OK : wrong_field(name, "true or false");
-}
-
 weft_status wf_field_choice(int *value, const json_t *object, const char *name,
                             const char *const *choices) {
-    if (!wf_field_find(object, name))
+    if (!wf_field(object, name))
         return WEFT_OK;
     wf_bytes text;
     WF_TRY(wf_field_bytes(&text, object, name));
@@ -107,7 +94,7 @@ static weft_status read_component(void *target, const wf_section *section, const
 }
 
 weft_status wf_section_read(void *target, const wf_section *section, const json_t *root) {
-    const json_t *json = wf_field_find(root, section->name);
+    const json_t *json = wf_field(root, section->name);
     weft_status status = json ? read_component(target, section, json, 0) : WEFT_OK;
     return status == WEFT_OK ? WEFT_OK : wf_fail_within(status, "%s", section->name);
 }

@@ -2,11 +2,8 @@
 #ifndef WF_TEXT_FIELDS_H
 #define WF_TEXT_FIELDS_H
 
-#include "io/json.h"
+#include "io/json_fields.h"
 #include "text/table.h"
-
-/* NULL when the field is absent or null. */
-const json_t *wf_field_find(const json_t *object, const char *name);
 
 wf_bytes wf_json_bytes(const json_t *string);
 
@@ -16,9 +13,7 @@ weft_status wf_field_character(wf_bytes *out, const json_t *object, const char *
 weft_status wf_field_array(const json_t **out, const json_t *object, const char *name);
 weft_status wf_field_count(size_t *out, const json_t *object, const char *name);
 
-/* These leave `*value` alone when the field is absent. A choice is an index into `choices`, which
- * ends with NULL. */
-weft_status wf_field_flag(bool *value, const json_t *object, const char *name);
+/* An index into `choices`, which ends with NULL. An absent field leaves `*value` alone. */
 weft_status wf_field_choice(int *value, const json_t *object, const char *name,
                             const char *const *choices);
 

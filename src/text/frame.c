@@ -5,9 +5,8 @@
 
 static weft_status add_special_token(wf_ids *side, const json_t *item, const json_t *processor) {
     wf_bytes name;
-    WF_TRY(wf_field_bytes(&name, wf_field_find(item, "SpecialToken"), "id"));
-    const json_t *ids =
-        wf_field_find(wf_field_find(wf_field_find(processor, "special_tokens"), name.data), "ids");
+    WF_TRY(wf_field_bytes(&name, wf_field(item, "SpecialToken"), "id"));
+    const json_t *ids = wf_field(wf_field(wf_field(processor, "special_tokens"), name.data), "ids");
     if (!json_is_array(ids))
         return wf_fail(WEFT_ERROR_FORMAT, "\"special_tokens\" has no ids for \"%s\"", name.data);
     WF_TRY(WF_RESERVE(side->items, side->capacity, side->count + json_array_size(ids)));
@@ -26,8 +25,7 @@ static weft_status read_template(void *target, const json_t *json) {
     size_t texts = 0;
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *item = json_array_get(items, i);
-        const char *sequence =
-            json_string_value(wf_field_find(wf_field_find(item, "Sequence"), "id"));
+        const char *sequence = json_string_value(wf_field(wf_field(item, "Sequence"), "id"));
         if (sequence && strcmp(sequence, "A") == 0)
             texts++;
         else

@@ -1,6 +1,6 @@
 #include "text/pair_counts.h"
 
-#include "text/heap.h"
+#include "base/heap.h"
 
 typedef struct pair_record {
     wf_counted_pair pair;

@@ -86,9 +86,9 @@ weft_status wf_pattern_regex(wf_pattern **out, const char *source) {
 }
 
 weft_status wf_pattern_read(wf_pattern **out, const json_t *component) {
-    const json_t *json = wf_field_find(component, "pattern");
-    bool is_literal = wf_field_find(json, "String") != NULL;
-    wf_bytes source = wf_json_bytes(wf_field_find(json, is_literal ? "String" : "Regex"));
+    const json_t *json = wf_field(component, "pattern");
+    bool is_literal = wf_field(json, "String") != NULL;
+    wf_bytes source = wf_json_bytes(wf_field(json, is_literal ? "String" : "Regex"));
     if (!source.data)
         return wf_fail(WEFT_ERROR_FORMAT, "\"pattern\" must hold a \"String\" or a \"Regex\"");
     return open_pattern(out, source, is_literal);

@@ -55,8 +55,8 @@ static const wf_component normalizers[] = {
 static weft_status read_byte_level(void *pipeline, const json_t *json) {
     bool add_prefix_space = true, use_regex = true;
     wf_step *step;
-    WF_TRY(wf_field_flag(&add_prefix_space, json, "add_prefix_space"));
-    WF_TRY(wf_field_flag(&use_regex, json, "use_regex"));
+    WF_TRY(wf_field_boolean(&add_prefix_space, json, "add_prefix_space"));
+    WF_TRY(wf_field_boolean(&use_regex, json, "use_regex"));
     if (add_prefix_space)
         WF_TRY(add_prefix(pipeline, space, WF_PREFIX_IF_MISSING));
     if (use_regex) {
@@ -76,7 +76,7 @@ static weft_status read_split(void *pipeline, const json_t *json) {
     if (behavior < 0)
         return wf_fail(WEFT_ERROR_FORMAT, "\"behavior\" is missing");
     WF_TRY(add_step(&step, pipeline, (wf_step){&wf_step_split, .behavior = (wf_behavior)behavior}));
-    WF_TRY(wf_field_flag(&step->invert, json, "invert"));
+    WF_TRY(wf_field_boolean(&step->invert, json, "invert"));
     WF_TRY(wf_pattern_read(&step->pattern, json));
     return wf_split_prepare(step);
 }
@@ -84,7 +84,7 @@ static weft_status read_split(void *pipeline, const json_t *json) {
 static weft_status read_digits(void *pipeline, const json_t *json) {
     bool individual = false;
     wf_step *step;
-    WF_TRY(wf_field_flag(&individual, json, "individual_digits"));
+    WF_TRY(wf_field_boolean(&individual, json, "individual_digits"));
     WF_TRY(add_step(&step, pipeline, (wf_step){&wf_step_split, .matches_one_character = true}));
     step->behavior = individual ? WF_SPLIT_ISOLATED : WF_SPLIT_CONTIGUOUS;
     /* This one component of `tokenizers` knows the numbers of Unicode 17. */
@@ -95,7 +95,7 @@ weft_status wf_prepend_scheme_read(wf_prepend_scheme *out, const json_t *metaspa
     static const char *const schemes[] = {"always", "first", "never", NULL};
     bool add_prefix_space = true; /* the older way to say it */
     int scheme = WF_PREPEND_ALWAYS;
-    WF_TRY(wf_field_flag(&add_prefix_space, metaspace, "add_prefix_space"));
+    WF_TRY(wf_field_boolean(&add_prefix_space, metaspace, "add_prefix_space"));
     WF_TRY(wf_field_choice(&scheme, metaspace, "prepend_scheme", schemes));
     *out = add_prefix_space ? (wf_prepend_scheme)scheme : WF_PREPEND_NEVER;
     return WEFT_OK;
@@ -116,7 +116,7 @@ static weft_status read_metaspace(void *target, const json_t *json) {
     wf_step *step;
     WF_TRY(wf_field_character(&replacement, json, "replacement"));
     WF_TRY(wf_prepend_scheme_read(&scheme, json));
-    WF_TRY(wf_field_flag(&split, json, "split"));
+    WF_TRY(wf_field_boolean(&split, json, "split"));
     /* Earlier steps may turn the first character into several pieces, or into none. */
     pipeline->needs_spans |= scheme == WF_PREPEND_FIRST && !only_finds_tokens(pipeline);
 

@@ -40,7 +40,7 @@ static weft_status check_frame(const weft_tokenizer *tokenizer, const wf_ids *si
 }
 
 static weft_status read_parts(weft_tokenizer *tokenizer, const json_t *root) {
-    const json_t *model = wf_field_find(root, "model");
+    const json_t *model = wf_field(root, "model");
     if (!json_is_object(model))
         return wf_fail(WEFT_ERROR_FORMAT, "it has no \"model\", so it is not a tokenizer.json");
     weft_status status = wf_bpe_read(&tokenizer->bpe, model);
@@ -64,7 +64,7 @@ static weft_status read_definition(weft_tokenizer *tokenizer, const wf_buffer *f
     weft_status status = read_parts(tokenizer, root);
     static const char *const unused[] = {"truncation", "padding"};
     for (size_t i = 0; status == WEFT_OK && i < WF_COUNT(unused); i++)
-        if (wf_field_find(root, unused[i]))
+        if (wf_field(root, unused[i]))
             wf_log_info("the %s in %s is not applied: texts are encoded whole", unused[i], origin);
     json_decref(root);
     return status == WEFT_OK ? WEFT_OK : wf_fail_within(status, "%s", origin);
@@ -73,10 +73,10 @@ static weft_status read_definition(weft_tokenizer *tokenizer, const wf_buffer *f
 /* A token is named by a string, or by an object with its "content". */
 static weft_status read_named_token(int32_t *id, const weft_tokenizer *tokenizer,
                                     const json_t *config, const char *key, const char *file_name) {
-    const json_t *value = wf_field_find(config, key);
+    const json_t *value = wf_field(config, key);
     if (*id >= 0 || !value)
         return WEFT_OK;
-    wf_bytes token = wf_json_bytes(json_is_object(value) ? wf_field_find(value, "content") : value);
+    wf_bytes token = wf_json_bytes(json_is_object(value) ? wf_field(value, "content") : value);
     if (!token.data)
         return wf_fail(WEFT_ERROR_FORMAT,
                        "%s: \"%s\" must be a string, or an object with a \"content\"", file_name,

@@ -57,7 +57,7 @@ static void the_end_is_reported(void **state) {
     child = start_piped(LIST("cat"));
     assert_ok(wf_process_wait(&child, 0.02));
     assert_false(child.ended);
-    wf_process_signal(&child, SIGUSR1);
+    kill(child.id, SIGUSR1);
     assert_ok(wf_process_wait(&child, INFINITY));
     assert_true(child.signal == SIGUSR1 && child.exit_status == 128 + SIGUSR1);
     wf_process_end(&child, 0);
@@ -95,7 +95,7 @@ static void signals_and_descriptors_are_not_inherited(void **state) {
     wf_process child = start_piped(LIST("cat"));
     signal(SIGUSR1, SIG_DFL);
     sigprocmask(SIG_SETMASK, &before, NULL);
-    wf_process_signal(&child, SIGUSR1);
+    kill(child.id, SIGUSR1);
     wf_process_close_input(&child);
     assert_ok(wf_process_wait(&child, INFINITY));
     assert_int_equal(child.signal, SIGUSR1);

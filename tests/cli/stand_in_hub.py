@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import quote, unquote
+
+from loopback import http_server
 
 REPOSITORY = "acme/loom"
 
@@ -108,15 +108,6 @@ class Handler(BaseHTTPRequestHandler):
         self.do_GET()
 
 
-@contextmanager
 def serving(hub, role):
     """Gives the server's address."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.hub, server.role = hub, role
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-            thread.join()
+    return http_server(Handler, hub=hub, role=role)

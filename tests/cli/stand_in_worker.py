@@ -2,11 +2,12 @@
 
 import json
 import random
-import threading
 import time
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+
+from loopback import http_server
 
 
 def staged(folder):
@@ -27,9 +28,8 @@ def invent(request, vocabulary):
     ]
 
 
-@contextmanager
 def stand_in_worker(folder, vocabulary, spoil=lambda request, reply: None):
-    """Follows the sync.dir `folder`, and yields its address. `spoil` may change each reply."""
+    """Follows the sync.dir `folder`, and gives its address. `spoil` may change each reply."""
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self, code, reply):
@@ -59,11 +59,4 @@ def stand_in_worker(folder, vocabulary, spoil=lambda request, reply: None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=[0.02])
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-            thread.join()
+    return http_server(Handler)

@@ -4,21 +4,10 @@ import threading
 
 import numpy as np
 from harness import cross_entropy
+from small_llama import CONFIG as CONFIG
 
 import weft
 
-CONFIG = {
-    "model_type": "llama",
-    "vocab_size": 300,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 128,
-    "tie_word_embeddings": True,
-    "eos_token_id": 0,
-}
 NORM = "model.norm.weight"
 PATIENCE = 60  # seconds; only a failing test waits this long
 

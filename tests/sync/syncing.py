@@ -2,30 +2,19 @@
 
 import http.client
 import json
-import threading
 import time
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
+from loopback import http_server
+from small_llama import CONFIG
 
 import weft
 
 PATIENCE = 120  # seconds; only a failing test waits this long
-LLAMA = {
-    "model_type": "llama",
-    "vocab_size": 300,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 128,
-    "tie_word_embeddings": True,
-    "eos_token_id": 0,
-}
 GPT2 = {
     "model_type": "gpt2",
     "n_embd": 32,
@@ -47,7 +36,7 @@ TRAIN = (
 
 
 def model(**changes):
-    Path("config.json").write_text(json.dumps(LLAMA | changes))
+    Path("config.json").write_text(json.dumps(CONFIG | changes))
     return {"model.config": "config.json", **SIZES}
 
 
@@ -137,7 +126,6 @@ def get(url, route, **headers):
         connection.close()
 
 
-@contextmanager
 def stand_in(answer):
     """A server's address. `answer(request)` gives a status, a body, and optionally how many of its
     bytes are sent before the connection is cut."""
@@ -157,14 +145,7 @@ def stand_in(answer):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-            thread.join()
+    return http_server(Handler)
 
 
 def relay(url, tamper):

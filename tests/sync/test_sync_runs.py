@@ -7,9 +7,9 @@ import threading
 from pathlib import Path
 
 import pytest
+from small_llama import CONFIG
 from syncing import (
     GPT2,
-    LLAMA,
     PATIENCE,
     SIZES,
     TRAIN,
@@ -93,7 +93,7 @@ MESHES = [
 @pytest.mark.parametrize(("ranks", "mesh"), MESHES)
 def test_from_a_mesh_each_route_gives_the_export(weft, mpirun, ranks, mesh):
     Path("gpt2.json").write_text(json.dumps(GPT2))
-    Path("wide.json").write_text(json.dumps(LLAMA | {"vocab_size": 70_001}))  # in several rounds
+    Path("wide.json").write_text(json.dumps(CONFIG | {"vocab_size": 70_001}))  # in several rounds
     if "model.lora.rank=4" in mesh:
         with Engine(model()) as engine:
             engine.export("base")

@@ -51,7 +51,7 @@ static weft_status allocate(wf_packed *out) {
 
 static void write_document(wf_packed *out, int64_t start, const wf_rollouts *r, int64_t index,
                            int64_t weight_step) {
-    const wf_group *group = &r->groups[index / r->group_size];
+    const wf_rollout_group *group = &r->groups[index / r->group_size];
     const int32_t *ids = r->ids + index * r->max_tokens;
     int32_t segment = start % out->row_length == 0 ? 1 : out->segment_ids[start - 1] + 1;
     for (int64_t i = 0; i < document_length(r, index); i++) {

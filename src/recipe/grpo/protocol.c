@@ -46,8 +46,9 @@ weft_status wf_ask_health(wf_claim *out, wf_http_client *client, wf_http_call li
     return status;
 }
 
-static weft_status write_request(wf_buffer *out, const wf_rollouts *r, const wf_group *group,
-                                 const wf_sampling *sampling, int64_t least_version) {
+static weft_status write_request(wf_buffer *out, const wf_rollouts *r,
+                                 const wf_rollout_group *group, const wf_sampling *sampling,
+                                 int64_t least_version) {
     json_t *request = json_pack(
         "{sIsIsIsfsfsIsisbsb}", "n", (json_int_t)r->group_size, "seed", (json_int_t)group->seed,
         "max_tokens", (json_int_t)sampling->max_tokens, "temperature", sampling->temperature,

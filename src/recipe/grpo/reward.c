@@ -91,7 +91,7 @@ done:
 
 static weft_status visit_group(judging *j, int64_t g) {
     const wf_rollouts *r = j->rollouts;
-    const wf_group *group = &r->groups[g];
+    const wf_rollout_group *group = &r->groups[g];
     const char *record = weft_loader_record(j->occasion->loader, group->row);
     json_t *line;
     WF_TRY(wf_json_parse(&line, record, strlen(record), "a prompt's record"));

@@ -22,7 +22,7 @@ static weft_status read_prompts(wf_rollouts *out, weft_loader *loader, int64_t n
         memcpy(out->prompt_ids + used, batch.input_ids + cell, (size_t)length * sizeof(int32_t));
         /* Of 53 bits, which any reader of JSON takes exactly. */
         uint64_t seed = wf_random_bits(wf_random_bits(key, (uint64_t)number), (uint64_t)g) >> 11;
-        out->groups[g] = (wf_group){weft_loader_row_numbers(loader)[g], used, length, seed};
+        out->groups[g] = (wf_rollout_group){weft_loader_row_numbers(loader)[g], used, length, seed};
         used += length;
     }
     return WEFT_OK;

@@ -13,12 +13,12 @@ typedef struct wf_sampling {
     int64_t vocab_limit; /* sampled ids are below this */
 } wf_sampling;
 
-typedef struct wf_group {
+typedef struct wf_rollout_group {
     int64_t row; /* the loader's number for the prompt */
     int64_t first_id, prompt_length;
     uint64_t seed;
     int64_t weight_step; /* updates that the sampling weights had had */
-} wf_group;
+} wf_rollout_group;
 
 typedef struct wf_rollout {
     int64_t length; /* of the completion, with its stop id if it has one */
@@ -31,7 +31,7 @@ typedef struct wf_rollout {
  * its own place in the arrays, so that threads can fill different groups at once. */
 typedef struct wf_rollouts {
     int64_t group_count, group_size, max_tokens;
-    wf_group *groups;
+    wf_rollout_group *groups;
     int32_t *prompt_ids; /* end to end */
     wf_rollout *items;
     int32_t *ids;    /* [rollouts, max_tokens], as sampled */

@@ -1,10 +1,8 @@
 #include "spmd/mpi/launch.h"
 
 #include "base/memory.h"
-#include "base/system.h"
-#include "base/text.h"
+#include "base/module.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 
 /* The innermost launcher comes first: mpirun within a Slurm job starts its daemons as a step. Of
@@ -29,31 +27,18 @@ wf_launch wf_launch_detect(void) {
     return (wf_launch){.least_ranks = 1};
 }
 
-static weft_status find_module(char **path) {
-    const char *chosen = getenv("WEFT_MPI_MODULE");
-    if (chosen && *chosen)
-        return wf_text_copy(path, chosen);
-    weft_status status = wf_system_find_module(path, "libweft-mpi.so");
-    if (status != WEFT_ERROR_NOT_FOUND)
-        return status;
-    return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                   "this Weft was built without MPI (%s); install Open MPI or MPICH with its "
-                   "headers, then build Weft again",
-                   weft_last_error());
-}
-
 weft_status wf_launch_load(const wf_mpi_module **out) {
-    char *path;
-    WF_TRY(find_module(&path));
-    /* Global, because MPI's own plug-ins look for its symbols there. */
-    void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
-    *out = library ? dlsym(library, WF_MPI_MODULE_SYMBOL) : NULL;
-    weft_status status = WEFT_OK;
-    if (!*out)
-        status = wf_fail(WEFT_ERROR_UNSUPPORTED,
-                         "cannot load Weft's MPI module (%s); install the MPI that it was built "
-                         "against, or build Weft again on this machine",
-                         dlerror());
-    wf_free(path);
-    return status;
+    static const wf_module mpi = {
+        .name = "MPI",
+        .file_name = "libweft-mpi.so",
+        .symbol = WF_MPI_MODULE_SYMBOL,
+        .variable = "WEFT_MPI_MODULE",
+        .is_global = true, /* MPI's own plug-ins look for its symbols */
+        .if_absent = "install Open MPI or MPICH with its headers, then build Weft again",
+        .if_broken =
+            "install the MPI that it was built against, or build Weft again on this machine"};
+    const void *functions;
+    WF_TRY(wf_module_load(&functions, &mpi));
+    *out = functions;
+    return WEFT_OK;
 }

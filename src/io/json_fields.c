@@ -1,9 +1,9 @@
-#include "model/fields.h"
+#include "io/json_fields.h"
 
 #include <inttypes.h>
 
-const json_t *wf_field(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
+json_t *wf_field(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
     return json_is_null(value) ? NULL : value;
 }
 

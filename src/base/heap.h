@@ -1,6 +1,6 @@
 /* A priority queue that gives the least key first, and among equal keys the least item. */
-#ifndef WF_TEXT_HEAP_H
-#define WF_TEXT_HEAP_H
+#ifndef WF_BASE_HEAP_H
+#define WF_BASE_HEAP_H
 
 #include "base/memory.h"
 
