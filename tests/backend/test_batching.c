@@ -101,8 +101,8 @@ enum {
     PAGES_EACH = 3
 };
 
-static wf_attention_args attend_to_batch(trial *t, int64_t window) {
-    static const int64_t sizes[] = {6, 2, 10, 5, 140, 64, 0};
+static wf_attention_args attend_to_batch(trial *t, int64_t head_size, int64_t window) {
+    const int64_t sizes[] = {6, 2, head_size, 5, 140, 64, 0};
     wf_attention_args args = {.shape = attention_shape(t, sizes)};
     args.shape.window = window;
     const wf_attention_shape *shape = &args.shape;
@@ -158,7 +158,7 @@ static void check_pieces(wf_device *device, const wf_attention_args *batch,
 
 static void attention_ignores_other_documents_and_later_tokens(void **state) {
     trial t = {.device = open_or_skip(*state, 2), .name = "attention"};
-    wf_attention_args batch = attend_to_batch(&t, 0);
+    wf_attention_args batch = attend_to_batch(&t, 10, 0);
     const int32_t *starts = batch.shape.starts;
     check_pieces(t.device, &batch, NULL, (int64_t[]){starts[1]}, (int64_t[]){140}, 1);
     check_pieces(t.device, &batch, NULL, (int64_t[]){starts[2], starts[0], starts[1]},
@@ -188,15 +188,18 @@ static void check_cached(trial *t, const wf_attention_args *batch, int64_t step)
 }
 
 static void the_kv_cache_changes_no_bit(void **state) {
-    trial t = {.device = open_or_skip(*state, 2), .name = "cache"};
+    wf_device *device = open_or_skip(*state, 2);
     static const int64_t windows[] = {0, 4, 70};
-    for (size_t i = 0; i < WF_COUNT(windows); i++) {
-        wf_attention_args batch = attend_to_batch(&t, windows[i]);
+    static const int64_t head_sizes[] = {10, 16}; /* a lone token reads the second in place */
+    for (size_t i = 0; i < 2 * WF_COUNT(windows); i++) {
+        trial t = {.device = device, .name = "cache"};
+        wf_attention_args batch = attend_to_batch(&t, head_sizes[i % 2], windows[i / 2]);
         check_cached(&t, &batch, 1);
         check_cached(&t, &batch, 37);
         check_cached(&t, &batch, 1000);
+        trial_finish(&t);
     }
-    finish(&t);
+    device->methods->close(device);
 }
 
 int main(void) {

@@ -7,7 +7,7 @@
 
 static bool takes_bf16(const kernel_case *c) {
     return c->run != case_matmul && c->run != case_grouped_matmul && c->run != case_head &&
-           c->run != case_log_softmax && c->run != case_attention;
+           c->run != case_log_softmax;
 }
 
 static void agrees_with_formulas_however_it_is_run(void **state) {

@@ -1,31 +1,42 @@
-/* Attention's forward pass, with or without the KV cache. A task is one tile of queries. */
+/* Attention's forward pass, with or without the KV cache. A task is a block of tiles of queries,
+ * which share each tile of keys that it brings in. */
 #include "backend/cpu/attention_tile.h"
 
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
-/* One thread's part of the workspace. */
-typedef struct buffers {
-    float *scores;  /* [WF_TILE_KEYS, WF_QUERY_COLUMNS] */
-    float *queries; /* [head_size, WF_QUERY_COLUMNS], scaled */
-    float *sums;    /* [head_size, WF_QUERY_COLUMNS]: the output, before its division */
-    float *rows;    /* [WF_QUERY_COLUMNS, padded head size] */
-} buffers;
+enum {
+    /* For each tile of queries: itself, its sums, and what the next task's bring into the cache. */
+    CACHED_ARRAYS = 4
+};
 
-static int64_t buffer_floats(int64_t head_size) {
-    return (WF_TILE_KEYS + 3 * wf_padded_head_size(head_size)) * WF_QUERY_COLUMNS;
-}
+typedef struct forward_job {
+    const wf_attention_args *args;
+    int64_t group, block_tiles;
+} forward_job;
 
-static buffers buffers_of(const wf_attention_args *args, const wf_worker *worker) {
-    int64_t tile = wf_padded_head_size(args->shape.head_size) * WF_QUERY_COLUMNS;
-    float *scores = (float *)args->workspace + worker->index * buffer_floats(args->shape.head_size);
-    float *rest = scores + (int64_t)WF_TILE_KEYS * WF_QUERY_COLUMNS;
-    return (buffers){scores, rest, rest + tile, rest + 2 * tile};
+typedef struct block {
+    wf_attention_task task;
+    int64_t count;
+    wf_tile tiles[WF_MAX_BLOCK_TILES];
+} block;
+
+/* A tile of keys, and the arrays that its heads count in. */
+typedef struct key_source {
+    wf_tile tile;
+    const void *k, *v;
+} key_source;
+
+/* One thread's part of the workspace: weights, keys, values, and each tile's queries and sums. */
+static int64_t buffer_floats(const wf_cpu *cpu, int64_t head_size) {
+    int64_t tiles = wf_attention_cached_tiles(cpu, head_size, CACHED_ARRAYS);
+    return WF_SCORE_FLOATS + (2 + 2 * tiles) * wf_tile_floats(head_size);
 }
 
 int64_t wf_cpu_attention_workspace(const wf_device *device, const wf_attention_args *args) {
-    return device->threads * buffer_floats(args->shape.head_size) * (int64_t)sizeof(float);
+    return device->threads * buffer_floats(wf_cpu_of(device), args->shape.head_size) *
+           (int64_t)sizeof(float);
 }
 
 /* A page is [kv_heads, keys then values, WF_KV_PAGE_TOKENS, head_size]. */
@@ -34,126 +45,165 @@ int64_t wf_cpu_kv_page_elements(const wf_device *device, int64_t kv_heads, int64
     return kv_heads * 2 * WF_KV_PAGE_TOKENS * head_size;
 }
 
-static float *cached_key(const wf_attention_args *args, const wf_attention_task *task,
-                         int64_t position) {
+static void *cached_key(const wf_attention_args *args, const wf_attention_task *task,
+                        int64_t position) {
     const wf_kv_pages *cache = args->cache;
     int64_t page = cache->table[task->document * cache->table_width + position / WF_KV_PAGE_TOKENS];
     int64_t row = (page * args->shape.kv_heads + task->kv_head) * 2 * WF_KV_PAGE_TOKENS;
-    return (float *)cache->pages + (row + position % WF_KV_PAGE_TOKENS) * args->shape.head_size;
+    return wf_dtype_at(args->type, cache->pages,
+                       (row + position % WF_KV_PAGE_TOKENS) * args->shape.head_size);
 }
 
-static int64_t offset_of_key(const wf_attention_shape *shape, const wf_attention_task *task,
-                             int64_t token) {
-    return ((task->start + token) * shape->kv_heads + task->kv_head) * shape->head_size;
+static void *cached_value(const wf_attention_args *args, const void *key) {
+    return wf_dtype_at(args->type, key, WF_KV_PAGE_TOKENS * args->shape.head_size);
 }
 
 static void append_to_cache(const wf_cpu *cpu, const void *job, int64_t index, wf_worker *worker) {
     (void)cpu;
     (void)worker;
     const wf_attention_args *args = job;
-    wf_attention_task task = wf_attention_find_task(&args->shape, 1, WF_TILE_KEYS, index);
-    int64_t size = args->shape.head_size, first = task.piece * WF_TILE_KEYS;
-    for (int64_t token = first; token < wf_min(first + WF_TILE_KEYS, task.tokens); token++) {
-        float *key = cached_key(args, &task, args->cache->past[task.document] + token);
-        int64_t offset = offset_of_key(&args->shape, &task, token);
-        memcpy(key, (const float *)args->k + offset, (size_t)size * sizeof(float));
-        memcpy(key + WF_KV_PAGE_TOKENS * size, (const float *)args->v + offset,
-               (size_t)size * sizeof(float));
-    }
-}
-
-static void find_keys(wf_key_tile *keys, wf_key_tile *values, const wf_attention_args *args,
-                      const wf_attention_task *task, int64_t first, int64_t count) {
-    int64_t size = args->shape.head_size;
-    if (args->cache) {
-        *keys = (wf_key_tile){cached_key(args, task, first), size, first, count};
-        *values = (wf_key_tile){keys->rows + WF_KV_PAGE_TOKENS * size, size, first, count};
-    } else {
-        int64_t offset = offset_of_key(&args->shape, task, first);
-        *keys = (wf_key_tile){(const float *)args->k + offset, args->shape.kv_heads * size, first,
-                              count};
-        *values = (wf_key_tile){(const float *)args->v + offset, keys->stride, first, count};
-    }
-}
-
-static void store_outputs(const wf_attention_args *args, const wf_query_tile *tile,
-                          const buffers *own, const wf_running_softmax *running) {
-    int64_t size = tile->head_size, stride = wf_padded_head_size(size);
-    tile->isa->transpose(own->rows, stride, own->sums, WF_QUERY_COLUMNS, size, tile->columns);
-    for (int64_t i = 0; i < tile->columns; i++) {
-        tile->isa->scale(WF_DTYPE_F32, (float *)args->out + tile->heads[i] * size,
-                         own->rows + i * stride, 1 / running->total[i], size);
-        args->logsumexp[tile->heads[i]] = running->maximum[i] + logf(running->total[i]);
+    wf_attention_task task = wf_attention_find_task(&args->shape, 1, WF_TILE_HEADS, index);
+    wf_tile tile;
+    wf_tile_of_keys(&tile, &args->shape, &task, task.piece * WF_TILE_HEADS);
+    size_t bytes = (size_t)(tile.head_size * wf_dtype_size(args->type));
+    for (int64_t i = 0; i < tile.count; i++) {
+        void *key = cached_key(args, &task, args->cache->past[task.document] + tile.positions[i]);
+        int64_t start = tile.heads[i] * tile.head_size;
+        memcpy(key, wf_dtype_at(args->type, args->k, start), bytes);
+        memcpy(cached_value(args, key), wf_dtype_at(args->type, args->v, start), bytes);
     }
 }
 
 /* False when the task is an empty one. */
-static bool find_queries(wf_query_tile *tile, wf_attention_task *task, const wf_cpu *cpu,
-                         const wf_attention_args *args, int64_t index, wf_worker *worker) {
-    const wf_attention_shape *shape = &args->shape;
-    *task = wf_attention_find_task(shape, shape->heads / shape->kv_heads, WF_QUERY_COLUMNS, index);
-    wf_query_tile_init(tile, cpu, worker, shape, task, task->piece * WF_QUERY_COLUMNS,
-                       args->cache ? args->cache->past[task->document] : 0);
-    return tile->columns > 0;
+static bool find_block(block *b, const forward_job *job, int64_t index) {
+    const wf_attention_args *args = job->args;
+    int64_t size = job->block_tiles * WF_TILE_HEADS;
+    b->task = wf_attention_find_task(&args->shape, job->group, size, index);
+    int64_t first = b->task.piece * size, end = wf_min(first + size, b->task.tokens * job->group);
+    int64_t past = args->cache ? args->cache->past[b->task.document] : 0;
+    for (b->count = 0; first < end; first += WF_TILE_HEADS)
+        wf_tile_of_queries(&b->tiles[b->count++], &args->shape, &b->task, first, past);
+    return b->count > 0;
 }
 
-static void expect_next_task(const wf_cpu *cpu, const wf_attention_args *args, int64_t index,
-                             wf_worker *worker) {
-    wf_query_tile tile;
-    wf_attention_task task;
+static int64_t first_key_of(const block *b, const wf_attention_shape *shape) {
+    return wf_tile_horizon(&b->tiles[0], shape) / WF_TILE_HEADS * WF_TILE_HEADS;
+}
+
+static int64_t reach_of(const block *b) {
+    return wf_tile_reach(&b->tiles[b->count - 1]);
+}
+
+/* Finds the block's keys from position `first` on, and lists them in the lookahead. */
+static void expect_keys(key_source *keys, const wf_attention_args *args, const block *b,
+                        int64_t first, wf_lookahead *ahead) {
+    if (args->cache) { /* a page's part is like a document with one KV head */
+        wf_tile_of_keys(&keys->tile,
+                        &(wf_attention_shape){.kv_heads = 1, .head_size = args->shape.head_size},
+                        &(wf_attention_task){.tokens = WF_KV_PAGE_TOKENS}, 0);
+        keys->k = cached_key(args, &b->task, first);
+        keys->v = cached_value(args, keys->k);
+    } else {
+        wf_tile_of_keys(&keys->tile, &args->shape, &b->task, first);
+        keys->k = args->k;
+        keys->v = args->v;
+    }
+    keys->tile.count = wf_min(reach_of(b) - first, WF_TILE_HEADS);
+    wf_tile_expect(ahead, &keys->tile, args->type, keys->v);
+    wf_tile_expect(ahead, &keys->tile, args->type, keys->k);
+}
+
+static void expect_next_task(const forward_job *job, int64_t index, wf_worker *worker) {
+    const wf_attention_args *args = job->args;
+    block next;
     while (++index < worker->end) {
-        if (find_queries(&tile, &task, cpu, args, index, worker)) {
-            wf_query_tile_expect(&tile, args->q);
+        if (find_block(&next, job, index)) {
+            key_source keys;
+            expect_keys(&keys, args, &next, first_key_of(&next, &args->shape), &worker->ahead);
+            for (int64_t i = 0; i < next.count; i++)
+                wf_tile_expect(&worker->ahead, &next.tiles[i], args->type, args->q);
             return;
         }
     }
 }
 
-/* Lists these values, and after them the next tile's keys. */
-static void expect_keys(const wf_attention_args *args, const wf_query_tile *tile,
-                        const wf_attention_task *task, const wf_key_tile *values) {
-    int64_t first = values->first + WF_TILE_KEYS, left = wf_query_tile_reach(tile) - first;
-    if (left > 0) {
-        wf_key_tile keys, later_values;
-        find_keys(&keys, &later_values, args, task, first, wf_min(left, WF_TILE_KEYS));
-        wf_lookahead_add(tile->ahead, keys.rows, keys.stride, keys.count, tile->head_size);
+/* `room` is for two tiles. A lone token reads the cache where it lies, if it can: it would use a
+ * copy only once, and it has no masked pairs to step around. */
+static void load_keys(wf_tile_pair *pair, const wf_isa *isa, const wf_attention_args *args,
+                      const block *b, const key_source *keys, float *room) {
+    int64_t size = args->shape.head_size;
+    if (args->cache && b->task.tokens == 1 && args->type == WF_DTYPE_F32 &&
+        size % WF_LINE_FLOATS == 0) {
+        pair->k = keys->k;
+        pair->v = keys->v;
+        pair->key_pitch = size;
+        pair->finite = true;
+        return;
     }
-    wf_lookahead_add(tile->ahead, values->rows, values->stride, values->count, tile->head_size);
+    float *values = room + wf_tile_floats(size);
+    pair->k = room;
+    pair->v = values;
+    pair->key_pitch = keys->tile.pitch;
+    isa->load_rows(args->type, room, &keys->tile, keys->k);
+    pair->finite = isa->load_rows(args->type, values, &keys->tile, keys->v);
 }
 
-static void attend(const wf_cpu *cpu, const void *job, int64_t index, wf_worker *worker) {
-    const wf_attention_args *args = job;
+/* `room` is for two tiles. */
+static void start_queries(wf_running_softmax *running, const wf_isa *isa,
+                          const wf_attention_args *args, const wf_tile *tile, float *room) {
+    isa->load_columns(args->type, room, tile, args->q, args->shape.scale);
+    running->q_columns = room;
+    running->sums = room + wf_tile_floats(tile->head_size);
+    isa->fill(running->maximum, -FLT_MAX, WF_TILE_HEADS);
+    isa->fill(running->total, 0, WF_TILE_HEADS);
+    memset(running->sums, 0, (size_t)(tile->count * tile->pitch) * sizeof(float));
+}
+
+static void finish_queries(const wf_running_softmax *running, const wf_isa *isa,
+                           const wf_attention_args *args, const wf_tile *tile) {
+    isa->store_rows(args->type, args->out, tile, running->sums, running->total);
+    for (int64_t i = 0; i < tile->count; i++)
+        args->logsumexp[tile->heads[i]] = running->maximum[i] + logf(running->total[i]);
+}
+
+static void attend_block(const wf_cpu *cpu, const void *context, int64_t index, wf_worker *worker) {
+    const forward_job *job = context;
+    const wf_attention_args *args = job->args;
     const wf_attention_shape *shape = &args->shape;
-    const wf_isa *isa = cpu->isa;
-    wf_query_tile tile;
-    wf_attention_task task;
-    if (!find_queries(&tile, &task, cpu, args, index, worker))
+    block b;
+    if (!find_block(&b, job, index))
         return;
-    expect_next_task(cpu, args, index, worker);
-    wf_query_tile_expect(&tile, args->out);
+    wf_tile_pair pair = {.first_key = first_key_of(&b, shape),
+                         .window = wf_attention_window(shape),
+                         .weights = (float *)args->workspace +
+                                    worker->index * buffer_floats(cpu, shape->head_size),
+                         .ahead = &worker->ahead};
+    key_source keys;
+    expect_keys(&keys, args, &b, pair.first_key, pair.ahead);
+    pair.ahead->count = 0; /* it is too late for those */
+    expect_next_task(job, index, worker);
 
-    buffers own = buffers_of(args, worker);
-    wf_query_tile_load(&tile, own.rows, own.queries, args->q, shape->scale);
-    wf_running_softmax running;
-    isa->fill(running.maximum, -FLT_MAX, WF_QUERY_COLUMNS);
-    isa->fill(running.total, 0, WF_QUERY_COLUMNS);
-    isa->fill(own.sums, 0, shape->head_size * WF_QUERY_COLUMNS);
-
-    int64_t reach = wf_query_tile_reach(&tile);
-    bool first_visit = (task.piece + 1) * WF_QUERY_COLUMNS >= task.tokens * tile.group;
-    int64_t start = wf_query_tile_horizon(&tile, 0) / WF_TILE_KEYS * WF_TILE_KEYS;
-    for (int64_t first = start; first < reach; first += WF_TILE_KEYS) {
-        wf_key_tile keys, values;
-        find_keys(&keys, &values, args, &task, first, wf_min(reach - first, WF_TILE_KEYS));
-        if (first_visit)
-            expect_keys(args, &tile, &task, &values);
-        wf_tile_score(&tile, own.scores, &keys, own.queries);
-        wf_tile_mask(&tile, own.scores, &keys, -INFINITY);
-        isa->softmax_tile(own.scores, &running, own.sums, keys.count, tile.columns,
-                          shape->head_size);
-        wf_tile_add_to_queries(&tile, own.sums, &values, own.scores);
+    float *room = pair.weights + WF_SCORE_FLOATS;
+    wf_running_softmax running[WF_MAX_BLOCK_TILES];
+    for (int64_t i = b.count - 1; i >= 0; i--) {
+        start_queries(&running[i], cpu->isa, args, &b.tiles[i],
+                      room + 2 * (1 + i) * wf_tile_floats(shape->head_size));
+        wf_tile_expect(pair.ahead, &b.tiles[i], args->type, args->out);
     }
-    store_outputs(args, &tile, &own, &running);
+    for (; pair.first_key < reach_of(&b); pair.first_key += WF_TILE_HEADS) {
+        int64_t end = pair.first_key + WF_TILE_HEADS;
+        load_keys(&pair, cpu->isa, args, &b, &keys, room);
+        if (end < reach_of(&b))
+            expect_keys(&keys, args, &b, end, pair.ahead);
+        for (int64_t i = 0; i < b.count; i++) {
+            pair.queries = &b.tiles[i];
+            pair.keys = wf_min(wf_tile_reach(pair.queries), end) - pair.first_key;
+            if (pair.keys > 0 && wf_tile_horizon(pair.queries, shape) < end)
+                cpu->isa->attend(&pair, &running[i]);
+        }
+    }
+    for (int64_t i = 0; i < b.count; i++)
+        finish_queries(&running[i], cpu->isa, args, &b.tiles[i]);
 }
 
 void wf_cpu_attention(wf_device *device, const wf_attention_args *args) {
@@ -162,9 +212,13 @@ void wf_cpu_attention(wf_device *device, const wf_attention_args *args) {
     if (shape->tokens == 0)
         return;
     if (args->cache)
-        wf_cpu_run(cpu, append_to_cache, args, wf_attention_count_tasks(shape, 1, WF_TILE_KEYS),
+        wf_cpu_run(cpu, append_to_cache, args, wf_attention_count_tasks(shape, 1, WF_TILE_HEADS),
                    4 * shape->tokens * shape->kv_heads * shape->head_size);
-    int64_t group = shape->heads / shape->kv_heads;
-    wf_cpu_run(cpu, attend, args, wf_attention_count_tasks(shape, group, WF_QUERY_COLUMNS),
+    forward_job job = {.args = args,
+                       .group = shape->heads / shape->kv_heads,
+                       .block_tiles = wf_attention_block_tiles(cpu, shape->head_size, CACHED_ARRAYS,
+                                                               shape->tokens * shape->heads)};
+    wf_cpu_run(cpu, attend_block, &job,
+               wf_attention_count_tasks(shape, job.group, job.block_tiles * WF_TILE_HEADS),
                wf_attention_cost(shape));
 }

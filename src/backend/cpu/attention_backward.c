@@ -6,190 +6,260 @@
  * last: the size can follow the number of threads without changing a bit. */
 #include "backend/cpu/attention_tile.h"
 
+#include <string.h>
+
 enum {
-    MAX_BLOCK_TOKENS = 8 * WF_TILE_KEYS,
-    TASKS_PER_THREAD = 4 /* in the first round, if blocks can be made small enough */
+    KEY_ARRAYS = 4,  /* k, v, d_k and d_v */
+    QUERY_ARRAYS = 5 /* q and d_out both ways round, and d_q */
 };
+
+/* Between rounds a gradient is in fp32, so that it is rounded to `type` just once. */
+typedef struct gradient {
+    void *result;
+    float *partial; /* the same array, if that is fp32 */
+    wf_dtype type;
+} gradient;
 
 typedef struct round_job {
     const wf_attention_backward_args *args;
+    gradient d_q, d_k, d_v;
     int64_t block_tokens, distance;
 } round_job;
 
-/* One thread's part of the workspace. */
-typedef struct buffers {
-    float *weights, *d_scores;   /* [WF_TILE_KEYS, WF_QUERY_COLUMNS] */
-    float *q, *d_out, *d_q;      /* [head_size, WF_QUERY_COLUMNS]; q is scaled, d_q is not yet */
-    float *q_rows, *d_out_rows;  /* [WF_QUERY_COLUMNS, padded head size] */
-    float *logsumexp, *expected; /* [WF_QUERY_COLUMNS]; the second is d_out . out */
-    /* [block, padded head size]. Where they came from, a head's rows are scattered: they would
-     * crowd into few of the cache's sets, beside lines that other threads are writing. */
+/* A tile of keys, in a thread's part of the workspace. */
+typedef struct held_keys {
+    wf_tile tile;
     float *k, *v, *d_k, *d_v;
-} buffers;
+    bool finite;
+} held_keys;
 
-static int64_t buffer_floats(int64_t head_size) {
-    int64_t size = wf_padded_head_size(head_size);
-    return (2 * (int64_t)WF_TILE_KEYS + 5 * size + 2) * WF_QUERY_COLUMNS +
-           4 * size * MAX_BLOCK_TOKENS;
+/* A task under way. */
+typedef struct pairing {
+    const round_job *job;
+    const wf_isa *isa;
+    wf_attention_task task;
+    int64_t first_query, first_key; /* tokens of the document */
+    int64_t key_tiles;
+    held_keys keys[WF_MAX_BLOCK_TILES];
+    wf_tile_pair pair;
+    wf_pair_gradients gradients;
+} pairing;
+
+static int64_t buffer_floats(const wf_cpu *cpu, int64_t head_size) {
+    int64_t tiles = wf_attention_cached_tiles(cpu, head_size, KEY_ARRAYS);
+    return 2 * (int64_t)WF_SCORE_FLOATS +
+           (QUERY_ARRAYS + KEY_ARRAYS * tiles) * wf_tile_floats(head_size);
 }
 
-static buffers buffers_of(const round_job *job, const wf_worker *worker) {
-    int64_t size = wf_padded_head_size(job->args->shape.head_size),
-            block = job->block_tokens * size;
-    int64_t tile = size * WF_QUERY_COLUMNS, scores = (int64_t)WF_TILE_KEYS * WF_QUERY_COLUMNS;
-    buffers own;
-    own.weights = (float *)job->args->workspace + worker->index * buffer_floats(size);
-    own.d_scores = own.weights + scores;
-    own.q = own.d_scores + scores;
-    own.d_out = own.q + tile;
-    own.d_q = own.d_out + tile;
-    own.q_rows = own.d_q + tile;
-    own.d_out_rows = own.q_rows + tile;
-    own.logsumexp = own.d_out_rows + tile;
-    own.expected = own.logsumexp + WF_QUERY_COLUMNS;
-    own.k = own.expected + WF_QUERY_COLUMNS;
-    own.v = own.k + block;
-    own.d_k = own.v + block;
-    own.d_v = own.d_k + block;
-    return own;
-}
-
+/* The threads' parts, and then any partial gradients. */
 int64_t wf_cpu_attention_backward_workspace(const wf_device *device,
                                             const wf_attention_backward_args *args) {
-    return device->threads * buffer_floats(args->shape.head_size) * (int64_t)sizeof(float);
+    const wf_attention_shape *shape = &args->shape;
+    int64_t floats = device->threads * buffer_floats(wf_cpu_of(device), shape->head_size);
+    if (args->type != WF_DTYPE_F32) {
+        int64_t each = (shape->heads + 2 * shape->kv_heads) * shape->head_size;
+        floats = wf_size_add(floats, wf_size_multiply(shape->tokens, each));
+    }
+    return wf_size_multiply(floats, sizeof(float));
 }
 
-static void load_queries(const round_job *job, const wf_query_tile *tile, const buffers *own) {
-    const wf_attention_backward_args *args = job->args;
-    int64_t size = tile->head_size;
-    if (job->distance == 0)
-        tile->isa->fill(own->d_q, 0, size * WF_QUERY_COLUMNS);
+static void lay_out(pairing *p, float *room) {
+    const int64_t tile = wf_tile_floats(p->job->args->shape.head_size);
+    wf_pair_gradients *g = &p->gradients;
+    p->pair.weights = room;
+    g->d_scores = room + WF_SCORE_FLOATS;
+    g->q = g->d_scores + WF_SCORE_FLOATS;
+    g->d_out = g->q + tile;
+    g->q_columns = g->d_out + tile;
+    g->d_out_columns = g->q_columns + tile;
+    g->d_q = g->d_out_columns + tile;
+    for (int64_t i = 0; i < p->key_tiles; i++) {
+        held_keys *keys = &p->keys[i];
+        keys->k = g->d_q + (1 + KEY_ARRAYS * i) * tile;
+        keys->v = keys->k + tile;
+        keys->d_k = keys->v + tile;
+        keys->d_v = keys->d_k + tile;
+    }
+}
+
+static void load_gradient(const pairing *p, float *rows, const wf_tile *tile, const gradient *g) {
+    if (p->job->distance == 0)
+        memset(rows, 0, (size_t)(tile->count * tile->pitch) * sizeof(float));
     else
-        wf_query_tile_load(tile, own->q_rows, own->d_q, args->d_q, 1);
-    wf_query_tile_load(tile, own->q_rows, own->q, args->q, args->shape.scale);
-    wf_query_tile_load(tile, own->d_out_rows, own->d_out, args->d_out, 1);
-    for (int64_t i = 0; i < tile->columns; i++) {
-        int64_t offset = tile->heads[i] * size;
-        own->logsumexp[i] = args->logsumexp[tile->heads[i]];
-        own->expected[i] = (float)tile->isa->dot(WF_DTYPE_F32, (const float *)args->d_out + offset,
-                                                 (const float *)args->out + offset, size);
+        p->isa->load_rows(WF_DTYPE_F32, rows, tile, g->partial);
+}
+
+static void store_gradient(const pairing *p, const gradient *g, const wf_tile *tile,
+                           const float *rows, bool whole) {
+    p->isa->store_rows(whole ? g->type : WF_DTYPE_F32, whole ? g->result : g->partial, tile, rows,
+                       NULL);
+}
+
+/* Returns whether they are finite. */
+static bool load_queries(pairing *p, const wf_tile *tile) {
+    const wf_attention_backward_args *args = p->job->args;
+    const wf_dtype type = args->type;
+    const float scale = args->shape.scale;
+    wf_pair_gradients *g = &p->gradients;
+    bool finite_q = p->isa->load_rows(type, g->q, tile, args->q);
+    p->isa->load_columns(type, g->q_columns, tile, args->q, scale);
+    bool finite_d_out = p->isa->load_rows(type, g->d_out, tile, args->d_out);
+    p->isa->load_columns(type, g->d_out_columns, tile, args->d_out, scale);
+    for (int64_t i = 0; i < tile->count; i++) {
+        int64_t start = tile->heads[i] * tile->head_size;
+        g->logsumexp[i] = args->logsumexp[tile->heads[i]];
+        g->expected[i] =
+            scale * (float)p->isa->dot(type, wf_dtype_at(type, args->d_out, start),
+                                       wf_dtype_at(type, args->out, start), tile->head_size);
     }
+    load_gradient(p, g->d_q, tile, &p->job->d_q);
+    return finite_q && finite_d_out;
 }
 
-static void store_d_q(float *d_q, const wf_query_tile *tile, const buffers *own, float factor) {
-    int64_t size = tile->head_size, stride = wf_padded_head_size(size);
-    tile->isa->transpose(own->q_rows, stride, own->d_q, WF_QUERY_COLUMNS, size, tile->columns);
-    for (int64_t i = 0; i < tile->columns; i++)
-        tile->isa->scale(WF_DTYPE_F32, d_q + tile->heads[i] * size, own->q_rows + i * stride,
-                         factor, size);
-}
-
-/* `offset` is where the tile's first key lies in the block. */
-static void pair_tiles(const wf_query_tile *tile, const buffers *own, int64_t offset, int64_t first,
-                       int64_t count) {
-    wf_key_tile keys = {own->k + offset, wf_padded_head_size(tile->head_size), first, count};
-    wf_key_tile values = {own->v + offset, keys.stride, first, count};
-    wf_tile_score(tile, own->weights, &keys, own->q);
-    wf_tile_score(tile, own->d_scores, &values, own->d_out);
-    tile->isa->softmax_tile_backward(own->weights, own->d_scores, own->logsumexp, own->expected,
-                                     count, tile->columns);
-    wf_tile_mask(tile, own->weights, &keys, 0);
-    wf_tile_mask(tile, own->d_scores, &keys, 0);
-    wf_tile_add_to_keys(tile, own->d_v + offset, &keys, own->weights, own->d_out_rows);
-    wf_tile_add_to_keys(tile, own->d_k + offset, &keys, own->d_scores, own->q_rows);
-    wf_tile_add_to_queries(tile, own->d_q, &keys, own->d_scores);
-}
-
-static void pair_tile_with_block(const round_job *job, const wf_query_tile *tile,
-                                 const buffers *own, int64_t first_key) {
-    int64_t size = wf_padded_head_size(tile->head_size);
-    int64_t end = wf_min(first_key + job->block_tokens, wf_query_tile_reach(tile));
-    int64_t horizon = wf_query_tile_horizon(tile, 0);
-    if (end <= horizon)
+static void pair_tile_with_block(pairing *p, const wf_tile *queries) {
+    const int64_t horizon = wf_tile_horizon(queries, &p->job->args->shape);
+    if (p->first_key + p->job->block_tokens <= horizon)
         return;
-    load_queries(job, tile, own);
-    while (end > wf_max(first_key, horizon)) {
-        int64_t first = (end - 1) / WF_TILE_KEYS * WF_TILE_KEYS;
-        pair_tiles(tile, own, (first - first_key) * size, first, end - first);
-        end = first;
+    const bool finite = load_queries(p, queries);
+    wf_tile_pair *pair = &p->pair;
+    pair->queries = queries;
+    for (int64_t i = p->key_tiles - 1; i >= 0; i--) {
+        const held_keys *keys = &p->keys[i];
+        pair->first_key = keys->tile.first;
+        pair->keys = wf_min(keys->tile.count, wf_tile_reach(queries) - pair->first_key);
+        if (pair->keys <= 0 || pair->first_key + pair->keys <= horizon)
+            continue;
+        pair->k = keys->k;
+        pair->v = keys->v;
+        pair->finite = finite && keys->finite;
+        p->gradients.d_k = keys->d_k;
+        p->gradients.d_v = keys->d_v;
+        p->isa->attend_backward(pair, &p->gradients);
     }
-    store_d_q(job->args->d_q, tile, own, first_key <= horizon ? job->args->shape.scale : 1);
+    store_gradient(p, &p->job->d_q, queries, p->gradients.d_q, p->first_key <= horizon);
 }
 
-static void expect_queries(const wf_attention_backward_args *args, const wf_query_tile *tile) {
-    wf_query_tile_expect(tile, args->d_q);
-    wf_query_tile_expect(tile, args->out);
-    wf_query_tile_expect(tile, args->d_out);
-    wf_query_tile_expect(tile, args->q);
+static void load_keys(const pairing *p, held_keys *keys) {
+    const wf_attention_backward_args *args = p->job->args;
+    keys->finite = p->isa->load_rows(args->type, keys->k, &keys->tile, args->k);
+    p->isa->load_rows(args->type, keys->v, &keys->tile, args->v);
+    load_gradient(p, keys->d_k, &keys->tile, &p->job->d_k);
+    load_gradient(p, keys->d_v, &keys->tile, &p->job->d_v);
 }
 
-/* `offset` is where the block's first key lies in k, and so in v, d_k and d_v. */
-static void load_keys(const wf_isa *isa, const round_job *job, const buffers *own, int64_t offset,
-                      int64_t count) {
+/* False when the task is an empty one. */
+static bool find_blocks(pairing *p, const round_job *job, int64_t index) {
+    const wf_attention_shape *shape = &job->args->shape;
+    p->job = job;
+    p->task = wf_attention_find_task(shape, 1, job->block_tokens, index);
+    p->first_query = p->task.piece * job->block_tokens;
+    p->first_key = p->first_query - job->distance * job->block_tokens;
+    if (p->first_key < 0 || p->first_query >= p->task.tokens)
+        return false;
+    int64_t keys = wf_min(p->task.tokens - p->first_key, job->block_tokens);
+    p->key_tiles = wf_divide_up(keys, WF_TILE_HEADS);
+    for (int64_t i = 0; i < p->key_tiles; i++)
+        wf_tile_of_keys(&p->keys[i].tile, shape, &p->task, p->first_key + i * WF_TILE_HEADS);
+    return true;
+}
+
+/* Finds the queries from number `first` on, and lists them in the lookahead. */
+static void expect_queries(wf_tile *tile, const pairing *p, int64_t first, wf_lookahead *ahead) {
+    const wf_attention_backward_args *args = p->job->args;
+    wf_tile_of_queries(tile, &args->shape, &p->task, first, 0);
+    wf_tile_expect(ahead, tile, WF_DTYPE_F32, p->job->d_q.partial);
+    wf_tile_expect(ahead, tile, args->type, args->out);
+    wf_tile_expect(ahead, tile, args->type, args->d_out);
+    wf_tile_expect(ahead, tile, args->type, args->q);
+}
+
+static void expect_next_task(const round_job *job, int64_t index, wf_worker *worker) {
     const wf_attention_backward_args *args = job->args;
-    int64_t size = args->shape.head_size, padded = wf_padded_head_size(size),
-            stride = args->shape.kv_heads * size;
-    isa->copy_rows(own->k, padded, (const float *)args->k + offset, stride, count, size);
-    isa->copy_rows(own->v, padded, (const float *)args->v + offset, stride, count, size);
-    if (job->distance == 0) {
-        isa->fill(own->d_k, 0, count * padded);
-        isa->fill(own->d_v, 0, count * padded);
-    } else {
-        isa->copy_rows(own->d_k, padded, (float *)args->d_k + offset, stride, count, size);
-        isa->copy_rows(own->d_v, padded, (float *)args->d_v + offset, stride, count, size);
+    pairing next;
+    while (++index < worker->end) {
+        if (find_blocks(&next, job, index)) {
+            wf_tile queries;
+            expect_queries(&queries, &next,
+                           next.first_query * (args->shape.heads / args->shape.kv_heads),
+                           &worker->ahead);
+            for (int64_t i = 0; i < next.key_tiles; i++) {
+                wf_tile_expect(&worker->ahead, &next.keys[i].tile, args->type, args->v);
+                wf_tile_expect(&worker->ahead, &next.keys[i].tile, args->type, args->k);
+            }
+            return;
+        }
     }
+}
+
+/* Of a document that has `tokens`, the first one that sees no key before `end`. */
+static int64_t end_of_sight(const wf_attention_shape *shape, int64_t tokens, int64_t end) {
+    return wf_min(tokens, end - 1 + wf_attention_window(shape));
 }
 
 static void pair_blocks(const wf_cpu *cpu, const void *context, int64_t index, wf_worker *worker) {
     const round_job *job = context;
-    const wf_attention_backward_args *args = job->args;
-    const wf_attention_shape *shape = &args->shape;
-    int64_t block = job->block_tokens, size = shape->head_size, stride = shape->kv_heads * size;
-    wf_attention_task task = wf_attention_find_task(shape, 1, block, index);
-    int64_t first_query = task.piece * block, first_key = first_query - job->distance * block;
-    if (first_key < 0 || first_query >= task.tokens)
+    const wf_attention_shape *shape = &job->args->shape;
+    pairing p;
+    if (!find_blocks(&p, job, index))
         return;
+    p.isa = cpu->isa;
+    p.pair = (wf_tile_pair){.key_pitch = wf_tile_pitch(shape->head_size),
+                            .window = wf_attention_window(shape),
+                            .ahead = &worker->ahead};
+    p.gradients = (wf_pair_gradients){0};
+    lay_out(&p,
+            (float *)job->args->workspace + worker->index * buffer_floats(cpu, shape->head_size));
+    for (int64_t i = 0; i < p.key_tiles; i++)
+        load_keys(&p, &p.keys[i]);
 
-    buffers own = buffers_of(job, worker);
-    int64_t keys = wf_min(task.tokens - first_key, block);
-    int64_t offset = (task.start + first_key) * stride + task.kv_head * size;
-    load_keys(cpu->isa, job, &own, offset, keys);
-    int64_t group = shape->heads / shape->kv_heads, column = first_query * group;
-    int64_t end = wf_min(first_query + block, task.tokens) * group;
-    wf_query_tile next;
-    wf_query_tile_init(&next, cpu, worker, shape, &task, column, 0);
-    while (column < end) {
-        wf_query_tile tile = next;
-        column += WF_QUERY_COLUMNS;
+    const int64_t group = shape->heads / shape->kv_heads;
+    const int64_t end = wf_min(p.first_query + job->block_tokens, p.task.tokens);
+    wf_tile next;
+    wf_tile_of_queries(&next, shape, &p.task, p.first_query * group, 0);
+    for (bool more = true; more;) {
+        const wf_tile queries = next;
+        more = queries.first + WF_TILE_HEADS < end * group;
         worker->ahead.count = 0;
-        if (column < end) {
-            wf_query_tile_init(&next, cpu, worker, shape, &task, column, 0);
-            expect_queries(args, &next);
+        if (more) {
+            expect_queries(&next, &p, queries.first + WF_TILE_HEADS, &worker->ahead);
         } else {
-            wf_lookahead_add(&worker->ahead, (float *)args->d_v + offset, stride, keys, size);
-            wf_lookahead_add(&worker->ahead, (float *)args->d_k + offset, stride, keys, size);
+            expect_next_task(job, index, worker);
+            for (int64_t i = 0; i < p.key_tiles; i++) {
+                wf_tile_expect(&worker->ahead, &p.keys[i].tile, WF_DTYPE_F32, job->d_v.partial);
+                wf_tile_expect(&worker->ahead, &p.keys[i].tile, WF_DTYPE_F32, job->d_k.partial);
+            }
         }
-        pair_tile_with_block(job, &tile, &own, first_key);
+        pair_tile_with_block(&p, &queries);
     }
-    cpu->isa->copy_rows((float *)args->d_k + offset, stride, own.d_k, wf_padded_head_size(size),
-                        keys, size);
-    cpu->isa->copy_rows((float *)args->d_v + offset, stride, own.d_v, wf_padded_head_size(size),
-                        keys, size);
+    const bool whole = end >= end_of_sight(shape, p.task.tokens, p.first_key + job->block_tokens);
+    for (int64_t i = 0; i < p.key_tiles; i++) {
+        store_gradient(&p, &job->d_k, &p.keys[i].tile, p.keys[i].d_k, whole);
+        store_gradient(&p, &job->d_v, &p.keys[i].tile, p.keys[i].d_v, whole);
+    }
 }
 
 void wf_cpu_attention_backward(wf_device *device, const wf_attention_backward_args *args) {
+    const wf_cpu *cpu = wf_cpu_of(device);
     const wf_attention_shape *shape = &args->shape;
     if (shape->tokens == 0)
         return;
-    int64_t even = shape->tokens * shape->kv_heads / ((int64_t)TASKS_PER_THREAD * device->threads);
+    const int64_t keys = shape->tokens * shape->kv_heads, size = shape->head_size;
     round_job job = {.args = args,
-                     .block_tokens = wf_min(wf_round_up(even + 1, WF_TILE_KEYS), MAX_BLOCK_TOKENS)};
+                     .d_q = {args->d_q, args->d_q, args->type},
+                     .d_k = {args->d_k, args->d_k, args->type},
+                     .d_v = {args->d_v, args->d_v, args->type},
+                     .block_tokens =
+                         wf_attention_block_tiles(cpu, size, KEY_ARRAYS, keys) * WF_TILE_HEADS};
+    if (args->type != WF_DTYPE_F32) {
+        job.d_k.partial = (float *)args->workspace + device->threads * buffer_floats(cpu, size);
+        job.d_v.partial = job.d_k.partial + keys * size;
+        job.d_q.partial = job.d_v.partial + keys * size;
+    }
     int64_t longest = 0;
     for (int64_t i = 0; i < shape->documents; i++)
         longest = wf_max(longest, shape->starts[i + 1] - shape->starts[i]);
-    if (shape->window > 0) /* from a block's start, no later query sees any of its keys */
-        longest = wf_min(longest, shape->window + job.block_tokens - 1);
     int64_t tasks = wf_attention_count_tasks(shape, 1, job.block_tokens);
-    for (; job.distance * job.block_tokens < longest; job.distance++)
-        wf_cpu_run(wf_cpu_of(device), pair_blocks, &job, tasks, wf_attention_cost(shape));
+    for (; job.distance * job.block_tokens < end_of_sight(shape, longest, job.block_tokens);
+         job.distance++)
+        wf_cpu_run(cpu, pair_blocks, &job, tasks, wf_attention_cost(shape));
 }

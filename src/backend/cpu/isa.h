@@ -4,6 +4,7 @@
 #define WF_BACKEND_CPU_ISA_H
 
 #include "backend/adamw_factors.h"
+#include "backend/cpu/attention_pair.h"
 #include "backend/cpu/lookahead.h"
 
 #include <stdbool.h>
@@ -13,9 +14,8 @@
 #define WF_SPECIALISED static inline __attribute__((always_inline))
 
 enum {
-    WF_LINE_FLOATS = 16,  /* a cache line, and a whole number of vectors everywhere */
-    WF_TILE_ROWS = 6,     /* of a product, held in registers */
-    WF_QUERY_COLUMNS = 64 /* the row length of attention's tiles */
+    WF_LINE_FLOATS = 16, /* a cache line, and a whole number of vectors everywhere */
+    WF_TILE_ROWS = 6,    /* of a product, held in registers */
 };
 
 /* out = a b + addend. Each element's products are summed from zero in the order of depth, and the
@@ -30,12 +30,6 @@ typedef struct wf_product {
     int64_t b_stride;         /* along depth */
     wf_lookahead *ahead;      /* some of it is fetched along the way */
 } wf_product;
-
-/* What attention keeps for each query column while it passes over the keys. */
-typedef struct wf_running_softmax {
-    float maximum[WF_QUERY_COLUMNS];
-    float total[WF_QUERY_COLUMNS]; /* of exp(score - maximum) */
-} wf_running_softmax;
 
 /* In all of these, an output may be an input of the same shape. `void` arrays are of `type`. */
 typedef struct wf_isa {
@@ -55,14 +49,15 @@ typedef struct wf_isa {
     void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                       int64_t rows, int64_t columns);
 
-    /* Turns `scores` [keys, WF_QUERY_COLUMNS] into exp(score - maximum), and rescales the totals
-     * and `sums` [head_size, WF_QUERY_COLUMNS] to the new maxima. */
-    void (*softmax_tile)(float *scores, wf_running_softmax *running, float *sums, int64_t keys,
-                         int64_t columns, int64_t head_size);
-    /* scores = exp(scores - logsumexp), then gradients = scores * (gradients - expected). */
-    void (*softmax_tile_backward)(float *scores, float *gradients, const float *logsumexp,
-                                  const float *expected, int64_t keys, int64_t columns);
-    bool (*all_finite)(const float *x, int64_t stride, int64_t rows, int64_t columns);
+    /* From the tile's heads of `array` to its rows. Returns whether they are all finite. */
+    bool (*load_rows)(wf_dtype type, float *rows, const wf_tile *tile, const void *array);
+    void (*load_columns)(wf_dtype type, float *columns, const wf_tile *tile, const void *array,
+                         float factor);
+    /* `divisors` has one for each row, or is NULL. */
+    void (*store_rows)(wf_dtype type, void *array, const wf_tile *tile, const float *rows,
+                       const float *divisors);
+    void (*attend)(const wf_tile_pair *pair, wf_running_softmax *running);
+    void (*attend_backward)(const wf_tile_pair *pair, const wf_pair_gradients *gradients);
 
     /* From and to fp32 or bf16. Between fp32 and fp32 they copy. */
     void (*widen)(float *out, const void *x, wf_dtype type, int64_t count);

@@ -4,14 +4,6 @@
 
 #include "backend/cpu/isa/vector.h"
 
-static bool all_finite(const float *x, int64_t stride, int64_t rows, int64_t columns) {
-    vec_bits seen = {0};
-    for (int64_t row = 0; row < rows; row++, x += stride)
-        for (int64_t i = 0; i < columns; i += LANES)
-            seen |= (vec_bits)(vec_load_some(x + i, columns - i) * 0.0F); /* a zero or a NaN */
-    return vec_sum((vec)seen) == 0;
-}
-
 WF_SPECIALISED void widen_as(wf_dtype type, float *out, const void *x, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES)
         vec_store_some(out + i, vec_load_as(type, x, i, count - i), count - i);

@@ -1,4 +1,4 @@
-/* Microkernels: softmax along a row, for the head, and down a tile's columns, for attention. */
+/* Microkernels: softmax along a row. */
 #ifndef WF_BACKEND_CPU_ISA_SOFTMAX_H
 #define WF_BACKEND_CPU_ISA_SOFTMAX_H
 
@@ -62,41 +62,6 @@ static void exp_linear(float *x, float shift, float constant, float slope, int64
         vec y = vec_load_or(x + i, count - i, shift) - shift;
         vec factor = vec_fma(y, vec_splat(slope), vec_splat(constant));
         vec_store_some(x + i, vec_exp_bounded(y) * factor, count - i);
-    }
-}
-
-static void softmax_tile(float *scores, wf_running_softmax *running, float *sums, int64_t keys,
-                         int64_t columns, int64_t head_size) {
-    for (int64_t column = 0; column < columns; column += LANES) {
-        vec before = vec_load(running->maximum + column), total = vec_splat(0);
-        vec largest = largest_of(before, scores + column, WF_QUERY_COLUMNS, keys);
-        for (int64_t key = 0; key < keys; key++) {
-            float *score = scores + key * WF_QUERY_COLUMNS + column;
-            vec weight = vec_exp_bounded(vec_load(score) - largest);
-            vec_store(score, weight);
-            total += weight;
-        }
-        vec shrink = vec_exp_bounded(before - largest);
-        vec_store(running->maximum + column, largest);
-        vec_store(running->total + column,
-                  vec_fma(vec_load(running->total + column), shrink, total));
-        for (int64_t row = 0; row < head_size; row++) {
-            float *sum = sums + row * WF_QUERY_COLUMNS + column;
-            vec_store(sum, vec_load(sum) * shrink);
-        }
-    }
-}
-
-static void softmax_tile_backward(float *scores, float *gradients, const float *logsumexp,
-                                  const float *expected, int64_t keys, int64_t columns) {
-    for (int64_t column = 0; column < columns; column += LANES) {
-        vec shift = vec_load_some(logsumexp + column, columns - column);
-        vec mean = vec_load_some(expected + column, columns - column);
-        for (int64_t i = column; i < keys * WF_QUERY_COLUMNS; i += WF_QUERY_COLUMNS) {
-            vec weight = vec_exp_bounded(vec_load(scores + i) - shift);
-            vec_store(scores + i, weight);
-            vec_store(gradients + i, weight * (vec_load(gradients + i) - mean));
-        }
     }
 }
 

@@ -13,8 +13,10 @@
 #define WF_BACKEND_CPU_ISA_TABLE_H
 
 #include "backend/cpu/isa/arrays.h"
+#include "backend/cpu/isa/attention.h"
 #include "backend/cpu/isa/product.h"
 #include "backend/cpu/isa/softmax.h"
+#include "backend/cpu/isa/tile_copy.h"
 
 const wf_isa ISA_TABLE = {
     .panel_columns = PANEL_COLUMNS,
@@ -24,9 +26,11 @@ const wf_isa ISA_TABLE = {
     .pack_panels = pack_panels,
     .copy_rows = copy_rows,
     .transpose = transpose,
-    .softmax_tile = softmax_tile,
-    .softmax_tile_backward = softmax_tile_backward,
-    .all_finite = all_finite,
+    .load_rows = load_rows,
+    .load_columns = load_columns,
+    .store_rows = store_rows,
+    .attend = attend,
+    .attend_backward = attend_backward,
     .widen = widen,
     .narrow = narrow,
     .fill = fill,
