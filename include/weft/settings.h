@@ -52,7 +52,8 @@ typedef struct weft_setting_info {
     const char *help;
     unsigned commands; /* weft_command bits: those that use it */
     weft_resume_rule resume;
-    const char *decides; /* if not NULL, keys with the same text here exclude one another */
+    const char *decides;        /* if not NULL, keys with the same text here exclude one another */
+    const char *const *choices; /* the words that it takes, up to a NULL; or NULL if it has none */
 } weft_setting_info;
 
 WEFT_API size_t weft_setting_count(void);

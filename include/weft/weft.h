@@ -3,6 +3,7 @@
 #define WEFT_WEFT_H
 
 #include <weft/batch.h>
+#include <weft/build.h>
 #include <weft/check.h>
 #include <weft/common.h>
 #include <weft/engine.h>

@@ -289,6 +289,7 @@ class weft_setting_info(Sized):
         ("commands", c_uint),
         ("resume", c_int),
         ("decides", c_char_p),
+        ("choices", POINTER(c_char_p)),
     ]
 
 
@@ -396,6 +397,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_version": (c_char_p,),
     "weft_free": (None, c_void_p),
     "weft_log_set": (None, weft_log_fn, c_void_p),
+    "weft_build_describe": (Status, POINTER(text_p)),
     "weft_settings_new": (Status, POINTER(settings_p)),
     "weft_settings_free": (None, settings_p),
     "weft_settings_set": (Status, settings_p, c_char_p, c_char_p),

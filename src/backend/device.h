@@ -3,7 +3,7 @@
 #define WF_BACKEND_DEVICE_H
 
 #include "backend/collective.h"
-#include "base/error.h"
+#include "base/text.h"
 
 typedef struct wf_device_methods {
     /* Zeroed and 64-byte aligned. The host must not read or write it directly. */
@@ -46,6 +46,9 @@ struct wf_device {
 /* `isa` is "avx512", "avx2", "neon" or "c". NULL takes WEFT_ISA or else the best that the processor
  * has. One that is unknown or that the processor lacks is WEFT_ERROR_SETTINGS. */
 weft_status wf_cpu_open(wf_device **out, int threads, const char *isa);
+
+/* Appends those that are built in, and the one that NULL takes: "avx512 avx2 c (avx2 in use)". */
+weft_status wf_cpu_describe_isas(wf_buffer *out);
 
 /* WEFT_ERROR_NOT_FOUND says why the machine has no GPU; another failure, why Weft cannot use it. */
 weft_status wf_cuda_count(int *out);

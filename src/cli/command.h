@@ -32,6 +32,23 @@ typedef struct cli_command {
 extern const cli_command cli_train, cli_eval, cli_generate, cli_serve, cli_data, cli_tokenize,
     cli_plan, cli_export, cli_submit, cli_check, cli_report;
 
+extern const cli_command *const cli_commands[]; /* NULL ends it */
+
+/* What may stand in a command's place. */
+typedef struct cli_option {
+    const char *name;
+    const char *operands; /* how the help names them; NULL if it takes none */
+    const char *summary;
+    weft_status (*run)(int count, char *const *operands);
+    bool ignores_launcher; /* a shell or an installer asks it, perhaps within a job */
+} cli_option;
+
+extern const cli_option cli_options[]; /* one without a name ends it */
+
+/* The failure suggests the nearest. */
+weft_status cli_find_command(const cli_command **out, const char *word);
+bool cli_asks_for_help(const char *argument);
+
 /* Returns a failure to the caller. */
 #define CLI_TRY(call)                                                                              \
     do {                                                                                           \
@@ -53,7 +70,18 @@ typedef struct cli_operands {
 weft_status cli_read_arguments(weft_settings *settings, cli_operands *operands,
                                const cli_command *command, int count, char *const *arguments);
 
+#define CLI_USAGE "COMMAND [CONFIG.yaml] [key=value ...]"
+#define CLI_EXIT_STATUSES "0 done, 1 failed, 2 wrong usage or settings, 128+N on signal N."
+
+/* What stands between the command and its settings in a line of usage. */
+const char *cli_operands_name(const cli_command *command);
+
 weft_status cli_print_help(const cli_command *command);
+weft_status cli_print_manual(void);
+
+/* `words` follow `weft` on a command line. Prints what the last may become, a line each, perhaps
+ * with a tab and a description. */
+weft_status cli_complete(int count, char *const *words);
 
 /* A setting's value, for the caller to weft_free; without one, fails and shows `example`. */
 weft_status cli_require(char **out, const weft_settings *settings, const char *key,

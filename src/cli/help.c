@@ -34,9 +34,13 @@ static weft_status print_setting(const weft_setting_info *info) {
     return print_wrapped(SETTING_INDENT, details);
 }
 
+const char *cli_operands_name(const cli_command *command) {
+    return command->operands ? command->operands : "[CONFIG.yaml]";
+}
+
 weft_status cli_print_help(const cli_command *command) {
     CLI_TRY(output_format("Usage: weft %s %s [key=value ...]\n\n", command->name,
-                          command->operands ? command->operands : "[CONFIG.yaml]"));
+                          cli_operands_name(command)));
     CLI_TRY(print_wrapped(0, command->description));
     CLI_TRY(
         output_format("\nExamples:\n%s\nSettings (later values win; null restores a default):\n",
@@ -47,6 +51,5 @@ weft_status cli_print_help(const cli_command *command) {
         if (info.commands & command->id)
             CLI_TRY(print_setting(&info));
     }
-    return output_format("\nExit status: 0 done, 1 failed, 2 wrong usage or settings, 128+N on "
-                         "signal N.\n");
+    return output_format("\nExit status: " CLI_EXIT_STATUSES "\n");
 }

@@ -13,13 +13,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static const cli_command *const commands[] = {
-    &cli_train, &cli_eval,   &cli_generate, &cli_serve, &cli_data,  &cli_tokenize,
-    &cli_plan,  &cli_export, &cli_submit,   &cli_check, &cli_report};
-
-enum {
-    COMMAND_COUNT = sizeof commands / sizeof(const cli_command *)
-};
+const cli_command *const cli_commands[] = {&cli_train,  &cli_eval,     &cli_generate, &cli_serve,
+                                           &cli_data,   &cli_tokenize, &cli_plan,     &cli_export,
+                                           &cli_submit, &cli_check,    &cli_report,   NULL};
 
 weft_status cli_fail(weft_status status, const char *format, ...) {
     char message[2048];
@@ -33,14 +29,16 @@ weft_status cli_fail(weft_status status, const char *format, ...) {
 
 static weft_status print_overview(void) {
     CLI_TRY(output_format("Weft trains language models.\n\n"
-                          "Usage: weft COMMAND [CONFIG.yaml] [key=value ...]\n\nCommands:\n"));
-    for (size_t i = 0; i < COMMAND_COUNT; i++)
-        CLI_TRY(output_format("  %-10s%s\n", commands[i]->name, commands[i]->summary));
+                          "Usage: weft " CLI_USAGE "\n\nCommands:\n"));
+    for (size_t i = 0; cli_commands[i]; i++)
+        CLI_TRY(output_format("  %-10s%s\n", cli_commands[i]->name, cli_commands[i]->summary));
+    CLI_TRY(output_format("\nOptions:\n"));
+    for (const cli_option *option = cli_options; option->name; option++)
+        CLI_TRY(output_format("  %-12s%s\n", option->name, option->summary));
     return output_format("\nTo begin:\n"
                          "  weft train data.path=corpus.txt run.dir=runs/first\n"
                          "  weft generate model.path=runs/first prompt=\"Once upon a time\"\n\n"
-                         "`weft COMMAND --help` lists a command's settings, and `weft --version` "
-                         "gives the version.\n");
+                         "`weft COMMAND --help` lists a command's settings.\n");
 }
 
 /* Letters in common count for a name, wherever they stand, and the others against it. */
@@ -51,15 +49,15 @@ static long likeness(const char *word, const char *name) {
     return score;
 }
 
-static weft_status find_command(const cli_command **out, const char *word) {
-    *out = commands[0];
-    for (size_t i = 0; i < COMMAND_COUNT; i++) {
-        if (strcmp(word, commands[i]->name) == 0) {
-            *out = commands[i];
+weft_status cli_find_command(const cli_command **out, const char *word) {
+    *out = cli_commands[0];
+    for (size_t i = 0; cli_commands[i]; i++) {
+        if (strcmp(word, cli_commands[i]->name) == 0) {
+            *out = cli_commands[i];
             return WEFT_OK;
         }
-        if (likeness(word, commands[i]->name) > likeness(word, (*out)->name))
-            *out = commands[i];
+        if (likeness(word, cli_commands[i]->name) > likeness(word, (*out)->name))
+            *out = cli_commands[i];
     }
     if (strpbrk(word, "=./") || word[0] == '-')
         return cli_fail(WEFT_ERROR_SETTINGS,
@@ -68,7 +66,7 @@ static weft_status find_command(const cli_command **out, const char *word) {
                     word, (*out)->name);
 }
 
-static bool asks_for_help(const char *argument) {
+bool cli_asks_for_help(const char *argument) {
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
 }
 
@@ -85,7 +83,7 @@ static weft_status run_on_ranks(const cli_command *command, const weft_settings 
 
 static weft_status run_command(const cli_command *command, int count, char *const *arguments) {
     for (int i = 0; i < count; i++)
-        if (asks_for_help(arguments[i]))
+        if (cli_asks_for_help(arguments[i]))
             return cli_print_help(command);
     weft_settings *settings = NULL;
     cli_operands operands = {.paths = calloc((size_t)count + 2, sizeof *operands.paths)};
@@ -101,18 +99,61 @@ static weft_status run_command(const cli_command *command, int count, char *cons
     return status;
 }
 
-static weft_status dispatch(int count, char *const *arguments) {
-    if (count < 1)
-        return cli_fail(WEFT_ERROR_SETTINGS,
-                        "usage: weft COMMAND [CONFIG.yaml] [key=value ...]; see `weft --help`");
-    if (strcmp(arguments[0], "--version") == 0)
-        return output_format("weft %s\n", weft_version());
-    bool wants_help = asks_for_help(arguments[0]) || strcmp(arguments[0], "help") == 0;
-    if (wants_help && count == 1)
+static weft_status print_help(int count, char *const *operands) {
+    if (count == 0)
         return print_overview();
     const cli_command *command;
-    CLI_TRY(find_command(&command, arguments[wants_help]));
-    return wants_help ? cli_print_help(command) : run_command(command, count - 1, arguments + 1);
+    CLI_TRY(cli_find_command(&command, operands[0]));
+    return cli_print_help(command);
+}
+
+static weft_status print_version(int count, char *const *operands) {
+    (void)count, (void)operands;
+    if (weft_world_rank(job_world()) > 0)
+        return WEFT_OK;
+    char *features;
+    CLI_TRY(weft_build_describe(&features));
+    weft_status status = output_format("weft %s\n%s", weft_version(), features);
+    weft_free(features);
+    return status;
+}
+
+static weft_status print_manual(int count, char *const *operands) {
+    (void)count, (void)operands;
+    return cli_print_manual();
+}
+
+const cli_option cli_options[] = {
+    {"--help", "[COMMAND]", "list the commands, or one command's settings", print_help},
+    {"--version", NULL, "print the version, and the features of this build", print_version},
+    {"--man", NULL, "print the manual page, in roff", print_manual, .ignores_launcher = true},
+    {"--complete", "WORD...", "list what the last word of a command line may become", cli_complete,
+     .ignores_launcher = true},
+    {0}};
+
+static const cli_option *find_option(const char *word) {
+    if (cli_asks_for_help(word) || strcmp(word, "help") == 0)
+        word = "--help";
+    for (const cli_option *option = cli_options; option->name; option++)
+        if (strcmp(word, option->name) == 0)
+            return option;
+    return NULL;
+}
+
+static weft_status dispatch(int count, char *const *arguments) {
+    const cli_option *option = count > 0 ? find_option(arguments[0]) : NULL;
+    if (!option || !option->ignores_launcher)
+        CLI_TRY(job_open());
+    if (count < 1)
+        return cli_fail(WEFT_ERROR_SETTINGS, "usage: weft " CLI_USAGE "; see `weft --help`");
+    if (option && !option->operands && count > 1)
+        return cli_fail(WEFT_ERROR_SETTINGS, "%s takes nothing after it; leave out %s",
+                        option->name, arguments[1]);
+    if (option)
+        return option->run(count - 1, arguments + 1);
+    const cli_command *command;
+    CLI_TRY(cli_find_command(&command, arguments[0]));
+    return run_command(command, count - 1, arguments + 1);
 }
 
 /* A closed standard stream's number would go to the next file opened, and messages into that. */
@@ -128,9 +169,7 @@ int main(int count, char **arguments) {
         return EXIT_FAILED;
     console_open();
     signals_install();
-    weft_status status = job_open();
-    if (status == WEFT_OK)
-        status = dispatch(count - 1, arguments + 1);
+    weft_status status = dispatch(count - 1, arguments + 1);
     if (status == WEFT_OK)
         status = output_flush();
     console_clear();

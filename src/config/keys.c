@@ -102,6 +102,7 @@ weft_status wf_setting_find(const wf_setting **out, const char *key) {
 }
 
 static weft_status describe(weft_setting_info *out, const wf_setting *setting) {
+    static const char *const truths[] = {"true", "false", NULL};
     const char *otherwise = setting->derived ? setting->derived : "none";
     weft_setting_info info = {.key = setting->key,
                               .values = setting->values,
@@ -109,7 +110,9 @@ static weft_status describe(weft_setting_info *out, const wf_setting *setting) {
                               .help = setting->help,
                               .commands = setting->commands,
                               .resume = setting->resume,
-                              .decides = setting->decides};
+                              .decides = setting->decides,
+                              .choices =
+                                  setting->type == WF_SETTING_BOOLEAN ? truths : setting->choices};
     return WF_STRUCT_OUT(out, info);
 }
 

@@ -14,7 +14,23 @@ COMMANDS = ["train", "eval", "generate", "data", "tokenize"]
 def test_overview_and_version(weft):
     overview = weft("--help").stdout
     assert all(f"\n  {command} " in overview for command in COMMANDS)
-    assert re.fullmatch(r"weft \d+\.\d+\.\d+\n", weft("--version").stdout)
+    assert re.match(r"weft \d+\.\d+\.\d+\n", weft("--version").stdout)
+
+
+def test_the_version_lists_what_was_built(weft):
+    def features(**env):
+        lines = weft("--version", env=env).stdout.splitlines()[1:]
+        return dict(line.split(": ", 1) for line in lines)
+
+    found = features(WEFT_ISA="c", WEFT_DUCKDB="nowhere.so")
+    for name in ("MPI", "CUDA", "LAPACK"):
+        is_built = (weft.binary.parents[1] / "lib" / f"libweft-{name.lower()}.so").exists()
+        assert found[name].split()[0] == ("yes" if is_built else "no")
+    assert found["DuckDB"] == "no"
+    assert found["instruction sets"].endswith("c (c in use)")
+    broken = features(WEFT_ISA="mmx", WEFT_MPI_MODULE="nowhere.so")
+    assert broken["MPI"].startswith("no")
+    assert 'unknown instruction set "mmx"' in broken["instruction sets"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -34,6 +50,7 @@ def test_help_lists_the_commands_own_settings(weft, command):
     ("args", "words"),
     [
         ([], "usage: weft COMMAND"),
+        (["--version", "train"], "leave out train"),
         (["trian"], "did you mean train?"),
         (["evaluate"], "did you mean eval?"),
         (["gen"], "did you mean generate?"),

@@ -44,6 +44,20 @@ static weft_status choose_isa(isa_choice *out, const char *name) {
                    name);
 }
 
+weft_status wf_cpu_describe_isas(wf_buffer *out) {
+#if defined(__x86_64__)
+    const char *built = "avx512 avx2 c";
+#elif defined(__aarch64__)
+    const char *built = "neon c";
+#else
+    const char *built = "c";
+#endif
+    isa_choice choice;
+    return choose_isa(&choice, NULL) == WEFT_OK
+               ? wf_buffer_format(out, "%s (%s in use)", built, choice.name)
+               : wf_buffer_format(out, "%s (%s)", built, weft_last_error());
+}
+
 /* It decides how work is blocked, never the order of a sum. */
 static int64_t level_2_cache_bytes(void) {
     int64_t bytes = 0;
