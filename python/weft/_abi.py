@@ -29,6 +29,7 @@ WEFT_REDUCE_MEAN, WEFT_REDUCE_SUM, WEFT_REDUCE_MIN, WEFT_REDUCE_MAX, WEFT_REDUCE
 WEFT_LOSS_PER_TOKEN, WEFT_LOSS_PER_SAMPLE, WEFT_LOSS_CALLBACK = range(3)
 WEFT_SPLIT_TRAIN, WEFT_SPLIT_EVAL = range(2)
 WEFT_METRICS_WAIT, WEFT_METRICS_CLEAR = 1, 2
+WEFT_PROFILE_JSON = 1
 
 
 class Status(c_int):
@@ -425,6 +426,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_engine_fwd_bwd": (Status, engine_p, POINTER(weft_batch)),
     "weft_engine_update": (Status, engine_p, POINTER(weft_update_options)),
     "weft_engine_discard": (Status, engine_p),
+    "weft_engine_get_profile": (Status, POINTER(text_p), engine_p, c_uint),
+    "weft_engine_write_trace": (Status, engine_p, c_char_p),
     "weft_engine_wait": (Status, engine_p),
     "weft_engine_poll": (Status, POINTER(c_bool), engine_p, c_int64, c_double),
     "weft_engine_get_progress": (Status, POINTER(weft_progress), engine_p),

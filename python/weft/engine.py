@@ -284,6 +284,30 @@ class Engine:
 
         return self._call(read, 0 if wait else None)
 
+    def _read_profile(self, flags: int) -> str:
+        def read(engine: Pointer) -> str:
+            with freeing(_abi.text_p(), lib.weft_free) as text:
+                lib.weft_engine_get_profile(text, engine, flags)
+                return ctypes.string_at(text).decode()
+
+        return self._call(read)
+
+    def get_profile(self) -> dict[str, Json]:
+        """Under run.profile: the "steps" after the first, their "seconds", and this rank's "ops".
+
+        Each op has a phase, a name, and its seconds, calls, flops and bytes over all those steps.
+        """
+        return dict(json.loads(self._read_profile(_abi.WEFT_PROFILE_JSON)))
+
+    def format_profile(self) -> str:
+        """The same as a table for people."""
+        return self._read_profile(0)
+
+    def write_trace(self, path: PathLike | None = None) -> None:
+        """Under run.profile, writes the latest events for Perfetto: by default, in run.dir."""
+        destination = None if path is None else _convert.path(path, "path")
+        self._call(lambda engine: lib.weft_engine_write_trace(engine, destination))
+
     def generate(
         self,
         prompts: Iterable[ArrayLike],
