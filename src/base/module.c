@@ -27,12 +27,20 @@ static weft_status find(char **out, const wf_module *module) {
         wf_free(*out);
         *out = NULL;
     }
-    status =
-        wf_fail(WEFT_ERROR_UNSUPPORTED, "this Weft was built without %s (there is no %s in %s); %s",
-                module->name, module->file_name, folder, module->if_absent);
+    status = wf_fail(WEFT_ERROR_UNSUPPORTED,
+                     "this Weft was built without %s (there is no %s in %s); %s", module->name,
+                     module->file_name, folder, module->if_absent ? module->if_absent : "");
 done:
     wf_free(folder);
     return status;
+}
+
+weft_status wf_module_is_built(bool *out, const wf_module *module) {
+    char *path;
+    weft_status status = find(&path, module);
+    wf_free(path);
+    *out = status == WEFT_OK;
+    return status == WEFT_ERROR_UNSUPPORTED ? WEFT_OK : status;
 }
 
 weft_status wf_module_load(const void **out, const wf_module *module) {

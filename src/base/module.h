@@ -18,6 +18,9 @@ typedef struct wf_module {
 /* The path that its variable gives, or NULL. */
 const char *wf_module_chosen(const wf_module *module);
 
+/* Whether it was built, without loading it. Only its name and file name are read. */
+weft_status wf_module_is_built(bool *out, const wf_module *module);
+
 /* Gives the address of its symbol, or fails with WEFT_ERROR_UNSUPPORTED. */
 weft_status wf_module_load(const void **out, const wf_module *module);
 

@@ -2,24 +2,15 @@
 #include <weft/build.h>
 
 #include "backend/device.h"
-#include "base/memory.h"
-#include "base/system.h"
+#include "base/module.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "data/duckdb.h"
 #include "spmd/mpi/launch.h"
 
-static weft_status find_module(bool *is_built, const char *file_name) {
-    char *path;
-    weft_status status = wf_system_find_module(&path, file_name);
-    wf_free(path);
-    *is_built = status == WEFT_OK;
-    return status == WEFT_ERROR_NOT_FOUND ? WEFT_OK : status;
-}
-
 static weft_status describe_module(wf_buffer *out, const char *name, const char *file_name) {
     bool is_built;
-    WF_TRY(find_module(&is_built, file_name));
+    WF_TRY(wf_module_is_built(&is_built, &(wf_module){name, file_name}));
     return wf_buffer_format(out, "%s: %s\n", name, is_built ? "yes" : "no");
 }
 
@@ -32,7 +23,7 @@ static weft_status describe_mpi(wf_buffer *out) {
     if (status != WEFT_ERROR_UNSUPPORTED)
         return status;
     bool is_built;
-    WF_TRY(find_module(&is_built, "libweft-mpi.so"));
+    WF_TRY(wf_module_is_built(&is_built, &(wf_module){"MPI", "libweft-mpi.so"}));
     return wf_buffer_format(out, "MPI: no%s\n",
                             is_built ? " (built in, but it does not load)" : "");
 }
