@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(weft VERSION 0.1.0 LANGUAGES C)
+project(weft VERSION 0.1.0 LANGUAGES C DESCRIPTION "An engine that trains language models")
 
 option(WEFT_TESTS "Build the tests" OFF)
 option(WEFT_WERROR "Treat warnings as errors" OFF)
@@ -43,6 +43,12 @@ set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PRO
 include(cmake/Mpi.cmake)
 include(cmake/Lapack.cmake)
 include(cmake/Cuda.cmake)
+set(modules weft-mpi weft-lapack weft-cuda)
+foreach(module IN LISTS modules)
+  if(NOT TARGET ${module}) # one left by an earlier build would still be loaded
+    file(REMOVE ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/lib${module}.so)
+  endif()
+endforeach()
 
 # The command sees only the public headers and the shared library.
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)

@@ -18,6 +18,7 @@ SIDE_BY_SIDE = -n $(TEST_JOBS) --dist loadfile
 .PHONY: all demo test test-reference test-sanitize test-mpich test-neon test-full lint format
 .PHONY: configure-tests configure-neon gpu-check bundle clean help bench bench-diloco bench-engine
 .PHONY: bench-finetune bench-generate bench-mesh bench-optimizers bench-sync bench-tokenize
+.PHONY: install test-install test-debian promises
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -28,6 +29,9 @@ all: ## build build/bin/weft and build/lib/libweft.so
 
 demo: all ## train for about a minute on this checkout's text, and print a sample
 	@scripts/demo.sh
+
+install: all ## install what docs/install.md lists in /usr/local, or in PREFIX
+	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
 
 configure-tests:
 	@scripts/packages.sh build test
@@ -44,7 +48,7 @@ test: configure-tests ## the C unit tests, then whole runs through the command a
 	cmake --build $(BUILD)
 	$(CTEST) --test-dir $(BUILD)
 	python=$$(scripts/python.sh pytest numpy xdist) && scripts/pytest.sh "$$python" '$(MARKS)' \
-	    $(TEST_JOBS) $(PYTEST_ARGS) tests --ignore=tests/reference
+	    $(TEST_JOBS) $(PYTEST_ARGS) tests --ignore=tests/reference --ignore=tests/install
 
 test-reference: all ## compare with PyTorch and transformers, which it installs apart
 	@scripts/packages.sh browser
@@ -84,14 +88,27 @@ test-neon: configure-neon ## cross-compile the kernel tests for aarch64 and run 
 	! grep 'SKIPPED \] .* on neon$$' $$log && grep 'OK \] .* on neon$$' $$log || \
 	    { echo 'weft: the NEON kernels did not all run' >&2; exit 1; }
 
+test-install: ## fresh builds: a wheel, pip from git, and clang with no optional part
+	@scripts/packages.sh build pytest venv install
+	python=$$(scripts/python.sh pytest numpy) && "$$python" -m pytest -q $(PYTEST_ARGS) tests/install
+
+DEBIAN_TARGETS ?= demo test
+test-debian: ## as root: the README's two commands in a minimal Debian, made with debootstrap
+	@scripts/bare-debian.sh $(DEBIAN_TARGETS)
+
 test-full: MARKS = slow or not slow
 test-full: export TIDY_NODES = 225000
-test-full: test test-reference test-sanitize test-mpich test-neon lint ## all of these, and the slow tests
+test-full: test test-reference test-sanitize test-mpich test-neon test-install lint ## all but test-debian, and the slow tests
 
 lint: configure-tests configure-neon ## formatting, clang-tidy, ruff, mypy and the layering rules
 	@scripts/packages.sh format lint
 	cmake --build $(BUILD) --target weft
 	@scripts/lint.sh
+
+promises: all ## record what this release promises, in tests/promises; REPLACE=1 records it again
+	@scripts/packages.sh pytest
+	python=$$(scripts/python.sh numpy) && WEFT_LIBRARY="$$WEFT_BUILD/lib/libweft.so" \
+	    PYTHONPATH=python:tests:tests/sync "$$python" tests/promises/record.py $(if $(REPLACE),--replace)
 
 format: ## rewrite the C and the Python in the project's style
 	@scripts/packages.sh format

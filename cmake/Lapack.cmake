@@ -3,6 +3,10 @@
 # It holds a private copy of a serial OpenBLAS and exports none of it. So it starts no threads, its
 # results depend on no thread count, and it neither uses nor disturbs the BLAS of a host such as
 # numpy. Shared libraries cannot promise that: the loader gives whichever of a name came first.
+option(WEFT_LAPACK "Build the LAPACK module if LAPACKE is found" ON)
+if(NOT WEFT_LAPACK)
+  return()
+endif()
 find_library(WEFT_LAPACKE_ARCHIVE liblapacke.a)
 find_file(WEFT_SERIAL_OPENBLAS_ARCHIVE openblas-serial/libopenblas.a
   PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE} NO_DEFAULT_PATH

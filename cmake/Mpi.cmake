@@ -3,6 +3,10 @@
 target_link_libraries(weft_internal PUBLIC ${CMAKE_DL_LIBS})
 target_link_libraries(weft PRIVATE ${CMAKE_DL_LIBS})
 
+option(WEFT_MPI "Build the MPI module if an MPI is found" ON)
+if(NOT WEFT_MPI)
+  return()
+endif()
 find_package(MPI 3 COMPONENTS C)
 if(MPI_C_FOUND)
   add_library(weft-mpi MODULE src/spmd/mpi/module.c)

@@ -1,7 +1,8 @@
-"""Weft as others install it."""
+"""What `cmake --install` gives, used from outside the checkout. tests/install builds afresh."""
 
-import json
 import os
+import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -10,39 +11,75 @@ from harness import BUILD, ROOT, read_metrics, run
 
 import weft
 
-CLEAN = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "WEFT_LIBRARY")}
-RUN = {"model.preset": "micro", "data.path": "synthetic", "data.seq_len": 16, "train.steps": 2}
-WORDS = [f"{key}={value}" for key, value in RUN.items()]
+RUN = "model.preset: micro\ndata: {path: synthetic, seq_len: 4}\ntrain.batch_size: 1\nrun.threads: 1\n"
 
 
-@pytest.mark.slow  # compiles the library again, and pip fetches its build tools
-def test_pip_gives_the_package_and_the_command(tmp_path):
-    run(sys.executable, "-m", "venv", "env", env=CLEAN)
-    run("env/bin/pip", "install", ROOT, env=CLEAN)
-    run("env/bin/weft", "train", *WORDS, "run.dir=command", env=CLEAN)
-    script = f"""
-import importlib.metadata, json, weft
-weft.train({RUN!r}, {{"run.dir": "python"}})
-print(json.dumps([weft.__file__, weft.__version__, importlib.metadata.version("weft")]))
-"""
-    file, library_version, package_version = json.loads(
-        run("env/bin/python", "-c", script, env=CLEAN)
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Staged as a packager would, and then moved."""
+    folder = tmp_path_factory.mktemp("installed")
+    staging = {**os.environ, "DESTDIR": str(folder)}
+    run("cmake", "--install", BUILD, "--prefix", "/first", env=staging)
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def libraries(prefix):
+    (library,) = prefix.rglob("libweft.so")
+    return library.parent
+
+
+def assert_uses(prefix, program):
+    loaded = run("ldd", program)
+    assert str(prefix) in loaded
+    assert str(BUILD / "lib") not in loaded
+
+
+def test_the_tree_has_every_part(prefix, libraries):
+    major = weft.__version__.partition(".")[0]
+    assert (libraries / "libweft.so").resolve().name == f"libweft.so.{weft.__version__}"
+    assert f"soname: [libweft.so.{major}]" in run(
+        "readelf", "-d", libraries / f"libweft.so.{major}"
     )
-    assert Path(file).is_relative_to(tmp_path)
-    assert Path(file).with_name("py.typed").exists()
-    assert library_version == package_version
-    losses = read_metrics(Path("command"), "loss")
-    assert len(losses) == 2
-    assert read_metrics(Path("python"), "loss") == losses
+    for module in (BUILD / "lib").glob("libweft-*.so"):
+        assert (libraries / module.name).exists()
+    assert (prefix / "share/man/man1/weft.1").read_text() == run(prefix / "bin/weft", "--man")
+    for installed, source in {
+        "bash-completion/completions/weft": "share/completion/weft.bash",
+        "zsh/site-functions/_weft": "share/completion/weft.zsh",
+        "fish/vendor_completions.d/weft.fish": "share/completion/weft.fish",
+        "doc/weft/LICENSE": "LICENSE",
+    }.items():
+        assert (prefix / "share" / installed).read_text() == (ROOT / source).read_text()
 
 
-def test_cmake_installs_a_tree_that_can_move():
-    run("cmake", "--install", BUILD, "--prefix", Path("first").resolve())
-    prefix = Path("first").rename("moved").resolve()
-    assert str(prefix) in run("ldd", prefix / "bin" / "weft")
-    run("cmake", "-S", ROOT / "examples", "-B", "built", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+def test_the_installed_command_trains_and_finds_its_modules(prefix):
+    command = prefix / "bin/weft"
+    assert_uses(prefix, command)
+    Path("run.yaml").write_text(RUN)
+    run(command, "train", "run.yaml", "train.steps=2", "run.dir=run")
+    assert len(read_metrics(Path("run"))) == 2
+    alike = {**os.environ, "WEFT_DUCKDB": "nowhere.so"}  # which only the build has a link to
+    assert run(command, "--version", env=alike) == run(BUILD / "bin/weft", "--version", env=alike)
+
+
+def test_a_program_builds_with_pkg_config(prefix, libraries):
+    search = {**os.environ, "PKG_CONFIG_PATH": str(libraries / "pkgconfig")}
+    assert run("pkg-config", "--modversion", "weft", env=search).strip() == weft.__version__
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "weft", env=search))
+    shutil.copy(ROOT / "examples/custom_loop.c", ".")
+    run("cc", "custom_loop.c", "-o", "loop", *flags, "-lm", f"-Wl,-rpath,{libraries}")
+    assert_uses(prefix, "loop")
+    Path("run.yaml").write_text(RUN + "run.dir: run\n")
+    run("./loop", "run.yaml")
+    assert len(read_metrics(Path("run"))) == 30
+
+
+def test_a_program_builds_with_find_package(prefix):
+    shutil.copytree(ROOT / "examples", "project")
+    run("cmake", "-S", "project", "-B", "built", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", "built")
-    assert str(prefix) in run("ldd", "built/custom_loop")
+    assert_uses(prefix, "built/custom_loop")
 
 
 def test_the_module_runs_the_command():
