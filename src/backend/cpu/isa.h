@@ -26,9 +26,8 @@ typedef struct wf_product {
     const float *a, *b;
     int64_t rows, columns, depth;
     int64_t out_stride;
-    int64_t a_stride, a_step; /* from row to row, and along depth */
-    int64_t b_stride;         /* along depth */
-    wf_lookahead *ahead;      /* some of it is fetched along the way */
+    int64_t a_stride;
+    wf_lookahead *ahead; /* some of it is fetched along the way */
 } wf_product;
 
 /* In all of these, an output may be an input of the same shape. `void` arrays are of `type`. */
@@ -36,9 +35,7 @@ typedef struct wf_isa {
     int64_t panel_columns; /* of a product, held in registers */
     int64_t max_depth;     /* of one pass of a matmul: whole cache lines, and at least 256 */
 
-    /* For operands that are in cache. */
-    void (*multiply)(const wf_product *product);
-    /* For operands that are not. `b` is [panels, depth, panel_columns], and a_step is 1. */
+    /* `b` is [panels, depth, panel_columns]. */
     void (*multiply_panels)(const wf_product *product);
     /* From [depth, columns] to such panels. */
     void (*pack_panels)(float *to, const float *from, int64_t from_stride, int64_t depth,

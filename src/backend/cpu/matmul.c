@@ -133,8 +133,6 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t task, wf_
                           .columns = block_start(isa, p, block + 1) - column,
                           .depth = p->depth,
                           .out_stride = args->n,
-                          .a_step = 1,
-                          .b_stride = isa->panel_columns,
                           .ahead = &worker->ahead};
     int64_t needed = list->is_lower ? row + product.rows - column : product.columns;
     if (needed <= 0)

@@ -54,8 +54,6 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf
                               .depth = wf_min(p->depth, p->end - start),
                               .out_stride = stride,
                               .a_stride = args->k,
-                              .a_step = 1,
-                              .b_stride = isa->panel_columns,
                               .ahead = &worker->ahead});
     }
     isa->transpose(turned, STRIP_COLUMNS, sums, stride, count, args->m);

@@ -80,7 +80,7 @@ WF_SPECIALISED void tile_multiply(const wf_product *p, const tile *t, int rows, 
     tile_clear(sums, rows, vectors);
     const float *a_rows[WF_TILE_ROWS], *b = t->b;
     find_rows(a_rows, t->a, p->a_stride, rows);
-    for (int64_t left = p->depth, at = 0; left > 0; left--, at += p->a_step, b += p->b_stride)
+    for (int64_t at = 0; at < p->depth; at++, b += PANEL_COLUMNS)
         tile_step(sums, a_rows, at, b, rows, vectors);
     tile_store(sums, t, p->out_stride, rows, vectors, t->columns - (int64_t)(vectors - 1) * LANES);
 }
@@ -143,92 +143,57 @@ WF_SPECIALISED void fetch_output(const tile *t, int64_t stride, int64_t first, i
 
 /* Every address in here is a register plus a constant. With an index register, a load takes a
  * second place in the processor's queue, and a core whose other thread is busy loses a quarter of
- * its speed. So either each row of a has its own pointer, or the rows are neighbours. */
-WF_SPECIALISED void tile_steps(tile_sums sums, const float **a_rows, int64_t a_step, bool by_rows,
-                               const float **b, int64_t b_stride, int count) {
+ * its speed. So each row of a has its own pointer. */
+WF_SPECIALISED void tile_steps(tile_sums sums, const float **a_rows, const float **b, int count) {
     UNROLLED
-    for (int i = 0; i < count; i++) {
-        tile_step(sums, a_rows, by_rows ? i : 0, *b, WF_TILE_ROWS, TILE_VECTORS);
-        if (__builtin_constant_p(b_stride))
-            *b += b_stride;
-        else
-            STEP(*b, b_stride);
-        if (!by_rows) {
-            STEP(a_rows[0], a_step);
-            find_rows(a_rows, a_rows[0], 1, WF_TILE_ROWS);
-        }
-    }
+    for (int i = 0; i < count; i++, *b += PANEL_COLUMNS)
+        tile_step(sums, a_rows, i, *b, WF_TILE_ROWS, TILE_VECTORS);
     UNROLLED
-    for (int row = 0; by_rows && row < WF_TILE_ROWS; row++)
+    for (int row = 0; row < WF_TILE_ROWS; row++)
         STEP(a_rows[row], count);
 }
 
-/* A whole tile: nearly all of training's time is spent here. `by_rows` says that a_step is 1, and
- * otherwise a_stride is. */
-WF_SPECIALISED void tile_multiply_whole(const wf_product *p, const tile *t, bool panels,
-                                        bool by_rows) {
+/* A whole tile: nearly all of training's time is spent here. Out of line, the loops have the
+ * registers to themselves. */
+static __attribute__((noinline)) void tile_multiply_panel(const wf_product *p, const tile *t) {
     tile_sums sums;
     tile_clear(sums, WF_TILE_ROWS, TILE_VECTORS);
     const float *a_rows[WF_TILE_ROWS], *b = t->b;
-    find_rows(a_rows, t->a, by_rows ? p->a_stride : 1, WF_TILE_ROWS);
-    const int64_t b_stride = panels ? PANEL_COLUMNS : p->b_stride, a_step = p->a_step;
+    find_rows(a_rows, t->a, p->a_stride, WF_TILE_ROWS);
     const int rows_fetched = GROUP_STEPS > SPAN_STEPS ? WF_TILE_ROWS : 1;
     for (int64_t done = 0, row = 0; done + UNROLLED_STEPS <= p->depth; done += UNROLLED_STEPS) {
         if (done % GROUP_STEPS == 0) {
-            if (panels && row < WF_TILE_ROWS) {
+            if (row < WF_TILE_ROWS) {
                 fetch_output(t, p->out_stride, row, rows_fetched);
                 row += rows_fetched;
             }
             fetch_spans(p->ahead, GROUP_STEPS / SPAN_STEPS);
         }
-        tile_steps(sums, a_rows, a_step, by_rows, &b, b_stride, UNROLLED_STEPS);
+        tile_steps(sums, a_rows, &b, UNROLLED_STEPS);
     }
     for (int64_t left = p->depth % UNROLLED_STEPS; left > 0; left--)
-        tile_steps(sums, a_rows, a_step, by_rows, &b, b_stride, 1);
+        tile_steps(sums, a_rows, &b, 1);
     tile_store(sums, t, p->out_stride, WF_TILE_ROWS, TILE_VECTORS, LANES);
 }
 
-/* Out of line, the loops have the registers to themselves. */
-static __attribute__((noinline)) void tile_multiply_cached(const wf_product *p, const tile *t) {
-    if (p->a_step == 1)
-        tile_multiply_whole(p, t, false, true);
-    else
-        tile_multiply_whole(p, t, false, false);
-}
-
-static __attribute__((noinline)) void tile_multiply_panel(const wf_product *p, const tile *t) {
-    tile_multiply_whole(p, t, true, true);
-}
-
-WF_SPECIALISED void multiply_tiles(const wf_product *p, bool panels) {
+static void multiply_panels(const wf_product *p) {
     for (int64_t row = 0; row < p->rows; row += WF_TILE_ROWS) {
         int64_t rows = wf_min(p->rows - row, WF_TILE_ROWS);
-        if (panels)
-            wf_lookahead_add(p->ahead, p->a + (row + WF_TILE_ROWS) * p->a_stride, p->a_stride,
-                             WF_TILE_ROWS, p->depth);
+        wf_lookahead_add(p->ahead, p->a + (row + WF_TILE_ROWS) * p->a_stride, p->a_stride,
+                         WF_TILE_ROWS, p->depth);
         for (int64_t column = 0; column < p->columns; column += PANEL_COLUMNS) {
             int64_t offset = row * p->out_stride + column;
             tile t = {.out = p->out + offset,
                       .addend = p->addend ? p->addend + offset : NULL,
                       .a = p->a + row * p->a_stride,
-                      .b = p->b + (panels ? column * p->depth : column),
+                      .b = p->b + column * p->depth,
                       .columns = wf_min(p->columns - column, PANEL_COLUMNS)};
             if (rows < WF_TILE_ROWS || t.columns < PANEL_COLUMNS)
                 tile_multiply_any(p, &t, rows);
-            else if (panels)
-                tile_multiply_panel(p, &t);
             else
-                tile_multiply_cached(p, &t);
+                tile_multiply_panel(p, &t);
         }
     }
-}
-
-static void multiply(const wf_product *product) {
-    multiply_tiles(product, false);
-}
-
-static void multiply_panels(const wf_product *product) {
-    multiply_tiles(product, true);
 }
 
 static void pack_panels(float *to, const float *from, int64_t from_stride, int64_t depth,

@@ -21,7 +21,6 @@
 const wf_isa ISA_TABLE = {
     .panel_columns = PANEL_COLUMNS,
     .max_depth = MAX_DEPTH,
-    .multiply = multiply,
     .multiply_panels = multiply_panels,
     .pack_panels = pack_panels,
     .copy_rows = copy_rows,
