@@ -18,6 +18,7 @@ SIDE_BY_SIDE = -n $(TEST_JOBS) --dist loadfile
 .PHONY: all demo test test-reference test-sanitize test-mpich test-neon test-full lint format
 .PHONY: configure-tests configure-neon gpu-check bundle clean help bench bench-diloco bench-engine
 .PHONY: bench-finetune bench-generate bench-mesh bench-optimizers bench-sync bench-tokenize
+.PHONY: bench-precision
 .PHONY: install test-install test-debian promises
 .NOTPARALLEL:
 
@@ -125,7 +126,13 @@ bundle: configure-tests ## pack Weft and those checks, for a GPU host that can i
 
 bench: all ## time Weft and PyTorch in turns; BENCH_ARGS=--help lists the options
 	@scripts/packages.sh bench
+	cmake --build $(BUILD) --target bench_kernels
 	@scripts/bench.sh compare $(BENCH_ARGS)
+
+bench-precision: all ## int8's and bf16's validation loss against fp32's; BENCH_ARGS='--data FILE'
+	@scripts/packages.sh pytest
+	python=$$(scripts/python.sh numpy) && \
+	    "$$python" bench/precision.py --weft "$$WEFT_BUILD/bin/weft" $(BENCH_ARGS)
 
 bench-mesh: all ## two ranks against one and against PyTorch's DDP and FSDP2; memory under fsdp
 	@scripts/packages.sh bench

@@ -15,7 +15,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from mesh import OPEN_MPI, Table, say
+from mesh import OPEN_MPI, say
+from table import Table
 
 TEXT = Path(__file__).resolve().parents[2] / "shared/data/text"
 FILES = ("tinyshakespeare.txt", "wikitext2_valid.txt", "c4_demo.jsonl")

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import torch
-from compare import physical_cores, processor
+from machine import physical_cores, processor
 from trainers import peer_environment
 from transformers.trainer_pt_utils import get_length_grouped_indices
 

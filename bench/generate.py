@@ -20,7 +20,7 @@ import urllib.request
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from compare import physical_cores, processor
+from machine import physical_cores, processor
 from trainers import peer_environment
 from workloads import SMOL
 

@@ -2,7 +2,8 @@
  *
  *   cmake --build build --target bench_kernels && build/bin/bench_kernels [WORD...]
  *
- * Only the lines that contain every WORD are run. WEFT_ISA and OMP_NUM_THREADS apply. */
+ * Only the lines that contain every WORD are run. The word --peak prints just the loop's GFLOP/s.
+ * WEFT_ISA and OMP_NUM_THREADS apply. */
 #include "backend/device.h"
 #include "base/memory.h"
 #include "base/system.h"
@@ -312,6 +313,19 @@ static void report_workload(bench *b, const workload *w) {
     report(b, "sum_squares", sum_squares, false);
 }
 
+static weft_status report_peak(bench *b) {
+    WF_TRY(wf_cpu_open(&b->device, wf_system_threads(0), NULL));
+    double peaks[MAX_TURNS];
+    /* New threads take a while to spread over the cores, and those to reach their clock. */
+    for (double warm = wf_system_seconds() + 0.2; wf_system_seconds() < warm;)
+        peak(b);
+    for (size_t turn = 0; turn < MAX_TURNS; turn++)
+        peaks[turn] = rate(b, peak);
+    printf("%.1f\n", median(peaks, MAX_TURNS));
+    b->device->methods->close(b->device);
+    return WEFT_OK;
+}
+
 static weft_status run_all(bench *b) {
     WF_TRY(wf_cpu_open(&b->device, wf_system_threads(0), NULL));
     /* The last array is the workspace, of which attention takes a part for each thread. */
@@ -337,7 +351,8 @@ static weft_status run_all(bench *b) {
 int main(int count, char **arguments) {
     static bench b;
     b.words = arguments + (count > 0);
-    if (run_all(&b) == WEFT_OK)
+    bool only_peak = count == 2 && strcmp(b.words[0], "--peak") == 0;
+    if ((only_peak ? report_peak(&b) : run_all(&b)) == WEFT_OK)
         return 0;
     fprintf(stderr, "%s\n", weft_last_error());
     return 1;

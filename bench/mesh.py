@@ -16,7 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compare import physical_cores, processor
+from machine import physical_cores, processor
+from table import Table
 from trainers import Peer, Step, Trainer, Weft
 from workloads import WORKLOADS, Workload
 
@@ -77,21 +78,6 @@ class Apart(Weft):
         return [max(pair, key=lambda step: float(step["step_seconds"])) for pair in both]
 
 
-@dataclasses.dataclass
-class Table:
-    rows: list[list[str]]
-    all_met: bool = True
-
-    def judge(self, figure: str, target: str, met: bool) -> str:
-        self.all_met &= met
-        return f"{figure} ({target}: {'met' if met else '**missed**'})"
-
-    def show(self) -> None:
-        for row in [self.rows[0], ["---"] * len(self.rows[0]), *self.rows[1:]]:
-            print("|", " | ".join(row), "|")
-        print(flush=True)
-
-
 def say(message: str) -> None:
     print(message, file=sys.stderr)
 
@@ -124,7 +110,7 @@ def start_peers(
 
 
 def speed_row(trainer: Trainer, *ratios: str) -> list[str]:
-    return [trainer.name, f"{trainer.workload.tokens / trainer.step_seconds:,.0f}", *ratios]
+    return [trainer.name, f"{trainer.tokens_per_second:,.0f}", *ratios]
 
 
 def measure_speed(folder: Path, arguments: argparse.Namespace) -> Table:
@@ -149,14 +135,10 @@ def measure_speed(folder: Path, arguments: argparse.Namespace) -> Table:
         [apart.name, f"{tiny.tokens / apart.step_seconds:,.0f}", f"{ceiling:.2f}x", ""]
     )
     for axis, ranks in meshes.items():
-        gain, target = alone.step_seconds / ranks.step_seconds, SPEED_UP[axis]
-        verdict = table.judge(f"{gain:.2f}x", f"{target}x", gain >= target)
+        verdict = table.at_least(alone.step_seconds / ranks.step_seconds, SPEED_UP[axis])
         table.rows.append(speed_row(ranks, verdict, ""))
         for peer in peers[RIVAL[axis]]:
-            lead = peer.step_seconds / ranks.step_seconds
-            verdict = table.judge(
-                f"{lead:.2f}x", f"{LEAD_OVER_PYTORCH}x", lead >= LEAD_OVER_PYTORCH
-            )
+            verdict = table.at_least(peer.step_seconds / ranks.step_seconds, LEAD_OVER_PYTORCH)
             table.rows.append(speed_row(peer, "", verdict))
     say("; ".join([processor(), *(trainer.versions for trainer in [alone, *peers["ddp"][:1]])]))
     return table

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
-from compare import physical_cores, processor
+from machine import physical_cores, processor
 
 ROOT = Path(__file__).resolve().parent.parent
 TEXTS = ("tinyshakespeare.txt", "wikitext2_valid.txt", "c4_demo.jsonl")

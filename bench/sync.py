@@ -21,8 +21,8 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from compare import physical_cores, processor
 from engine import timed
+from machine import physical_cores, processor
 from trainers import peer_environment
 
 import weft

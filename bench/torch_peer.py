@@ -27,6 +27,7 @@ def describe() -> dict[str, str]:
     blas = found[1] if found else "an unknown BLAS"
     return {
         "blas": BLAS_NAMES.get(blas, blas),
+        "instructions": torch.backends.cpu.get_cpu_capability(),
         "versions": f"PyTorch {torch.__version__}, transformers {transformers.__version__}",
     }
 

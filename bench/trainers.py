@@ -3,11 +3,13 @@
 import json
 import math
 import os
+import signal
 import statistics
 import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +34,9 @@ class Trainer(ABC):
     def run(self, count: int) -> list[Step]:
         """Takes this many steps, warm."""
 
-    def take_turn(self) -> None:
+    def take_turn(self, count: int | None = None) -> None:
         time.sleep(0.25)  # the last trainer's OpenMP threads spin for up to 0.2 s before they sleep
-        for step in self.run(self.workload.steps_per_turn):
+        for step in self.run(count or self.workload.steps_per_turn):
             whole = step["tokens"] == self.workload.targets and not step.get("skipped")
             if not whole or not math.isfinite(step["loss"]):
                 raise RuntimeError(f"{self.name} did not do the workload's step: {step}")
@@ -45,6 +47,14 @@ class Trainer(ABC):
         return statistics.median(float(step["step_seconds"]) for step in self.steps)
 
     @property
+    def tokens_per_second(self) -> float:
+        return self.workload.tokens / self.step_seconds
+
+    @property
+    def flops_per_second(self) -> float:
+        return self.workload.flops / self.step_seconds
+
+    @property
     def peak_memory_bytes(self) -> int:
         return max(int(step["peak_memory_bytes"]) for step in self.steps)
 
@@ -53,6 +63,7 @@ class Weft(Trainer):
     """Each turn is a new `weft train`, ended before it would save or export."""
 
     name = "Weft"
+    environment: Mapping[str, str] = {}
 
     def __init__(self, workload: Workload, folder: Path, threads: int, binary: Path) -> None:
         super().__init__(workload, folder, threads)
@@ -86,28 +97,91 @@ class Weft(Trainer):
     def end(self, process: subprocess.Popen[bytes]) -> None:
         process.kill()
 
-    def run(self, count: int) -> list[Step]:
+    def start(self) -> "Job":
         run = Path(tempfile.mkdtemp(dir=self.folder))
-        metrics = run / "metrics.jsonl"
-        log = self.folder / "weft.log"
-        lines: list[str] = []
-        with log.open("w") as output:
-            process = subprocess.Popen(self.command(run), stdout=output, stderr=output)
+        return Job(self.command(run), run, self.environment)
+
+    def run(self, count: int) -> list[Step]:
+        job = self.start()
         try:
-            while len(lines) < WARM_UP_STEPS + count:
-                if process.poll() is not None:
-                    raise RuntimeError(f"weft exited {process.returncode}:\n{log.read_text()}")
-                time.sleep(0.1)
-                lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
+            return job.await_steps(WARM_UP_STEPS + count)[WARM_UP_STEPS : WARM_UP_STEPS + count]
         finally:
-            self.end(process)
-            process.wait()
-        return [json.loads(line) for line in lines[WARM_UP_STEPS : WARM_UP_STEPS + count]]
+            self.end(job.process)
+            job.process.wait()
+
+
+class Job:
+    """A `weft train`, and the steps that it has finished."""
+
+    def __init__(self, command: list[str], run: Path, environment: Mapping[str, str]) -> None:
+        self.metrics, self.log = run / "metrics.jsonl", run.with_suffix(".log")
+        with self.log.open("w") as output:
+            self.process = subprocess.Popen(
+                command, stdout=output, stderr=output, env={**os.environ, **environment}
+            )
+
+    def steps(self) -> list[Step]:
+        lines = self.metrics.read_text().split("\n")[:-1] if self.metrics.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def await_steps(self, count: int) -> list[Step]:
+        while len(steps := self.steps()) < count:
+            if self.process.poll() is not None:
+                raise RuntimeError(
+                    f"weft exited {self.process.returncode}:\n{self.log.read_text()}"
+                )
+            time.sleep(0.1)
+        return steps
+
+
+class ResidentWeft(Weft):
+    """One `weft train` for all its turns, so that it warms up once. Between them it is stopped.
+
+    The time for which it was surely stopped is taken off the step that was under way.
+    """
+
+    precision = "fp32"
+    job: Job | None = None
+
+    def settings(self) -> dict[str, object]:
+        return super().settings() | {"model.precision": self.precision}
+
+    def stop_after(self, job: Job, count: int) -> list[Step]:
+        job.await_steps(count)
+        job.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, job.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        self.stopped_at = time.monotonic()
+        steps = job.steps()
+        self.finished = len(steps)
+        return steps
+
+    def warm_up(self) -> None:
+        self.job = self.start()
+        self.warm_seconds = float(self.stop_after(self.job, WARM_UP_STEPS)[-1]["step_seconds"])
+
+    def run(self, count: int) -> list[Step]:
+        assert self.job
+        first, pause = self.finished, time.monotonic() - self.stopped_at
+        self.job.process.send_signal(signal.SIGCONT)
+        # A step that had been timed, and not yet written, leaves the pause to the next.
+        if self.job.await_steps(first + 1)[first]["step_seconds"] < pause:
+            first += 1
+        steps = self.stop_after(self.job, first + count)[first:]
+        steps[0]["step_seconds"] -= pause
+        if steps[0]["step_seconds"] <= 0:
+            raise RuntimeError(f"{self.name}'s clock did not run while it was stopped")
+        return steps
+
+    def close(self) -> None:
+        if self.job:
+            self.job.process.kill()
+            self.job.process.wait()
 
 
 def peer_environment(threads: int) -> dict[str, str]:
-    # OPENBLAS_CORETYPE and its kin would hold the peer to an older processor's kernels.
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    # These could hold the peer to an older processor's kernels.
+    limits = ("OPENBLAS_", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_", "DNNL_")
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(limits)}
     return inherited | {
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
@@ -121,7 +195,8 @@ class Peer(Trainer):
     """A torch_peer.py for each rank, which lives through all its turns so as to compile only once.
 
     `parallel` is "ddp" or "fsdp2", on two ranks, or None for a single process. `experts` names
-    transformers' implementation of a model's experts.
+    transformers' implementation of a model's experts. `held` is an environment that holds it to an
+    instruction set. Without `warm`, the caller has yet to call `await_start` and `warm_up`.
     """
 
     def __init__(
@@ -133,11 +208,18 @@ class Peer(Trainer):
         mode: str,
         parallel: str | None = None,
         experts: str | None = None,
+        held: Mapping[str, str] = {},
+        warm: bool = True,
     ) -> None:
         super().__init__((WORKLOADS | GPU_WORKLOADS)[workload], folder, threads)
         self.python = python
         self.experts = experts
-        environment = peer_environment(threads)
+        self.title = f"PyTorch {parallel.upper()}" if parallel else "PyTorch"
+        self.mode = mode
+        self.instructions = held.get("ATEN_CPU_CAPABILITY", "").upper()
+        environment = {**peer_environment(threads), **held}
+        if self.instructions:  # or it might be handed code that was compiled for wider ones
+            environment["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "compiled")
         command = [python, Path(__file__).with_name("torch_peer.py"), workload, folder, mode]
         command += ["--experts", experts] if experts else []
         ranks = 2 if parallel else 1
@@ -155,11 +237,19 @@ class Peer(Trainer):
             )
             for rank in range(ranks)
         ]
+        if warm:
+            self.await_start()
+            self.warm_up()
+
+    def await_start(self) -> None:
         description = self.receive()
-        title = f"PyTorch {parallel.upper()}" if parallel else "PyTorch"
-        self.name = f"{title}, {description['blas']}, {mode}"
-        self.name += f", {experts} experts" if experts else ""
+        self.name = f"{self.title}, {description['blas']}, {self.mode}"
+        self.name += f", {self.experts} experts" if self.experts else ""
         self.versions = description["versions"]
+        if self.instructions not in {"", description["instructions"]}:
+            raise RuntimeError(f"{self.name} uses {description['instructions']} all the same")
+
+    def warm_up(self) -> None:
         self.warm_seconds = float(self.run(WARM_UP_STEPS)[-1]["step_seconds"])
 
     def receive(self) -> Step:

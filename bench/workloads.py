@@ -8,7 +8,6 @@ from pathlib import Path
 # Both sides train with these. The keys are Weft's optimizer.* settings.
 ADAMW = {"lr": 3e-4, "beta1": 0.9, "beta2": 0.95, "eps": 1e-8, "weight_decay": 0.1, "grad_clip": 1}
 DISTINCT_BATCHES = 16
-DENSE_TARGET = 0.75  # the least speed of a mixture of experts, as a ratio to its dense twin
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,7 @@ class Workload:
     rows: int
     row_length: int
     document_length: int
-    target: float  # the least speed that Weft must have, as a ratio to the fastest peer
-    steps_per_turn: int
+    steps_per_turn: int = 1  # where a benchmark does not go by the clock
     dense_twin: str | None = None  # the workload that does the same arithmetic with no experts
 
     @property
@@ -95,17 +93,17 @@ TINY_MOE = replace(TINY, mlp=192, experts=16, top_k=4)
 SMOL = Model(vocabulary=49152, width=576, mlp=1536, layers=30, heads=9, kv_heads=3)
 
 WORKLOADS = {
-    "tiny": Workload(TINY, 8, 256, document_length=256, target=1.4, steps_per_turn=5),
-    "long": Workload(TINY, 1, 4096, document_length=4096, target=1.4, steps_per_turn=2),
-    "packed": Workload(TINY, 1, 4096, document_length=256, target=4.0, steps_per_turn=2),
-    "moe": Workload(TINY_MOE, 8, 256, 256, target=1.8, steps_per_turn=5, dense_twin="tiny"),
-    "smol": Workload(SMOL, 2, 512, document_length=512, target=1.2, steps_per_turn=1),
+    "tiny": Workload(TINY, 8, 256, document_length=256, steps_per_turn=5),
+    "long": Workload(TINY, 1, 4096, document_length=4096),
+    "packed": Workload(TINY, 1, 4096, document_length=256),
+    "moe": Workload(TINY_MOE, 8, 256, 256, dense_twin="tiny"),
+    "smol": Workload(SMOL, 2, 512, document_length=512),
 }
 
 HALF_BILLION = Model(vocabulary=151936, width=896, mlp=4864, layers=24, heads=14, kv_heads=2)
 
 # The first has the sizes of Qwen2.5-0.5B.
 GPU_WORKLOADS = {
-    "half-billion": Workload(HALF_BILLION, 16, 1024, 1024, target=1, steps_per_turn=10),
-    "smol-long": Workload(SMOL, 8, 4096, 4096, target=1, steps_per_turn=10),
+    "half-billion": Workload(HALF_BILLION, 16, 1024, 1024, steps_per_turn=10),
+    "smol-long": Workload(SMOL, 8, 4096, 4096, steps_per_turn=10),
 }
