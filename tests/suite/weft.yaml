@@ -1,5 +1,6 @@
 # Weft's own suite; docs/check.md says how to run it and where its tolerances come from.
 # The sentences in train.jsonl and test.jsonl were generated from a small grammar. Never edit them.
+# prompts.jsonl has the starts of the first few.
 version: 1
 
 defaults:
@@ -119,3 +120,17 @@ cases:
     checks:
       - {metric: [loss, eval_loss], same_as: baseline, relative: 1.0e-4}
       - {metric: grad_norm, same_as: baseline, relative: 2.0e-3}
+
+  # Sampling is not continuous either, so this run draws only about 200 tokens. Its loss is little
+  # more than the KL term, a small difference of large numbers.
+  grpo:
+    settings:
+      train: {objective: grpo, steps: 6, batch_size: 3}
+      data.path: prompts.jsonl
+      eval: {path: null, every: null}
+      grpo: {group_size: 4, max_tokens: 3, beta: 0.1}
+      reward.pattern: "[a-z]{2}"
+    checks:
+      - {metric: loss, same_as: baseline, relative: 1.0e-3, absolute: 1.0e-6}
+      - *gradients
+      - {metric: [reward, tokens, logprob_gap], same_as: baseline}
