@@ -1,4 +1,5 @@
 /* The settings handle. */
+#include "config/idle.h"
 #include "config/sync.h"
 #include "config/table.h"
 
@@ -105,26 +106,9 @@ weft_status wf_settings_forget_islands(weft_settings *settings) {
     return WEFT_OK;
 }
 
-static weft_status check_islands(const weft_settings *settings) {
-    weft_settings plain = *settings;
-    WF_TRY(wf_settings_forget_islands(&plain));
-    const wf_diloco_settings *given = &settings->diloco, *usual = &plain.diloco;
-    const char *key = given->every != usual->every           ? "every"
-                      : given->lr != usual->lr               ? "lr"
-                      : given->momentum != usual->momentum   ? "momentum"
-                      : given->precision != usual->precision ? "precision"
-                                                             : NULL;
-    if (!key || settings->mesh.diloco > 1)
-        return WEFT_OK;
-    return wf_fail(WEFT_ERROR_SETTINGS,
-                   "diloco.%s has no effect without islands; remove it, or set mesh.diloco to "
-                   "their number",
-                   key);
-}
-
 weft_status wf_settings_check(const weft_settings *settings) {
+    WF_TRY(wf_idle_check(settings));
     WF_TRY(wf_sync_settings_check(&settings->sync));
-    WF_TRY(check_islands(settings));
     for (size_t i = 0; i < wf_setting_table_size; i++) {
         const wf_setting *setting = &wf_setting_table[i];
         const wf_setting *rival = wf_setting_rival(setting, settings);

@@ -14,10 +14,6 @@
 #define WF_LARGEST_COUNT 1000000000000000
 
 #define WF_DEFAULT_PRESET "tiny"
-#define WF_DEFAULT_DPO_BETA 0.1
-#define WF_DEFAULT_SYNC_EVERY 1
-#define WF_DEFAULT_SYNC_KEEP 2
-#define WF_DEFAULT_RELOAD_TIMEOUT 300
 
 enum wf_device_choice {
     WF_DEVICE_AUTO,
@@ -79,6 +75,8 @@ enum wf_optimizer_name {
     WF_OPTIMIZER_SHAMPOO,
     WF_OPTIMIZER_SOAP
 };
+
+extern const char *const wf_optimizer_names[];
 
 enum wf_check_runner {
     WF_RUNNER_AUTO,

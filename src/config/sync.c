@@ -1,6 +1,5 @@
 #include "config/sync.h"
 
-#include "base/memory.h"
 #include "config/words.h"
 #include "io/http_client.h"
 
@@ -40,27 +39,17 @@ static weft_status check_addresses(const char *key, const char *list) {
 }
 
 weft_status wf_sync_settings_check(const wf_sync_settings *s) {
-    const struct {
-        const char *key;
-        bool is_set;
-    } staging[] = {{"sync.every", s->every != WF_DEFAULT_SYNC_EVERY},
-                   {"sync.dtype", s->dtype != WF_SYNC_DTYPE_AUTO},
-                   {"sync.keep", s->keep != WF_DEFAULT_SYNC_KEEP},
-                   {"sync.listen", s->listen != NULL},
-                   {"sync.sglang", s->sglang != NULL},
-                   {"sync.vllm", s->vllm != NULL}};
-    for (size_t i = 0; !s->dir && i < WF_COUNT(staging); i++)
-        if (staging[i].is_set)
-            return wf_fail(WEFT_ERROR_SETTINGS,
-                           "%s has no effect without sync.dir; name a folder to stage weights in",
-                           staging[i].key);
-    if (s->reload_timeout != WF_DEFAULT_RELOAD_TIMEOUT && !s->sglang && !s->vllm)
-        return wf_fail(WEFT_ERROR_SETTINGS,
-                       "sync.reload_timeout has no effect without sync.sglang or sync.vllm");
     if (s->listen)
         WF_TRY(wf_sync_parse_listen(&(wf_listen_address){0}, s->listen));
     if (s->source && strstr(s->source, "://"))
         WF_TRY(check_address("sync.source", s->source));
     WF_TRY(check_addresses("sync.sglang", s->sglang));
     return check_addresses("sync.vllm", s->vllm);
+}
+
+wf_dtype wf_staged_dtype(const weft_settings *settings) {
+    bool is_narrow = settings->sync.dtype == WF_SYNC_DTYPE_AUTO
+                         ? settings->model.precision == WF_PRECISION_BF16
+                         : settings->sync.dtype == WF_SYNC_DTYPE_BF16;
+    return is_narrow ? WF_DTYPE_BF16 : WF_DTYPE_F32;
 }

@@ -6,8 +6,6 @@
 #include <math.h>
 
 #define FIELD(name) .key = #name, .offset = offsetof(weft_settings, name)
-#define QUOTED(value) #value
-#define TEXT_OF(macro) QUOTED(macro)
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 #define INTEGER(from, to)                                                                          \
@@ -56,7 +54,7 @@ enum {
 
 const char *const wf_launcher_names[] = {"auto", "pmix", "pmi2", "srun", "mpirun", NULL};
 const char *const wf_packing_names[] = {"concat", "best_fit", "none", NULL};
-
+const char *const wf_optimizer_names[] = {"adamw", "sgd", "muon", "shampoo", "soap", NULL};
 const char *const wf_diloco_precision_names[] = {"fp32", "int8", NULL};
 
 const wf_setting wf_setting_table[] = {
@@ -87,7 +85,7 @@ const wf_setting wf_setting_table[] = {
      .help = "The branch, tag or commit of a model on the hub. A run keeps to the commit that it "
              "began on."},
     {FIELD(model.precision), CHOICE("fp32 or bf16", "fp32", "bf16"), .absent = LIST("int8"),
-     .derived = "fp32 on the CPU, bf16 on a GPU", .commands = COMPUTE | PLAN | SERVE, FREE,
+     .derived = "fp32 on the CPU, bf16 on a GPU", .commands = COMPUTE | PLAN | SERVE,
      .help = "The type that computes; bf16 needs a GPU. Weights, gradients and sums stay fp32."},
     {FIELD(model.compile), .type = WF_SETTING_SET, .values = "true, false or a list of fuse, reuse",
      .choices = LIST("fuse", "reuse"), .initial = "true", .commands = COMPUTE | PLAN | SERVE, FREE,
@@ -185,9 +183,8 @@ const wf_setting wf_setting_table[] = {
     {FIELD(train.spike_window), INTEGER(1, 65536), .initial = "32", .commands = TRAIN,
      .help = "The number of recent steps that train.spike_factor compares with."},
 
-    {FIELD(dpo.beta), NUMBER("a number above 0", 0, 1e6, .least_excluded = true),
-     .initial = TEXT_OF(WF_DEFAULT_DPO_BETA), .commands = TRAIN,
-     .help = "How strongly dpo holds the model to the one that it started as."},
+    {FIELD(dpo.beta), NUMBER("a number above 0", 0, 1e6, .least_excluded = true), .initial = "0.1",
+     .commands = TRAIN, .help = "How strongly dpo holds the model to the one that it started as."},
 
     {FIELD(moe.balance_coef), NOT_NEGATIVE,
      .derived = "the config's router_aux_loss_coef; 0 for DPO and GRPO", .commands = TRAIN,
@@ -248,8 +245,8 @@ const wf_setting wf_setting_table[] = {
     {FIELD(reward.timeout), DURATION, .initial = "300", .commands = TRAIN, FREE,
      .help = "How long reward.command has for one batch."},
 
-    {FIELD(optimizer.name),
-     CHOICE("adamw, sgd, muon, shampoo or soap", "adamw", "sgd", "muon", "shampoo", "soap"),
+    {FIELD(optimizer.name), .type = WF_SETTING_CHOICE,
+     .values = "adamw, sgd, muon, shampoo or soap", .choices = wf_optimizer_names,
      .initial = "adamw", .commands = TRAIN | PLAN,
      .help = "The optimizer. sgd has no momentum. muon, shampoo and soap take fewer steps, and "
              "leave embeddings, the head, routers and vectors to AdamW."},
@@ -305,8 +302,7 @@ const wf_setting wf_setting_table[] = {
      .initial = "false", .commands = TRAIN | PLAN, FREE,
      .help =
          "Under fsdp, keeps gathered parameters for the backward pass: less traffic, more memory."},
-    {FIELD(mesh.timeout), NUMBER("seconds, above 0", 0, 1e9, .least_excluded = true),
-     .initial = "1800", .commands = COMPUTE, FREE,
+    {FIELD(mesh.timeout), DURATION, .initial = "1800", .commands = COMPUTE, FREE,
      .help = "How long a rank waits for the others before it gives the job up."},
 
     {FIELD(diloco.every), COUNT(1), .initial = "50", .commands = TRAIN | PLAN,
@@ -372,17 +368,17 @@ const wf_setting wf_setting_table[] = {
      .commands = SUBMIT, FREE,
      .help = "Shows the job's log until it ends, through any requeues, and fails if it does."},
 
-    {FIELD(sync.dir), PATH, .derived = "none: no weights are staged", .commands = TRAIN, FREE,
+    {FIELD(sync.dir), PATH, .derived = "none: no weights are staged", .commands = TRAIN | PLAN,
+     FREE,
      .help = "Where numbered versions of the weights are staged for workers; fastest in shared "
              "memory. Its link `latest` is always a whole Hugging Face folder."},
-    {FIELD(sync.every), COUNT(0), .initial = TEXT_OF(WF_DEFAULT_SYNC_EVERY), .commands = TRAIN,
-     FREE,
+    {FIELD(sync.every), COUNT(0), .initial = "1", .commands = TRAIN, FREE,
      .help = "Steps between versions. The start, the end and a stop always have one; 0 means no "
              "other."},
     {FIELD(sync.dtype), CHOICE("auto, fp32 or bf16", "auto", "fp32", "bf16"), .initial = "auto",
-     .commands = TRAIN, FREE,
+     .commands = TRAIN | PLAN, FREE,
      .help = "The type of the staged weights; auto is the type that computes."},
-    {FIELD(sync.keep), COUNT(0), .initial = TEXT_OF(WF_DEFAULT_SYNC_KEEP), .commands = TRAIN, FREE,
+    {FIELD(sync.keep), COUNT(0), .initial = "2", .commands = TRAIN, FREE,
      .help = "How many versions are kept; 0 keeps all."},
     {FIELD(sync.listen), .type = WF_SETTING_NAME, .values = "PORT or HOST:PORT", .derived = "none",
      .commands = TRAIN, FREE,
@@ -392,8 +388,7 @@ const wf_setting wf_setting_table[] = {
      .help = "SGLang servers to tell to load each version from sync.dir."},
     {FIELD(sync.vllm), WORDS("a list of addresses"), .derived = "none", .commands = TRAIN, FREE,
      .help = "vLLM servers to tell to load each version from sync.dir."},
-    {FIELD(sync.reload_timeout), NUMBER("seconds, above 0", 0, 1e9, .least_excluded = true),
-     .initial = TEXT_OF(WF_DEFAULT_RELOAD_TIMEOUT), .commands = TRAIN, FREE,
+    {FIELD(sync.reload_timeout), DURATION, .initial = "300", .commands = TRAIN, FREE,
      .help = "How long one of those servers has to answer."},
     {FIELD(sync.source), PATH, .derived = "none: the weights never change", .commands = SERVE, FREE,
      .help = "A trainer's sync.dir, or the address that publishes it, whose latest weights are "

@@ -59,6 +59,10 @@ bool wf_setting_holds_text(const wf_setting *setting);
 /* Whether the field is other than WF_AUTO or NULL. */
 bool wf_setting_has_value(const wf_setting *setting, const weft_settings *settings);
 
+/* Whether the field has a value other than its default. */
+weft_status wf_setting_is_changed(bool *out, const wf_setting *setting,
+                                  const weft_settings *settings);
+
 /* Another key that decides the same thing and is not at its default, or NULL. */
 const wf_setting *wf_setting_rival(const wf_setting *setting, const weft_settings *settings);
 

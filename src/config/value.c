@@ -236,6 +236,32 @@ weft_status wf_setting_parse(const wf_setting *setting, weft_settings *settings,
     }
 }
 
+static size_t field_size(const wf_setting *setting) {
+    switch (setting->type) {
+    case WF_SETTING_BOOLEAN:
+        return sizeof(bool);
+    case WF_SETTING_CHOICE:
+    case WF_SETTING_SET:
+        return sizeof(int);
+    default:
+        return sizeof(int64_t); /* or a double, which is never a NaN or a negative zero */
+    }
+}
+
+weft_status wf_setting_is_changed(bool *out, const wf_setting *setting,
+                                  const weft_settings *settings) {
+    if (wf_setting_holds_text(setting)) {
+        const char *text = VALUE(char *, setting, settings);
+        *out = text && !(setting->initial && strcmp(text, setting->initial) == 0);
+        return WEFT_OK;
+    }
+    weft_settings usual = {0};
+    WF_TRY(wf_setting_parse(setting, &usual, NULL));
+    *out = memcmp(&VALUE(char, setting, settings), &VALUE(char, setting, &usual),
+                  field_size(setting)) != 0;
+    return WEFT_OK;
+}
+
 weft_status wf_setting_format(char **out, const wf_setting *setting,
                               const weft_settings *settings) {
     *out = NULL;

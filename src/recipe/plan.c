@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "config/idle.h"
 #include "config/paths.h"
 
 #include <inttypes.h>
@@ -78,8 +79,7 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
         settings->eval.every =
             wf_has_validation(settings) ? wf_round_up(wf_divide_up(steps, VALIDATIONS), period) : 0;
     WF_TRY(check_islands(settings));
-    if (settings->dpo.beta != WF_DEFAULT_DPO_BETA && settings->train.objective != WF_OBJECTIVE_DPO)
-        wf_log_warning("dpo.beta has no effect without train.objective=dpo");
+    WF_TRY(wf_idle_warn(settings));
     if (settings->optimizer.warmup_steps > steps)
         wf_log_warning("optimizer.warmup_steps is longer than the run, so the rate never reaches "
                        "optimizer.lr");

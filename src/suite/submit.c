@@ -92,13 +92,14 @@ static weft_status settle_folder(submission *work) {
 }
 
 static weft_status add_if_changed(wf_names *command, const wf_setting *setting,
-                                  const weft_settings *settings, const weft_settings *defaults) {
-    char *value = NULL, *initial = NULL, *argument = NULL;
+                                  const weft_settings *settings) {
+    bool is_changed;
+    WF_TRY(wf_setting_is_changed(&is_changed, setting, settings));
+    if (!is_changed)
+        return WEFT_OK;
+    char *value, *argument = NULL;
     weft_status status;
     WF_CHECK(wf_setting_format(&value, setting, settings));
-    WF_CHECK(wf_setting_format(&initial, setting, defaults));
-    if (!value || (initial && strcmp(value, initial) == 0))
-        goto done;
     if (setting->type != WF_SETTING_TEXT && strcmp(value, "null") == 0)
         WF_CHECK(wf_fail(WEFT_ERROR_SETTINGS,
                          "%s is the text \"null\", which the job would take for the default; for a "
@@ -108,7 +109,6 @@ static weft_status add_if_changed(wf_names *command, const wf_setting *setting,
     status = wf_names_add(command, argument);
 done:
     wf_free(argument);
-    wf_free(initial);
     wf_free(value);
     return status;
 }
@@ -118,13 +118,9 @@ static weft_status write_command(submission *work) {
     wf_names *command = &work->command;
     WF_TRY(wf_names_add(command, work->options.program ? work->options.program : "weft"));
     WF_TRY(wf_names_add(command, "train"));
-    weft_settings *defaults;
-    weft_status status = weft_settings_new(&defaults);
-    for (size_t i = 0; status == WEFT_OK && i < wf_setting_table_size; i++)
+    for (size_t i = 0; i < wf_setting_table_size; i++)
         if (wf_setting_table[i].commands & WEFT_COMMAND_TRAIN)
-            status = add_if_changed(command, &wf_setting_table[i], work->settings, defaults);
-    weft_settings_free(defaults);
-    WF_TRY(status);
+            WF_TRY(add_if_changed(command, &wf_setting_table[i], work->settings));
     WF_TRY(WF_RESERVE(command->items, command->capacity, command->count + 1));
     command->items[command->count] = NULL;
     return WEFT_OK;

@@ -211,12 +211,19 @@ def assert_not_resumed(weft, args, status, *words):
         "data.packing=none",
         "data.path=text.txt",
         "model.preset=micro",
+        "model.precision=bf16",
         "eval.fraction=0.1",
     ],
 )
 def test_any_other_change_exits_2_and_names_the_key(weft, change):
     weft("train", *ON_IDS, "train.steps=20", "run.dir=run")
     assert_not_resumed(weft, ["run/config.yaml", change], 2, change.split("=")[0])
+
+
+def test_a_resume_keeps_the_precision_that_was_named(weft):
+    weft("train", *ON_IDS, "train.steps=1", "run.dir=run", "model.precision=fp32")
+    weft("train", *ON_IDS, "train.steps=2", "run.dir=run")
+    assert "precision: fp32" in Path("run/config.yaml").read_text().partition("\ntokenizer:")[0]
 
 
 def test_an_edit_to_the_runs_own_config_is_a_change_too(weft):

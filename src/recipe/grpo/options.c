@@ -1,8 +1,8 @@
 #include "recipe/grpo/options.h"
 
 #include "base/memory.h"
+#include "config/idle.h"
 #include "config/paths.h"
-#include "config/table.h"
 #include "config/words.h"
 #include "io/http_client.h"
 #include "recipe/grpo/reward_rules.h"
@@ -10,53 +10,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-
-static weft_status is_changed(bool *out, const wf_setting *setting, const weft_settings *settings) {
-    char *value;
-    WF_TRY(wf_setting_format(&value, setting, settings));
-    *out = value && !(setting->initial && strcmp(value, setting->initial) == 0);
-    wf_free(value);
-    return WEFT_OK;
-}
-
-static weft_status refuse_idle(const weft_settings *s) {
-    bool is_grpo = s->train.objective == WF_OBJECTIVE_GRPO;
-    const char *const other_objective = "without train.objective=grpo";
-    const char *const in_process = "without grpo.workers";
-    const char *const of_prompts = "under train.objective=grpo, which reads only prompts";
-    const struct {
-        const char *prefix;
-        bool is_idle;
-        const char *why;
-    } rules[] = {
-        {"grpo.", !is_grpo, other_objective},
-        {"reward.", !is_grpo, other_objective},
-        {"grpo.clip_", s->grpo.iterations == 1,
-         "with grpo.iterations=1: the clips bound how far a batch's later steps move from its "
-         "first, so they need 2 or more"},
-        {"grpo.max_staleness", !s->grpo.workers, in_process},
-        {"grpo.importance_cap", !s->grpo.workers, in_process},
-        {"grpo.request_timeout", !s->grpo.workers, in_process},
-        {"grpo.worker_patience", !s->grpo.workers, in_process},
-        {"reward.timeout", !s->reward.command, "without reward.command"},
-        {"sync.every", s->grpo.workers, "with grpo.workers, which get new weights for every batch"},
-        {"data.columns.text", is_grpo, of_prompts},
-        {"data.columns.chosen", is_grpo, of_prompts},
-        {"data.columns.rejected", is_grpo, of_prompts},
-    };
-    for (size_t r = 0; r < WF_COUNT(rules); r++)
-        for (size_t i = 0; rules[r].is_idle && i < wf_setting_table_size; i++) {
-            const wf_setting *setting = &wf_setting_table[i];
-            bool changed = false;
-            if (wf_text_starts_with(setting->key, rules[r].prefix))
-                WF_TRY(is_changed(&changed, setting, s));
-            if (changed)
-                return wf_fail(WEFT_ERROR_SETTINGS,
-                               "%s has no effect %s; remove it, or set it to null", setting->key,
-                               rules[r].why);
-        }
-    return WEFT_OK;
-}
 
 static weft_status check_command(const char *command) {
     wf_names words;
@@ -113,7 +66,7 @@ static weft_status check_boundary(const char *key, int64_t step, int64_t iterati
 }
 
 weft_status wf_grpo_check_settings(const weft_settings *settings, bool has_reward_function) {
-    WF_TRY(refuse_idle(settings));
+    WF_TRY(wf_idle_check_run(settings));
     if (settings->train.objective != WF_OBJECTIVE_GRPO)
         return has_reward_function
                    ? wf_fail(WEFT_ERROR_SETTINGS, "a reward function needs train.objective=grpo")
