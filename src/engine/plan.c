@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "config/sync.h"
 #include "engine/checkpoint_files.h"
 #include "model/mesh.h"
 
@@ -46,6 +47,23 @@ static int64_t checkpoint_copy_bytes(const wf_executor *executor) {
     }
     return wf_size_add(wf_size_multiply(elements, sizeof(float)),
                        executor->preconditioner.needs.state);
+}
+
+/* Whole tensors are dealt out, so a part is never less than the largest. */
+static int64_t staging_bytes(const weft_model *model, const weft_settings *settings) {
+    int64_t elements = 0, largest = 0;
+    for (size_t i = 0; settings->sync.dir && i < model->stored.count; i++) {
+        const wf_stored_tensor *stored = &model->stored.items[i];
+        int64_t own = stored->is_adapter ? 0 : wf_shape_elements(&stored->shape);
+        elements = wf_size_add(elements, own);
+        largest = wf_max(largest, own);
+    }
+    return wf_size_multiply(wf_max(wf_divide_up(elements, wf_plan_ranks(settings)), largest),
+                            wf_dtype_size(wf_staged_dtype(settings)));
+}
+
+static bool keeps_reference(const weft_settings *settings) {
+    return settings->train.objective == WF_OBJECTIVE_GRPO && settings->grpo.beta > 0;
 }
 
 /* Makes the passes' traffic a step's, and adds the optimizer's. */
@@ -95,9 +113,11 @@ static weft_status measure(wf_plan *out, const wf_executor *executor,
         out->outer = wf_outer_measure(executor->model, &settings->diloco, islands);
     out->checkpoint_copy += out->outer.saved_bytes;
     const wf_memory_needs *needs = &out->needs;
+    out->staging = staging_bytes(executor->model, settings);
+    out->reference = keeps_reference(settings) ? needs->weights : 0;
     const int64_t parts[] = {needs->weights,     needs->gradients,     needs->optimizer,
                              needs->activations, needs->communication, out->process,
-                             needs->outer};
+                             needs->outer,       out->staging,         out->reference};
     for (size_t i = 0; i < WF_COUNT(parts); i++)
         out->total = wf_size_add(out->total, parts[i]);
     return status == WEFT_OK ? complete_traffic(out, &executor->preconditioner) : status;
@@ -215,11 +235,12 @@ static weft_status list_traffic(json_t *list, const wf_plan *plan, const wf_mesh
 
 static json_t *describe_memory(const wf_plan *plan, int64_t memory) {
     const wf_memory_needs *needs = &plan->needs;
-    return json_pack("{sI sI sI sI sI sI sI sI sI sI}", "weights", (json_int_t)needs->weights,
+    return json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI}", "weights", (json_int_t)needs->weights,
                      "gradients", (json_int_t)needs->gradients, "optimizer",
                      (json_int_t)needs->optimizer, "outer", (json_int_t)needs->outer, "activations",
                      (json_int_t)needs->activations, "communication",
-                     (json_int_t)needs->communication, "process", (json_int_t)plan->process,
+                     (json_int_t)needs->communication, "staging", (json_int_t)plan->staging,
+                     "reference", (json_int_t)plan->reference, "process", (json_int_t)plan->process,
                      "total", (json_int_t)plan->total, "checkpoint_copy",
                      (json_int_t)plan->checkpoint_copy, "available", (json_int_t)memory);
 }
@@ -233,16 +254,18 @@ static json_t *describe_islands(const wf_outer_needs *outer, const weft_settings
                      "bytes_sent_within", (json_int_t)outer->bytes_within);
 }
 
-static weft_status list_uncounted(json_t *list, const weft_settings *settings,
-                                  const wf_plan *plan) {
+static weft_status list_uncounted(json_t *list, const weft_settings *settings) {
+    if (settings->sync.dir)
+        WF_TRY(wf_json_append(
+            list, json_string("the sync.keep earlier versions, if sync.dir is in shared memory")));
     if (settings->train.objective != WF_OBJECTIVE_GRPO)
         return WEFT_OK;
     WF_TRY(wf_json_append(list, json_string("the KV cache of sampling, which takes up to half of "
                                             "the memory that is left")));
-    if (settings->grpo.beta > 0)
-        WF_TRY(wf_json_append(list, json_sprintf("the starting model's copy for grpo.beta: %s of "
-                                                 "weights, and the activations of scoring",
-                                                 wf_label_bytes(plan->needs.weights).text)));
+    if (keeps_reference(settings))
+        WF_TRY(wf_json_append(
+            list,
+            json_string("the activations of scoring with the starting model, for grpo.beta")));
     return wf_json_append(list,
                           json_string("further passes and traffic, since one prompt's rollouts "
                                       "may fill up to grpo.group_size rows"));
@@ -266,7 +289,7 @@ static weft_status write_report(json_t *report, weft_model *model, const weft_se
     WF_TRY(wf_json_set(report, "memory", describe_memory(plan, memory)));
     WF_TRY(wf_json_set(report, "fits", json_boolean(plan->total <= memory)));
     WF_TRY(wf_json_set(report, "uncounted", json_array()));
-    WF_TRY(list_uncounted(json_object_get(report, "uncounted"), settings, plan));
+    WF_TRY(list_uncounted(json_object_get(report, "uncounted"), settings));
     WF_TRY(wf_json_set(report, "placements", json_array()));
     WF_TRY(list_placements(json_object_get(report, "placements"), model));
     WF_TRY(wf_json_set(report, "traffic", json_array()));

@@ -10,6 +10,8 @@
 typedef struct wf_plan {
     int64_t rows, passes; /* on one rank: rows in a pass, and passes in a step */
     wf_memory_needs needs;
+    int64_t staging;   /* its part of one version in sync.dir */
+    int64_t reference; /* the starting model's weights, under grpo.beta */
     int64_t process;
     int64_t total;
     int64_t checkpoint_copy;     /* not in the total: a save does without it if it must */

@@ -53,23 +53,30 @@ static weft_status add_summary(wf_buffer *out, const json_t *report) {
 }
 
 static weft_status add_memory(wf_buffer *out, const json_t *memory) {
-    static const char *const lines[][3] = {
+    static const struct {
+        const char *key, *label, *note;
+        bool is_optional; /* left out when it is 0 */
+    } lines[] = {
         {"weights", "weights", ""},
         {"gradients", "gradients", ""},
         {"optimizer", "optimizer", ""},
-        {"outer", "outer optimizer", "  DiLoCo's state, and its buffers"},
+        {"outer", "outer optimizer", "  DiLoCo's state, and its buffers", true},
         {"activations", "activations", ""},
         {"communication", "communication", "  gathered weights, and buffers for collectives"},
+        {"staging", "staging", "  the version on its way to sync.dir", true},
+        {"reference", "starting model", "  its weights, for grpo.beta", true},
         {"process", "process", "  code, threads, batches and MPI"},
         {"total", "total", ""},
         {"checkpoint_copy", "checkpoint copy",
          "  more, if there is room; else a save pauses training"},
     };
     WF_TRY(wf_buffer_format(out, "\nMemory per rank\n"));
-    for (size_t i = 0; i < WF_COUNT(lines); i++)
-        if (strcmp(lines[i][0], "outer") != 0 || number(memory, "outer") > 0)
-            WF_TRY(wf_buffer_format(out, "  %-16s%11s%s\n", lines[i][1],
-                                    wf_label_bytes(number(memory, lines[i][0])).text, lines[i][2]));
+    for (size_t i = 0; i < WF_COUNT(lines); i++) {
+        int64_t bytes = number(memory, lines[i].key);
+        if (bytes > 0 || !lines[i].is_optional)
+            WF_TRY(wf_buffer_format(out, "  %-16s%11s%s\n", lines[i].label,
+                                    wf_label_bytes(bytes).text, lines[i].note));
+    }
     return WEFT_OK;
 }
 

@@ -303,7 +303,6 @@ static weft_status plan_files(wf_stager *s) {
 
 static weft_status set_up(wf_stager *s, const wf_sync_settings *settings) {
     s->rank = (size_t)wf_group_rank(s->ranks);
-    s->dtype = settings->dtype == WF_SYNC_DTYPE_BF16 ? WF_DTYPE_BF16 : WF_DTYPE_F32;
     s->keep = settings->keep;
     WF_TRY(wf_monitor_open(&s->monitor));
     WF_TRY(wf_path_absolute(&s->folder, settings->dir));
@@ -315,7 +314,7 @@ static weft_status set_up(wf_stager *s, const wf_sync_settings *settings) {
     return wf_reloader_open(&s->reloader, settings, s->folder);
 }
 
-weft_status wf_stager_open(wf_stager **out, const wf_sync_settings *settings,
+weft_status wf_stager_open(wf_stager **out, const wf_sync_settings *settings, wf_dtype dtype,
                            const weft_model *model, wf_group *ranks, int threads) {
     *out = NULL;
     wf_stager *s;
@@ -323,6 +322,7 @@ weft_status wf_stager_open(wf_stager **out, const wf_sync_settings *settings,
     if (status != WEFT_OK || !s)
         goto done;
     s->model = model;
+    s->dtype = dtype;
     s->threads = threads;
     WF_CHECK(wf_group_duplicate(&s->ranks, ranks));
     WF_CHECK(agree(s, set_up(s, settings)));

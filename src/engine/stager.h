@@ -12,7 +12,7 @@
 typedef struct wf_stager wf_stager;
 
 /* Takes the folder, and starts publishing it if the settings ask for that. */
-weft_status wf_stager_open(wf_stager **out, const wf_sync_settings *settings,
+weft_status wf_stager_open(wf_stager **out, const wf_sync_settings *settings, wf_dtype dtype,
                            const weft_model *model, wf_group *ranks, int threads);
 
 /* Waits for the version under way, and for those who are fetching it. Not collective. */

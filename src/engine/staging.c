@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "base/memory.h"
+#include "config/sync.h"
 #include "model/exporter.h"
 #include "sync/manifest.h"
 
@@ -24,8 +25,8 @@ static weft_status stage(void *context) {
     if (!engine->stager) {
         wf_sync_settings settings = engine->settings->sync;
         settings.dir = engine->sync_folder;
-        WF_TRY(wf_stager_open(&engine->stager, &settings, engine->model, wf_engine_ranks(engine),
-                              executor->device->threads));
+        WF_TRY(wf_stager_open(&engine->stager, &settings, wf_staged_dtype(engine->settings),
+                              engine->model, wf_engine_ranks(engine), executor->device->threads));
     }
     return wf_stager_stage(&request->manifest, engine->stager, executor->weights.tensors,
                            engine->finished_steps);

@@ -236,6 +236,11 @@ def test_the_plan_says_what_it_leaves_out(weft):
     assert "grpo.beta" in shown
     assert "grpo.beta" not in weft(*command, "grpo.beta=0", cwd=ROOT).stdout
     assert "Not counted" not in weft(*command, "train.objective=lm", cwd=ROOT).stdout
+    kept, plain = (
+        json.loads(weft(*command, "plan.format=json", beta, cwd=ROOT).stdout)["memory"]
+        for beta in ("grpo.beta=1", "grpo.beta=0")
+    )
+    assert kept["total"] - plain["total"] == kept["reference"] == kept["weights"]
 
 
 def test_a_changed_answer_is_another_run(weft):

@@ -88,3 +88,15 @@ def test_the_total_is_within_a_tenth_of_the_measured_peak(weft, mpirun, plan, ra
     mpirun(ranks, weft.binary, *train) if ranks > 1 else weft(*train)
     measured = column("run", "peak_memory_bytes")[-1]
     assert plan(*job)["memory"]["total"] == pytest.approx(measured, rel=0.1)
+
+
+def test_staging_adds_what_the_plan_says(weft, plan):
+    job = ("model.preset=tiny", "data.seq_len=16", "train.batch_size=1", "run.threads=1")
+    totals, peaks = [], []
+    for folder, sync in (("plain", ()), ("staged", ("sync.dir=sync",))):
+        weft("train", *job, *sync, "data.path=synthetic", "train.steps=2", f"run.dir={folder}")
+        peaks.append(column(folder, "peak_memory_bytes")[-1])
+        totals.append(plan(*job, *sync)["memory"]["total"])
+    assert totals[1] - totals[0] == pytest.approx(peaks[1] - peaks[0], rel=0.2)
+    narrow = plan(*job, "sync.dir=sync", "sync.dtype=bf16")["memory"]
+    assert 2 * narrow["staging"] == totals[1] - totals[0]
