@@ -16,10 +16,11 @@ typedef struct wf_device_methods {
     void (*upload)(wf_device *device, void *to, const void *host, int64_t bytes);
     void (*download)(wf_device *device, void *host, const void *from, int64_t bytes);
 
-    /* A download in two halves. `host` is the device's until the second, which waits for every
-     * download that was started, and not for the work that was queued after them. */
-    void (*start_download)(wf_device *device, void *host, const void *from, int64_t bytes);
-    void (*finish_downloads)(wf_device *device);
+    /* A download that the host does not wait for. `host` is the device's until has_arrived says yes
+     * to the ticket, and then everything that was queued before it has run. After a failure, it
+     * says yes. */
+    int64_t (*start_download)(wf_device *device, void *host, const void *from, int64_t bytes);
+    bool (*has_arrived)(wf_device *device, int64_t ticket);
 
     /* Until every kernel has run. */
     void (*wait)(wf_device *device);

@@ -375,6 +375,32 @@ typedef struct wf_log_softmax_args {
     wf_dtype type;
 } wf_log_softmax_args;
 
+/* The rows of what one part of a vocabulary gives: the head's scores within that part, and 1 where
+ * it has the target or else 0. */
+enum {
+    WF_PART_LOGPROBS,
+    WF_PART_LOGSUMEXP,
+    WF_PART_ENTROPY,
+    WF_PART_HAS_TARGET,
+    WF_PART_ROWS
+};
+
+/* The scores over the whole vocabulary, from those of its parts. */
+typedef struct wf_join_scores_args {
+    float *logprobs, *logsumexp; /* [count] */
+    float *entropy;              /* [count] or NULL */
+    const float *parts;          /* [part_count, WF_PART_ROWS, count] */
+    int64_t count, part_count;
+} wf_join_scores_args;
+
+/* Turns the derivatives by the whole's scores into those by one part's, in place. */
+typedef struct wf_join_scores_backward_args {
+    float *d_logprobs, *d_logsumexp;
+    float *d_entropy; /* or NULL */
+    const float *parts;
+    int64_t count, part_count, own_part;
+} wf_join_scores_backward_args;
+
 /* One token, to be chosen from a row of log-probabilities. */
 typedef struct wf_draw {
     int64_t row;
@@ -393,6 +419,61 @@ typedef struct wf_sample_args {
     void *workspace;
 } wf_sample_args;
 
+/* ---- The end of a step. Its sums and its decision stay on the device. ---- */
+
+/* *total = the sum of a[i] * b[i], in double precision. */
+typedef struct wf_sum_args {
+    double *total;
+    const float *a;
+    const float *b; /* NULL for the squares of `a`, which are first summed in short runs in fp32 */
+    int64_t count;
+    bool accumulate;
+} wf_sum_args;
+
+typedef struct wf_sum_terms_args {
+    double *total;
+    const double *terms;
+    int64_t count;
+    bool accumulate; /* the terms' sum is taken first, and then added */
+} wf_sum_terms_args;
+
+typedef enum wf_skip {
+    WF_NOT_SKIPPED,
+    WF_SKIP_NO_WEIGHT,
+    WF_SKIP_NOT_FINITE,
+    WF_SKIP_SPIKE
+} wf_skip;
+
+enum {
+    WF_MEASURE_LOSS, /* the magnitude of its mean */
+    WF_MEASURE_NORM, /* of the mean gradient */
+    WF_MEASURES
+};
+
+typedef struct wf_verdict {
+    /* These two go on from step to step. */
+    int64_t updates;  /* steps that were not skipped, this one included */
+    int64_t measured; /* steps whose measures were finite */
+
+    wf_skip skip;
+    double loss, measures[WF_MEASURES];
+    double gradient_scale;                      /* the clip, over the weight */
+    double first_correction, second_correction; /* 1 - beta1^updates; 1 / sqrt(1 - beta2^updates) */
+} wf_verdict;
+
+/* Decides whether a step is taken, and clips as torch.nn.utils.clip_grad_norm_. A spike is a
+ * measure more than `spike_factor` times its median over a full window. Spikes enter the window
+ * too, so that a lasting change becomes the new normal and training goes on. */
+typedef struct wf_judge_args {
+    wf_verdict *verdict; /* the last step's, which becomes this one's */
+    double *recent;      /* [window, WF_MEASURES]: a ring, next written at `measured` % window */
+    const double *loss, *squares; /* sums, over the step and over its gradient */
+    double weight;                /* their denominator; with 0, `squares` is not read */
+    int64_t window;
+    double spike_factor, clip; /* 0 turns either off */
+    double beta1, beta2;
+} wf_judge_args;
+
 /* With g = gradient * gradient_scale, as torch.optim.AdamW. */
 typedef struct wf_adamw_args {
     float *weights, *first_moment, *second_moment;
@@ -400,6 +481,8 @@ typedef struct wf_adamw_args {
     int64_t count;
     int64_t updates; /* this one included, for the bias corrections */
     double gradient_scale, learning_rate, beta1, beta2, epsilon, weight_decay;
+    /* Or NULL. It stands for `updates` and `gradient_scale`, and if it skips, nothing changes. */
+    const wf_verdict *verdict;
 } wf_adamw_args;
 
 /* Moves the moments as AdamW does, and replaces the gradient by what AdamW would subtract at a rate
@@ -417,6 +500,7 @@ typedef struct wf_sgd_args {
     const float *gradient;
     int64_t count;
     double gradient_scale, learning_rate, weight_decay;
+    const wf_verdict *verdict; /* as AdamW's */
 } wf_sgd_args;
 
 /* Block-wise int8. `packed` is a scale for each block, its largest magnitude over 127, and then a
@@ -474,12 +558,19 @@ typedef struct wf_kernels {
     void (*mix)(wf_device *device, const wf_mix_args *args);
     void (*head)(wf_device *device, const wf_head_args *args);
     void (*log_softmax)(wf_device *device, const wf_log_softmax_args *args);
+    void (*join_scores)(wf_device *device, const wf_join_scores_args *args);
+    void (*join_scores_backward)(wf_device *device, const wf_join_scores_backward_args *args);
     void (*sample)(wf_device *device, const wf_sample_args *args);
+    void (*sum)(wf_device *device, const wf_sum_args *args);
+    void (*sum_terms)(wf_device *device, const wf_sum_terms_args *args);
+    void (*judge)(wf_device *device, const wf_judge_args *args);
     void (*adamw)(wf_device *device, const wf_adamw_args *args);
     void (*adam_direction)(wf_device *device, const wf_adam_direction_args *args);
     void (*sgd)(wf_device *device, const wf_sgd_args *args);
     void (*quantize)(wf_device *device, const wf_quantize_args *args);
     void (*dequantize)(wf_device *device, const wf_dequantize_args *args);
+
+    /* As `sum` gives it, but the host waits. */
     double (*sum_squares)(wf_device *device, const float *values, int64_t count);
 
     /* In bytes. */

@@ -178,10 +178,10 @@ weft_status wf_checkpoint_open(wf_checkpoint **out, const char *path, wf_group *
 
 /* ---- Pruning ---- */
 
-typedef struct wf_verdict {
+typedef struct wf_inspection {
     uint64_t key;
     bool whole;
-} wf_verdict;
+} wf_inspection;
 
 void wf_retention_release(wf_retention *retention) {
     wf_free(retention->verdicts);
@@ -192,14 +192,14 @@ static uint64_t key_of(const char *path, wf_manifest_stamp stamp) {
     return wf_random_key(stamp.checksum, path);
 }
 
-static wf_verdict *recall(const wf_retention *retention, uint64_t key) {
+static wf_inspection *recall(const wf_retention *retention, uint64_t key) {
     for (size_t i = 0; i < retention->verdict_count; i++)
         if (retention->verdicts[i].key == key)
             return &retention->verdicts[i];
     return NULL;
 }
 
-static weft_status remember(wf_retention *retention, wf_verdict verdict) {
+static weft_status remember(wf_retention *retention, wf_inspection verdict) {
     WF_TRY(
         WF_RESERVE(retention->verdicts, retention->verdict_capacity, retention->verdict_count + 1));
     retention->verdicts[retention->verdict_count++] = verdict;
@@ -207,7 +207,7 @@ static weft_status remember(wf_retention *retention, wf_verdict verdict) {
 }
 
 static void forget(wf_retention *retention, uint64_t key) {
-    wf_verdict *verdict = recall(retention, key);
+    wf_inspection *verdict = recall(retention, key);
     if (verdict)
         *verdict = retention->verdicts[--retention->verdict_count];
 }
@@ -228,13 +228,13 @@ static weft_status verify(bool *whole, const wf_crew *crew, const char *path) {
 static weft_status judge(bool *whole, wf_retention *retention, const wf_crew *crew,
                          const candidate *item) {
     uint64_t key = key_of(item->path, item->stamp);
-    const wf_verdict *known = recall(retention, key);
+    const wf_inspection *known = recall(retention, key);
     if (known) {
         *whole = known->whole;
         return WEFT_OK;
     }
     WF_TRY(verify(whole, crew, item->path));
-    return remember(retention, (wf_verdict){key, *whole});
+    return remember(retention, (wf_inspection){key, *whole});
 }
 
 /* `older` was taken before the newest was published, which may have taken the name of one. */
@@ -244,7 +244,7 @@ static weft_status prune(wf_retention *retention, const wf_crew *crew, const sur
     if (reports != retention->damage_reports)
         retention->verdict_count = 0;
     retention->damage_reports = reports;
-    WF_TRY(remember(retention, (wf_verdict){key_of(newest, stamp), true}));
+    WF_TRY(remember(retention, (wf_inspection){key_of(newest, stamp), true}));
     if ((int64_t)older->count < retention->keep)
         return WEFT_OK;
     int64_t whole_count = 1;

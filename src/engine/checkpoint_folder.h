@@ -8,7 +8,7 @@
  * at most once. Zeroed, it keeps all. */
 typedef struct wf_retention {
     int64_t keep;
-    struct wf_verdict *verdicts;
+    struct wf_inspection *verdicts;
     size_t verdict_count, verdict_capacity;
     uint64_t damage_reports; /* the process's count when the verdicts were last known to hold */
 } wf_retention;

@@ -3,6 +3,7 @@
  */
 #include "cuda/on_device.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,14 +45,17 @@ static void check_copies(void) {
     for (int i = 0; i < COUNT; i++)
         if (host[i] != (float)i)
             fail_msg("element %d came back as %g", i, host[i]);
+    int64_t tickets[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
         methods->upload(d.device, array, &(float){(float)round}, sizeof(float));
         d.device->kernels->scale(d.device, &(wf_scale_args){array, array, 1, 3});
-        methods->start_download(d.device, &seen[round], array, sizeof(float));
+        tickets[round] = methods->start_download(d.device, &seen[round], array, sizeof(float));
     }
-    methods->finish_downloads(d.device);
-    for (int round = 0; round < ROUNDS; round++)
+    for (int round = 0; round < ROUNDS; round++) {
+        while (!methods->has_arrived(d.device, tickets[round]))
+            sched_yield();
         assert_near(seen[round], 3 * round, 0);
+    }
     on_device_close(&d);
     wf_free(host);
 }

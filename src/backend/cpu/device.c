@@ -131,6 +131,17 @@ static void nothing_to_wait_for(wf_device *device) {
     (void)device;
 }
 
+static int64_t start_download(wf_device *device, void *host, const void *from, int64_t bytes) {
+    copy(device, host, from, bytes);
+    return 0;
+}
+
+static bool has_always_arrived(wf_device *device, int64_t ticket) {
+    (void)device;
+    (void)ticket;
+    return true;
+}
+
 static weft_status always_sound(wf_device *device) {
     (void)device;
     return WEFT_OK;
@@ -148,8 +159,8 @@ static const wf_device_methods methods = {
     .available_memory = available_memory,
     .upload = copy,
     .download = copy,
-    .start_download = copy,
-    .finish_downloads = nothing_to_wait_for,
+    .start_download = start_download,
+    .has_arrived = has_always_arrived,
     .wait = nothing_to_wait_for,
     .status = always_sound,
     .close = close_device,
@@ -185,7 +196,12 @@ static const wf_kernels kernels = {
     .mix = wf_cpu_mix,
     .head = wf_cpu_head,
     .log_softmax = wf_cpu_log_softmax,
+    .join_scores = wf_cpu_join_scores,
+    .join_scores_backward = wf_cpu_join_scores_backward,
     .sample = wf_cpu_sample,
+    .sum = wf_cpu_sum,
+    .sum_terms = wf_cpu_sum_terms,
+    .judge = wf_cpu_judge,
     .adamw = wf_cpu_adamw,
     .adam_direction = wf_cpu_adam_direction,
     .sgd = wf_cpu_sgd,

@@ -1,5 +1,7 @@
-/* Kernels over flat arrays: activations, sums and the optimizers. */
+/* Kernels over flat arrays: activations, additions and the optimizers. */
 #include "backend/cpu/cpu.h"
+
+#include "backend/formulas.h"
 
 static void activate_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     isa->activate(job, first, count);
@@ -50,13 +52,14 @@ void wf_cpu_mix(wf_device *device, const wf_mix_args *args) {
 
 static void adamw_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_adamw_args *args = job;
-    wf_adamw_factors factors = wf_adamw_factors_of(args);
+    wf_adamw_factors factors = wf_adamw_follow(wf_adamw_factors_of(args), args);
     isa->adamw(args->weights + first, args->first_moment + first, args->second_moment + first,
                args->gradient + first, &factors, count);
 }
 
 void wf_cpu_adamw(wf_device *device, const wf_adamw_args *args) {
-    wf_cpu_run_ranges(wf_cpu_of(device), adamw_range, args, args->count, 2);
+    if (!wf_verdict_skips(args->verdict))
+        wf_cpu_run_ranges(wf_cpu_of(device), adamw_range, args, args->count, 2);
 }
 
 void wf_cpu_adam_direction(wf_device *device, const wf_adam_direction_args *args) {
@@ -66,41 +69,11 @@ void wf_cpu_adam_direction(wf_device *device, const wf_adam_direction_args *args
 
 static void sgd_range(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
     const wf_sgd_args *args = job;
-    isa->sgd(args->weights + first, args->gradient + first, (float)args->gradient_scale,
+    isa->sgd(args->weights + first, args->gradient + first, wf_sgd_gradient_scale(args),
              (float)args->learning_rate, (float)args->weight_decay, count);
 }
 
 void wf_cpu_sgd(wf_device *device, const wf_sgd_args *args) {
-    wf_cpu_run_ranges(wf_cpu_of(device), sgd_range, args, args->count, 2);
-}
-
-/* The parts depend on the count alone, and are added in order. */
-enum {
-    MAX_PARTS = 512,
-    PART_UNIT = 1 << 13
-};
-
-typedef struct squares_job {
-    double *parts;
-    const float *values;
-    int64_t count, part_size;
-} squares_job;
-
-static void square_part(const wf_cpu *cpu, const void *context, int64_t index, wf_worker *worker) {
-    (void)worker;
-    const squares_job *job = context;
-    int64_t first = index * job->part_size;
-    const float *values = job->values + first;
-    job->parts[index] =
-        cpu->isa->dot(WF_DTYPE_F32, values, values, wf_min(job->part_size, job->count - first));
-}
-
-double wf_cpu_sum_squares(wf_device *device, const float *values, int64_t count) {
-    double parts[MAX_PARTS], total = 0;
-    squares_job job = {parts, values, count, wf_round_up(count / MAX_PARTS + 1, PART_UNIT)};
-    int64_t used = wf_divide_up(count, job.part_size);
-    wf_cpu_run(wf_cpu_of(device), square_part, &job, used, count);
-    for (int64_t i = 0; i < used; i++)
-        total += parts[i];
-    return total;
+    if (!wf_verdict_skips(args->verdict))
+        wf_cpu_run_ranges(wf_cpu_of(device), sgd_range, args, args->count, 2);
 }

@@ -30,7 +30,8 @@ void harness_trace(const char *kind, const char *what) {
     if (!path)
         return;
     file = file ? file : fopen(path, "a");
-    HARNESS_REQUIRE(file && fprintf(file, "%s %s %ld\n", kind, what, calls) > 0 &&
+    HARNESS_REQUIRE(file &&
+                        fprintf(file, "%d %s %s %ld\n", current_device, kind, what, calls) > 0 &&
                         fflush(file) == 0,
                     "the trace cannot be written");
 }

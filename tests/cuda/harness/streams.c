@@ -13,6 +13,7 @@ typedef struct point {
 typedef struct work {
     struct work *next;
     point after; /* of another stream */
+    const char *name;
     void (*run)(const void *context);
     max_align_t context[];
 } work;
@@ -29,10 +30,11 @@ struct CUstream_st {
 struct CUevent_st {
     point recorded;
     int device;
-    bool was_asked; /* in vain, since it was recorded */
+    uint64_t asked_at; /* `queued_anywhere` when it was last asked in vain, or 0 */
 };
 
 static cudaStream_t streams;
+static uint64_t queued_anywhere;
 
 static bool is_reached(point p) {
     return !p.stream || p.stream->done >= p.count;
@@ -42,8 +44,10 @@ static void advance_to(point p) {
     while (!is_reached(p)) {
         work *next = p.stream->first;
         advance_to(next->after);
-        if (next->run)
+        if (next->run) {
+            harness_trace("run", next->name);
             next->run(next->context);
+        }
         p.stream->first = next->next;
         p.stream->done++;
         free(next);
@@ -58,18 +62,19 @@ static void run_to(point p) {
     harness_expose_device_memory(false);
 }
 
-static void append(cudaStream_t stream, point after, void (*run)(const void *), const void *context,
-                   size_t bytes) {
+static void append(cudaStream_t stream, point after, const char *name, void (*run)(const void *),
+                   const void *context, size_t bytes) {
     HARNESS_REQUIRE(stream && !stream->is_destroyed, "the stream is the default one, or destroyed");
     HARNESS_REQUIRE(stream->device == harness_device(), "the stream is another device's");
     work *added = malloc(sizeof *added + bytes);
     HARNESS_REQUIRE(added, "out of memory");
-    *added = (work){.after = after, .run = run};
+    *added = (work){.after = after, .name = name, .run = run};
     if (context)
         memcpy(added->context, context, bytes);
     *(stream->first ? &stream->last->next : &stream->first) = added;
     stream->last = added;
     stream->queued++;
+    queued_anywhere++;
     if (!stream->is_first && harness_option("HARNESS_EAGER", 0))
         while (stream->first && is_reached(stream->first->after))
             run_to((point){stream, stream->done + 1});
@@ -78,7 +83,7 @@ static void append(cudaStream_t stream, point after, void (*run)(const void *), 
 void harness_enqueue(cudaStream_t stream, const char *name, void (*run)(const void *context),
                      const void *context, size_t bytes) {
     harness_trace("queue", name);
-    append(stream, (point){0}, run, context, bytes);
+    append(stream, (point){0}, name, run, context, bytes);
 }
 
 void harness_run_stream(cudaStream_t stream) {
@@ -118,7 +123,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
     HARNESS_CALL(cudaErrorLaunchFailure);
     HARNESS_REQUIRE(event && flags == 0, "there is no event, or a flag for graphs");
-    append(stream, event->recorded, NULL, NULL, 0);
+    append(stream, event->recorded, NULL, NULL, NULL, 0);
     return cudaSuccess;
 }
 
@@ -141,18 +146,18 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     HARNESS_REQUIRE(event && stream && event->device == stream->device,
                     "the event and the stream are not of one device");
     event->recorded = (point){stream, stream->queued};
-    event->was_asked = false;
+    event->asked_at = 0;
     return cudaSuccess;
 }
 
-/* Asking again is polling, which is a wait. */
+/* Asking again, with nothing queued since, is polling, which is a wait. */
 cudaError_t cudaEventQuery(cudaEvent_t event) {
     HARNESS_CALL(cudaErrorLaunchFailure);
-    if (event->was_asked && !is_reached(event->recorded)) {
+    if (event->asked_at == queued_anywhere && !is_reached(event->recorded)) {
         harness_trace("wait", __func__);
         run_to(event->recorded);
     }
-    event->was_asked = true;
+    event->asked_at = queued_anywhere;
     return is_reached(event->recorded) ? cudaSuccess : cudaErrorNotReady;
 }
 

@@ -56,20 +56,28 @@ static double seconds_now(void) {
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+bool wf_cuda_poll(wf_cuda *cuda, cudaEvent_t event, double *first_asked) {
+    cudaError_t state = wf_cuda_enter(cuda) ? cudaEventQuery(event) : cudaSuccess;
+    if (state != cudaErrorNotReady) {
+        wf_cuda_check(cuda, state, "cudaEventQuery");
+        return true;
+    }
+    if (*first_asked == 0)
+        *first_asked = seconds_now();
+    if (cuda->links && wf_cuda_links_are_sound(cuda) &&
+        seconds_now() - *first_asked > cuda->timeout)
+        wf_cuda_fail(cuda, WEFT_ERROR_RANK_LOST,
+                     "GPU %d has waited %g s for the other ranks' GPUs; see mesh.timeout",
+                     cuda->index, cuda->timeout);
+    return cuda->failure.status != WEFT_OK;
+}
+
 /* A collective whose peer is gone never ends, so with links it polls. */
 bool wf_cuda_await(wf_cuda *cuda, cudaEvent_t event) {
-    for (double began = seconds_now(); wf_cuda_enter(cuda); sched_yield()) {
-        cudaError_t state = cudaEventQuery(event);
-        if (state != cudaErrorNotReady)
-            return wf_cuda_check(cuda, state, "cudaEventQuery");
+    for (double first_asked = 0; !wf_cuda_poll(cuda, event, &first_asked); sched_yield())
         if (!cuda->links)
             return WF_CUDA(cuda, cudaEventSynchronize(event));
-        if (wf_cuda_links_are_sound(cuda) && seconds_now() - began > cuda->timeout)
-            wf_cuda_fail(cuda, WEFT_ERROR_RANK_LOST,
-                         "GPU %d has waited %g s for the other ranks' GPUs; see mesh.timeout",
-                         cuda->index, cuda->timeout);
-    }
-    return false;
+    return cuda->failure.status == WEFT_OK;
 }
 
 void wf_cuda_launch(wf_cuda *cuda, const wf_cuda_kernel *kernel, wf_dtype type,

@@ -57,7 +57,11 @@ bool wf_cuda_make_event(cudaEvent_t *out, wf_cuda *cuda);
 void wf_cuda_free_event(wf_cuda *cuda, cudaEvent_t event);
 void wf_cuda_free_stream(wf_cuda *cuda, cudaStream_t stream);
 
-/* The host's one way to wait. */
+/* Whether the event has passed or the device has failed. `*first_asked` starts at 0, and serves the
+ * time-out. */
+bool wf_cuda_poll(wf_cuda *cuda, cudaEvent_t event, double *first_asked);
+
+/* The host's one way to wait. It says whether the device is still sound. */
 bool wf_cuda_await(wf_cuda *cuda, cudaEvent_t event);
 
 /* An empty grid launches nothing. Where y and z are left out they are 1. */
@@ -92,8 +96,8 @@ void wf_cuda_zero(wf_cuda *cuda, void *memory, int64_t bytes);
 void wf_cuda_staging_open(wf_cuda *cuda);
 void wf_cuda_staging_close(wf_cuda *cuda);
 void wf_cuda_upload(wf_device *device, void *to, const void *host, int64_t bytes);
-void wf_cuda_start_download(wf_device *device, void *host, const void *from, int64_t bytes);
-void wf_cuda_finish_downloads(wf_device *device);
+int64_t wf_cuda_start_download(wf_device *device, void *host, const void *from, int64_t bytes);
+bool wf_cuda_has_arrived(wf_device *device, int64_t ticket);
 void wf_cuda_download(wf_device *device, void *host, const void *from, int64_t bytes);
 
 /* ---- Collectives (links.c) ---- */

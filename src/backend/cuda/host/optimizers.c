@@ -3,10 +3,6 @@
 #include "backend/cuda/kernels/optimizers.h"
 #include "backend/cuda/kernels/quantize.h"
 
-enum {
-    MOST_PARTS = 1024
-};
-
 void wf_cuda_adamw(wf_device *device, const wf_adamw_args *args) {
     wf_adamw_parameters p = {*args, wf_adamw_factors_of(args)};
     WF_CUDA_LAUNCH(wf_cuda_of(device), wf_adamw_kernel, WF_DTYPE_F32, p,
@@ -31,15 +27,4 @@ void wf_cuda_quantize(wf_device *device, const wf_quantize_args *args) {
 void wf_cuda_dequantize(wf_device *device, const wf_dequantize_args *args) {
     WF_CUDA_LAUNCH(wf_cuda_of(device), wf_dequantize_kernel, WF_DTYPE_F32, *args,
                    wf_blocks_of_groups(1, args->count));
-}
-
-double wf_cuda_sum_squares(wf_device *device, const float *values, int64_t count) {
-    wf_cuda *cuda = wf_cuda_of(device);
-    double *scratch = cuda->scratch, total;
-    wf_squares_parameters p = {scratch, scratch + 1, values, count,
-                               wf_min(wf_blocks_of_groups(1, count), MOST_PARTS)};
-    WF_CUDA_LAUNCH(cuda, wf_square_parts_kernel, WF_DTYPE_F32, p, p.part_count);
-    WF_CUDA_LAUNCH(cuda, wf_add_parts_kernel, WF_DTYPE_F32, p, 1);
-    wf_cuda_download(device, &total, p.total, sizeof total);
-    return total;
 }

@@ -19,13 +19,14 @@ typedef struct slot {
     bool is_busy;
     void *destination; /* on the host, of a download that has yet to be finished */
     size_t bytes;
+    double first_asked;
 } slot;
 
 struct wf_cuda_staging {
     cudaStream_t uploads, downloads;
     void *pinned, *on_device;
     slot slots[SLOTS];
-    size_t next;
+    int64_t taken; /* so far, in turn; a ticket is this count */
 };
 
 void wf_cuda_staging_open(wf_cuda *cuda) {
@@ -76,10 +77,11 @@ static void finish(wf_cuda *cuda, slot *s) {
 }
 
 static slot *take_slot(wf_cuda *cuda, void *destination, int64_t bytes_left) {
-    slot *s = &cuda->staging->slots[cuda->staging->next++ % SLOTS];
+    slot *s = &cuda->staging->slots[cuda->staging->taken++ % SLOTS];
     finish(cuda, s);
     s->is_busy = true;
     s->destination = destination;
+    s->first_asked = 0;
     s->bytes = (size_t)wf_min(bytes_left, SLOT_BYTES);
     return s;
 }
@@ -114,7 +116,7 @@ void wf_cuda_upload(wf_device *device, void *to, const void *host, int64_t bytes
     }
 }
 
-void wf_cuda_start_download(wf_device *device, void *host, const void *from, int64_t bytes) {
+int64_t wf_cuda_start_download(wf_device *device, void *host, const void *from, int64_t bytes) {
     wf_cuda *cuda = wf_cuda_of(device);
     for (int64_t at = 0; at < bytes; at += SLOT_BYTES) {
         slot *s = take_slot(cuda, (char *)host + at, bytes - at);
@@ -122,18 +124,26 @@ void wf_cuda_start_download(wf_device *device, void *host, const void *from, int
               (leg){s->on_device, (const char *)from + at, cudaMemcpyDeviceToDevice, cuda->stream},
               (leg){s->pinned, s->on_device, cudaMemcpyDeviceToHost, cuda->staging->downloads});
     }
+    return cuda->staging->taken;
 }
 
-void wf_cuda_finish_downloads(wf_device *device) {
-    wf_cuda *cuda = wf_cuda_of(device);
-    for (size_t i = 0; i < SLOTS; i++) {
-        slot *oldest = &cuda->staging->slots[(cuda->staging->next + i) % SLOTS];
-        if (oldest->destination)
-            finish(cuda, oldest);
+/* In order. A slot that has been taken again was finished then. */
+static bool finish_downloads(wf_cuda *cuda, int64_t ticket, bool may_wait) {
+    for (int64_t i = wf_max(cuda->staging->taken - SLOTS, 0); i < ticket; i++) {
+        slot *s = &cuda->staging->slots[i % SLOTS];
+        if (!s->is_busy || !s->destination)
+            continue;
+        if (!may_wait && !wf_cuda_poll(cuda, s->done, &s->first_asked))
+            return false;
+        finish(cuda, s);
     }
+    return true;
+}
+
+bool wf_cuda_has_arrived(wf_device *device, int64_t ticket) {
+    return finish_downloads(wf_cuda_of(device), ticket, false);
 }
 
 void wf_cuda_download(wf_device *device, void *host, const void *from, int64_t bytes) {
-    wf_cuda_start_download(device, host, from, bytes);
-    wf_cuda_finish_downloads(device);
+    finish_downloads(wf_cuda_of(device), wf_cuda_start_download(device, host, from, bytes), true);
 }

@@ -1,13 +1,14 @@
 #include "backend/cuda/kernels/optimizers.h"
 
 #include "backend/cuda/kernels/common.cuh"
+#include "backend/formulas.h"
 
 WF_KERNEL(WF_BLOCK) adamw(wf_adamw_parameters p) {
     const wf_adamw_args &a = p.args;
-    const wf_adamw_factors &f = p.factors;
     int64_t at = own_group(), left = a.count - at;
-    if (left <= 0)
+    if (left <= 0 || wf_verdict_skips(a.verdict))
         return;
+    wf_adamw_factors f = wf_adamw_follow(p.factors, &a);
     Group weights = load(a.weights + at, left), gradient = load(a.gradient + at, left);
     Group first = load(a.first_moment + at, left), second = load(a.second_moment + at, left);
     WF_EACH(i) {
@@ -25,36 +26,12 @@ WF_CUDA_DEFINE(wf_adamw_kernel, adamw, wf_adamw_parameters, WF_BLOCK);
 
 WF_KERNEL(WF_BLOCK) sgd(wf_sgd_args a) {
     int64_t at = own_group(), left = a.count - at;
-    if (left <= 0)
+    if (left <= 0 || wf_verdict_skips(a.verdict))
         return;
-    auto scale = static_cast<float>(a.gradient_scale), rate = static_cast<float>(a.learning_rate);
+    float scale = wf_sgd_gradient_scale(&a), rate = static_cast<float>(a.learning_rate);
     auto decay = static_cast<float>(a.weight_decay);
     Group weights = load(a.weights + at, left), gradient = load(a.gradient + at, left);
     WF_EACH(i) weights[i] = fmaf(fmaf(weights[i], decay, gradient[i] * scale), -rate, weights[i]);
     store(a.weights + at, weights, left);
 }
 WF_CUDA_DEFINE(wf_sgd_kernel, sgd, wf_sgd_args, WF_BLOCK);
-
-WF_KERNEL(WF_BLOCK) square_parts(wf_squares_parameters p) {
-    double sum = 0;
-    for (int64_t at = own_group(); at < p.count; at += p.part_count * WF_BLOCK * WF_GROUP) {
-        Group group = load(p.values + at, p.count - at);
-        float squares = 0;
-        WF_EACH(i) squares = fmaf(group[i], group[i], squares);
-        sum += squares;
-    }
-    sum = block_reduce<WF_BLOCK>(sum);
-    if (threadIdx.x == 0)
-        p.parts[blockIdx.x] = sum;
-}
-WF_CUDA_DEFINE(wf_square_parts_kernel, square_parts, wf_squares_parameters, WF_BLOCK);
-
-WF_KERNEL(WF_BLOCK) add_parts(wf_squares_parameters p) {
-    double sum = 0;
-    for (int64_t part = threadIdx.x; part < p.part_count; part += WF_BLOCK)
-        sum += p.parts[part];
-    sum = block_reduce<WF_BLOCK>(sum);
-    if (threadIdx.x == 0)
-        *p.total = sum;
-}
-WF_CUDA_DEFINE(wf_add_parts_kernel, add_parts, wf_squares_parameters, WF_BLOCK);

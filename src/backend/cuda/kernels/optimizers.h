@@ -1,4 +1,4 @@
-/* The optimizers' elementwise parts, with a thread for each group, and the sum that clips. */
+/* The optimizers' elementwise parts, with a thread for each group. */
 #ifndef WF_BACKEND_CUDA_KERNELS_OPTIMIZERS_H
 #define WF_BACKEND_CUDA_KERNELS_OPTIMIZERS_H
 
@@ -13,14 +13,5 @@ WF_CUDA_DECLARE wf_adamw_kernel;
 
 /* It takes the contract's own struct. */
 WF_CUDA_DECLARE wf_sgd_kernel;
-
-/* Each block sums the squares of its share into its element of `parts`. One block then adds those.
- */
-typedef struct wf_squares_parameters {
-    double *total, *parts;
-    const float *values;
-    int64_t count, part_count;
-} wf_squares_parameters;
-WF_CUDA_DECLARE wf_square_parts_kernel, wf_add_parts_kernel;
 
 #endif
