@@ -188,13 +188,21 @@ static weft_status validate_if_due(wf_loop *loop, wf_feed *feed) {
     return WEFT_OK;
 }
 
+/* It leaves them unreported, since the last may yet be validated. */
+static weft_status await_steps(weft_engine *engine) {
+    weft_history *history;
+    WF_TRY(weft_engine_get_metrics(&history, engine, WEFT_METRICS_WAIT));
+    weft_history_free(history);
+    return WEFT_OK;
+}
+
 /* A failure to stage, which every rank hears of, stops the run in good order. Queued work is waited
  * for first, since its failure must not pass for one. */
 static weft_status stage_weights(wf_loop *loop, wf_feed *feed, stopper *stop) {
     weft_engine *engine = loop->team.engine;
     if (!loop->settings->sync.dir || loop->staged_step == loop->step || stop->cannot_stage)
         return WEFT_OK;
-    WF_TRY(wf_team_vote(NULL, &loop->team, report_steps(loop, stop, WEFT_METRICS_WAIT)));
+    WF_TRY(wf_team_vote(NULL, &loop->team, await_steps(engine)));
     weft_status status = weft_engine_prepare_weight_sync(NULL, engine);
     if (status == WEFT_ERROR_RANK_LOST)
         return status;
