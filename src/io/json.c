@@ -137,13 +137,13 @@ done:
 
 weft_status wf_json_set(json_t *object, const char *key, json_t *value) {
     if (json_object_set_new(object, key, value) != 0)
-        return wf_fail(WEFT_ERROR_MEMORY, "cannot build the JSON field \"%s\"", key);
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory for the JSON field \"%s\"", key);
     return WEFT_OK;
 }
 
 weft_status wf_json_append(json_t *array, json_t *value) {
     if (json_array_append_new(array, value) != 0)
-        return wf_fail(WEFT_ERROR_MEMORY, "cannot build a JSON array");
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory for a JSON array");
     return WEFT_OK;
 }
 
