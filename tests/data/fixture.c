@@ -2,7 +2,6 @@
 
 #include "base/random.h"
 #include "io/publish.h"
-#include "text/learner.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -19,16 +18,6 @@ weft_settings *make_settings(const char *assignments) {
     }
     wf_free(copy);
     return settings;
-}
-
-weft_tokenizer *byte_tokenizer(void) {
-    wf_learner *learner;
-    weft_tokenizer *tokenizer;
-    assert_ok(wf_learner_open(&learner));
-    assert_ok(wf_learner_feed(learner, "a", 1));
-    assert_ok(wf_learner_finish(&tokenizer, learner, 257));
-    wf_learner_close(learner);
-    return tokenizer;
 }
 
 weft_status open_loader(weft_loader **out, const char *assignments, weft_loader_options options) {

@@ -2,6 +2,7 @@
 #ifndef WF_TESTS_DATA_FIXTURE_H
 #define WF_TESTS_DATA_FIXTURE_H
 
+#include "support/byte_tokenizer.h"
 #include "support/test.h"
 
 #include "base/memory.h"
@@ -11,9 +12,6 @@
 
 /* From "key=value key=value". */
 weft_settings *make_settings(const char *assignments);
-
-/* One token for each byte, and an end-of-text token. */
-weft_tokenizer *byte_tokenizer(void);
 
 weft_status open_loader(weft_loader **out, const char *assignments, weft_loader_options options);
 

@@ -1,46 +1,22 @@
-/* The linker sends this program's heap allocations through the wrappers below. */
+/* When an engine allocates, and what it does if it cannot. tests/faults has whole runs. */
 #include "support/small_engine.h"
 
+#include "support/injection.h"
 #include "sync/weights.h"
-
-#include <stdatomic.h>
-
-static atomic_long allocations, failing_allocation;
-
-static bool allowed(void) {
-    return ++allocations != failing_allocation;
-}
-
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
-void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
-void *__real_realloc(void *memory, size_t size), *__wrap_realloc(void *memory, size_t size);
-
-void *__wrap_malloc(size_t size) {
-    return allowed() ? __real_malloc(size) : NULL;
-}
-
-void *__wrap_calloc(size_t count, size_t size) {
-    return allowed() ? __real_calloc(count, size) : NULL;
-}
-
-void *__wrap_realloc(void *memory, size_t size) {
-    return allowed() ? __real_realloc(memory, size) : NULL;
-}
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static void check_passes(const char *config) {
     small_config(config);
+    fault_arm((fault){FAULT_ALLOCATION});
     weft_engine *engine = small_engine("model.recompute=0.5");
     for (uint64_t slot = 0; slot < 2; slot++)
         small_fwd_bwd(engine, "100|100|100|100", slot);
     assert_ok(weft_engine_wait(engine));
-    long before = allocations;
-    assert_true(before > 0);
+    assert_true(fault_disarm() > 0);
+    fault_arm((fault){FAULT_ALLOCATION});
     small_fwd_bwd(engine, "3 50|100", 1);
     small_fwd_bwd(engine, "9|9|9|9 9", 2);
     assert_ok(weft_engine_wait(engine));
-    assert_int_equal(allocations, before);
+    assert_int_equal(fault_disarm(), 0);
     assert_ok(weft_engine_close(engine));
 }
 
@@ -65,14 +41,13 @@ static weft_status train_briefly(const weft_settings *settings) {
 static void fail_each_allocation(const char *config) {
     small_config(config);
     weft_settings *settings = small_settings("train.micro_batch_size=1");
-    allocations = 0;
+    fault_arm((fault){FAULT_ALLOCATION});
     assert_ok(train_briefly(settings));
-    for (long n = allocations; n > 0; n--) {
-        allocations = 0;
-        failing_allocation = n;
+    for (int64_t n = fault_disarm(); n > 0; n--) {
+        fault_arm((fault){FAULT_ALLOCATION, n});
         assert_fails(train_briefly(settings), WEFT_ERROR_MEMORY, "memory");
     }
-    failing_allocation = 0;
+    fault_disarm();
     weft_settings_free(settings);
 }
 
@@ -110,13 +85,12 @@ static void any_allocation_of_weight_sync_may_fail(void **state) {
     assert_ok(weft_engine_close(trainer));
     assert_ok(weft_settings_set(settings, "model.config", NULL));
     weft_weights *first = map_latest();
-    allocations = 0;
+    fault_arm((fault){FAULT_ALLOCATION});
     assert_ok(stage_and_adopt(settings, first));
-    for (long n = allocations; n > 0; n--) {
-        allocations = 0;
-        failing_allocation = n;
+    for (int64_t n = fault_disarm(); n > 0; n--) {
+        fault_arm((fault){FAULT_ALLOCATION, n});
         weft_status status = stage_and_adopt(settings, first);
-        failing_allocation = 0;
+        fault_disarm();
         if (status != WEFT_OK)
             assert_fails(status, WEFT_ERROR_MEMORY, "memory");
         weft_weights *latest = map_latest();
