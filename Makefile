@@ -19,7 +19,7 @@ SIDE_BY_SIDE = -n $(TEST_JOBS) --dist loadfile
 .PHONY: configure-tests configure-neon gpu-check bundle clean help bench bench-diloco bench-engine
 .PHONY: bench-finetune bench-generate bench-mesh bench-optimizers bench-sync bench-tokenize
 .PHONY: bench-precision
-.PHONY: install test-install test-debian promises
+.PHONY: test-soak fuzz install test-install test-debian promises
 .NOTPARALLEL:
 
 all: ## build build/bin/weft and build/lib/libweft.so
@@ -97,9 +97,20 @@ DEBIAN_TARGETS ?= demo test
 test-debian: ## as root: the README's two commands in a minimal Debian, made with debootstrap
 	@scripts/bare-debian.sh $(DEBIAN_TARGETS)
 
+test-soak: configure-tests ## every injected fault, hundreds of kills and a run of 20,000 steps
+	cmake --build $(BUILD) --target tests_faults
+	WEFT_SOAK=1 $(CTEST) --test-dir $(BUILD) --verbose -R '^faults_'
+
+fuzz: ## fuzz each parser for FUZZ_SECONDS (120) of CPU time; FUZZ_TARGETS names only some
+	@scripts/packages.sh build test fuzz
+	$(CONFIGURE) -B $(BUILD)/fuzz -DCMAKE_C_COMPILER=clang -DWEFT_TESTS=ON -DWEFT_FUZZ=ON \
+	    -DWEFT_SANITIZE=address,undefined -DWEFT_CUDA=OFF -DWEFT_WERROR=OFF
+	cmake --build $(BUILD)/fuzz --target fuzzer
+	@scripts/fuzz.sh $(FUZZ_TARGETS)
+
 test-full: MARKS = slow or not slow
 test-full: export TIDY_NODES = 225000
-test-full: test test-reference test-sanitize test-mpich test-neon test-install lint ## all but test-debian, and the slow tests
+test-full: test test-reference test-sanitize test-mpich test-neon test-install lint ## what CI runs, test-install and the slow tests
 
 lint: configure-tests configure-neon ## formatting, clang-tidy, ruff, mypy and the layering rules
 	@scripts/packages.sh format lint

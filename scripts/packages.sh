@@ -56,6 +56,9 @@ format  git                     program  git
 lint    clang-tidy              program  clang-tidy
 lint    libomp-dev              package  libomp-dev
 lint    shellcheck              program  shellcheck
+fuzz    clang                   program  clang
+fuzz    libclang-rt-dev         package  libclang-rt-dev
+fuzz    libomp-dev              package  libomp-dev
 mpich   mpich                   program  mpiexec.mpich
 mpich   libmpich-dev            package  libmpich-dev
 neon    gcc-aarch64-linux-gnu   program  aarch64-linux-gnu-gcc

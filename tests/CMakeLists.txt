@@ -22,6 +22,7 @@ list(TRANSFORM injected PREPEND LINKER:--wrap=)
 foreach(program engine_allocation faults_failures faults_kills faults_long_run)
   target_link_options(${program} PRIVATE ${injected})
 endforeach()
+set_tests_properties(faults_failures PROPERTIES TIMEOUT 3600) # as a soak
 
 if(TARGET weft-mpi)
   add_executable(spmd_host spmd/host/main.c)
