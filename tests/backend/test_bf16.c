@@ -5,18 +5,11 @@
 
 #include <string.h>
 
-static bool takes_bf16(const kernel_case *c) {
-    return c->run != case_matmul && c->run != case_grouped_matmul && c->run != case_head &&
-           c->run != case_log_softmax;
-}
-
 static void agrees_with_formulas_however_it_is_run(void **state) {
     proxy one, three;
     proxy_open(&one, open_or_skip(*state, 1), WF_DTYPE_BF16);
     proxy_open(&three, open_or_skip(*state, 3), WF_DTYPE_BF16);
     for (const kernel_case *c = kernel_cases; c < kernel_cases + kernel_case_count; c++) {
-        if (!takes_bf16(c))
-            continue;
         trial t = {.reference = true}, other = {.aliased = true, .shifted = true};
         proxy_run(&one, &t, c);
         proxy_run(&three, &other, c);
@@ -33,8 +26,7 @@ static void a_nan_reaches_just_what_depends_on_it(void **state) {
     proxy cpu;
     proxy_open(&cpu, open_or_skip(*state, 1), WF_DTYPE_BF16);
     for (const kernel_case *c = kernel_cases; c < kernel_cases + kernel_case_count; c++)
-        if (takes_bf16(c))
-            proxy_check_nans(&cpu, c);
+        proxy_check_nans(&cpu, c);
     proxy_close(&cpu);
 }
 

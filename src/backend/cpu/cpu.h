@@ -14,7 +14,7 @@ typedef struct wf_worker {
     int64_t first, end;                   /* its share of the tasks */
     _Alignas(128) int index;
     float *panels;        /* [panel_floats]: a packed block of matmul's b */
-    float *strip;         /* [wf_cpu_strip_floats]: some rows of a transposed a */
+    float *strip;         /* [wf_cpu_strip_floats]: some rows of a, packed */
     int64_t packed_block; /* which block `panels` holds; -1 at the start of each wf_cpu_run */
     wf_lookahead ahead;   /* empty at the start of each task */
 } wf_worker;
@@ -22,7 +22,9 @@ typedef struct wf_worker {
 typedef struct wf_cpu {
     wf_device device;
     const wf_isa *isa;
+    const wf_int8_isa *int8; /* that one's, or an older one's where the processor lacks it */
     int64_t panel_floats;
+    float *scratch;     /* [WF_SCRATCH_FLOATS], which the threads of a matmul share */
     wf_worker *workers; /* [device.threads], at the start of a mapping that has their buffers too */
     int64_t mapped_bytes;
 } wf_cpu;
@@ -45,6 +47,7 @@ void wf_cpu_run_ranges(const wf_cpu *cpu, wf_range_task *task, const void *job, 
                        int64_t item_cost);
 
 enum {
+    WF_SCRATCH_FLOATS = 9 << 18,
     WF_PRODUCTS_PER_COST = 16 /* multiply-adds that take as long as streaming one float */
 };
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 typedef struct isa_choice {
@@ -58,6 +59,18 @@ weft_status wf_cpu_describe_isas(wf_buffer *out) {
                : wf_buffer_format(out, "%s (%s)", built, weft_last_error());
 }
 
+/* They all give the same bits. */
+static const wf_int8_isa *choose_int8(const wf_isa *isa) {
+#if defined(__x86_64__)
+    if (isa == &wf_isa_avx512 && !__builtin_cpu_supports("avx512vnni"))
+        return &wf_isa_avx2.int8;
+#elif defined(__aarch64__)
+    if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP))
+        return &wf_isa_portable.int8;
+#endif
+    return &isa->int8;
+}
+
 /* It decides how work is blocked, never the order of a sum. */
 static int64_t level_2_cache_bytes(void) {
     int64_t bytes = 0;
@@ -76,10 +89,12 @@ static weft_status create_workers(wf_cpu *cpu) {
     int64_t each = wf_round_up(floats * (int64_t)sizeof(float), page);
     int64_t header = wf_round_up(threads * (int64_t)sizeof(wf_worker), page);
     /* In a huge page a packed block spreads evenly over the cache's sets. */
-    cpu->mapped_bytes = wf_round_up(header + threads * each, 2 << 20);
+    int64_t scratch = header + threads * each;
+    cpu->mapped_bytes = wf_round_up(scratch + WF_SCRATCH_FLOATS * (int64_t)sizeof(float), 2 << 20);
     void *memory;
     WF_TRY(wf_system_map(&memory, cpu->mapped_bytes));
     cpu->workers = memory;
+    cpu->scratch = (float *)memory + scratch / (int64_t)sizeof(float);
     for (int i = 0; i < threads; i++) {
         wf_worker *worker = &cpu->workers[i];
         worker->index = i;
@@ -231,6 +246,7 @@ weft_status wf_cpu_open(wf_device **out, int threads, const char *isa) {
                               .threads = threads,
                               .is_host = true};
     cpu->isa = choice.isa;
+    cpu->int8 = choose_int8(choice.isa);
     snprintf(cpu->device.description, sizeof cpu->device.description, "cpu (%s, %d thread%s)",
              choice.name, threads, threads == 1 ? "" : "s");
     weft_status status = create_workers(cpu);

@@ -5,7 +5,7 @@
 
 #include "backend/adamw_factors.h"
 #include "backend/cpu/attention_pair.h"
-#include "backend/cpu/lookahead.h"
+#include "backend/cpu/product.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -13,38 +13,25 @@
 /* For code that is fast only once its constant arguments are known and its arrays are registers. */
 #define WF_SPECIALISED static inline __attribute__((always_inline))
 
-enum {
-    WF_LINE_FLOATS = 16, /* a cache line, and a whole number of vectors everywhere */
-    WF_TILE_ROWS = 6,    /* of a product, held in registers */
-};
-
-/* out = a b + addend. Each element's products are summed from zero in the order of depth, and the
- * addend comes last. Rows of `b` are read in whole vectors, so they need padding, of any value. */
-typedef struct wf_product {
-    float *out;
-    const float *addend; /* laid out as `out`, which it may be; or NULL */
-    const float *a, *b;
-    int64_t rows, columns, depth;
-    int64_t out_stride;
-    int64_t a_stride;
-    wf_lookahead *ahead; /* some of it is fetched along the way */
-} wf_product;
-
 /* In all of these, an output may be an input of the same shape. `void` arrays are of `type`. */
 typedef struct wf_isa {
     int64_t panel_columns; /* of a product, held in registers */
     int64_t max_depth;     /* of one pass of a matmul: whole cache lines, and at least 256 */
 
-    /* `b` is [panels, depth, panel_columns]. */
     void (*multiply_panels)(const wf_product *product);
-    /* From [depth, columns] to such panels. */
-    void (*pack_panels)(float *to, const float *from, int64_t from_stride, int64_t depth,
+    /* From [depth, columns] to a product's panels. */
+    void (*pack_panels)(wf_dtype type, float *to, const void *from, int64_t stride, int64_t depth,
                         int64_t columns);
+    /* From [depth, rows] to packed tiles of a. Each row of `from` has `readable` elements. */
+    void (*pack_tiles)(wf_dtype type, float *to, int64_t to_stride, const void *from,
+                       int64_t stride, int64_t depth, int64_t rows, int64_t readable);
     void (*copy_rows)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                       int64_t rows, int64_t columns);
     /* From [rows, columns] to [columns, rows padded with zeros to whole vectors]. */
-    void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+    void (*transpose)(wf_dtype type, float *to, int64_t to_stride, const void *from, int64_t stride,
                       int64_t rows, int64_t columns);
+
+    wf_int8_isa int8; /* AVX-512's needs VNNI, and NEON's the dot product extension */
 
     /* From the tile's heads of `array` to its rows. Returns whether they are all finite. */
     bool (*load_rows)(wf_dtype type, float *rows, const wf_tile *tile, const void *array);

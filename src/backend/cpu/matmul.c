@@ -1,274 +1,209 @@
-/* The blocked matmul. It makes one pass for each slice of the depth. In a pass, a thread packs a
- * block of b's columns into its level 2 cache, and runs strips of a's rows past it.
- *
- * An element is ((addend + first slice) + second slice) + ..., each slice summed in order. Slices
- * depend on k and the form alone, so nothing else can change a bit of the result.
- *
- * The products of a grouped matmul make their passes together. Their strips are one list of tasks,
- * so the threads share the work evenly however uneven the groups are. */
-#include "backend/cpu/matmul_narrow.h"
+/* The matmul kernels. No way of cutting a product, here or in the drivers, changes a bit of it. */
+#include "backend/cpu/matmul.h"
 #include "backend/gram.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
-    FINE_SHARE = 16, /* with this many tasks each, one more or less hardly matters */
-    STRIP_ROWS = 4 * WF_TILE_ROWS,
-    TRANSPOSED_STRIP_ROWS = 8 * WF_TILE_ROWS, /* whole cache lines of a */
-    TRANSPOSED_DEPTH = 256 /* shallow, so that blocks are wide and a is transposed less often */
+    FINE_SHARE = 16,          /* with this many tasks each, one more or less hardly matters */
+    SMALL_OUTPUT = 64 << 10,  /* elements for each thread */
+    SCRATCH_UNIT = 16 * 1025, /* so that pieces' scratch begins in different sets of the cache */
 };
 
-typedef struct pass {
-    wf_matmul_args args;
-    int64_t start, depth;   /* the slice */
-    int64_t blocks, strips; /* of columns and of rows: whole register tiles, shared out evenly */
-    int64_t first_task;
-} pass;
+/* Pieces that wait to be multiplied together, so that the threads share the work evenly however
+ * uneven they are. */
+typedef struct batch {
+    const wf_cpu *cpu;
+    int64_t count, scratch_used;
+    wf_piece pieces[WF_MAX_PIECES];
+} batch;
 
-/* The passes that run together. */
-typedef struct pass_list {
-    pass *items;
-    int64_t count;
-    bool is_lower; /* what lies above the diagonal may be left out */
-} pass_list;
-
-/* An odd number of cache lines, so that the rows fall in different sets. */
-static int64_t strip_stride(int64_t depth) {
-    return (wf_divide_up(depth, WF_LINE_FLOATS) | 1) * WF_LINE_FLOATS;
+wf_grid wf_grid_of(const wf_piece *piece, int64_t panel_columns, int64_t widest, int64_t strip_rows,
+                   int64_t threads) {
+    const wf_matmul_args *args = &piece->args;
+    /* A thread reads least when its share of the output is square. */
+    int64_t side = (int64_t)sqrt(2 * (double)args->m * (double)args->n / (double)threads);
+    int64_t panels = wf_min(wf_divide_up(side + 1, panel_columns), widest / panel_columns);
+    wf_grid grid = {.rows = args->m,
+                    .columns = args->n,
+                    .panel_columns = panel_columns,
+                    .blocks = wf_divide_up(args->n, wf_max(panels, 1) * panel_columns),
+                    .strips = wf_divide_up(args->m, strip_rows)};
+    /* Equal shares also give each of very many threads a task. */
+    while (grid.strips < wf_divide_up(args->m, WF_TILE_ROWS) &&
+           grid.strips * grid.blocks < FINE_SHARE * threads &&
+           grid.strips * grid.blocks % threads != 0)
+        grid.strips++;
+    return grid;
 }
 
-int64_t wf_cpu_strip_floats(void) {
-    return TRANSPOSED_STRIP_ROWS * strip_stride(TRANSPOSED_DEPTH);
+static double arithmetic(const wf_piece *piece) {
+    return (double)piece->args.m * (double)piece->args.n * (double)piece->args.k;
 }
 
-static void pack_block(const wf_isa *isa, const pass *p, float *panels, int64_t first,
-                       int64_t columns) {
-    const wf_matmul_args *args = &p->args;
-    if (!args->transpose_b) {
-        isa->pack_panels(panels, (const float *)args->b + p->start * args->n + first, args->n,
-                         p->depth, columns);
-        return;
-    }
-    for (int64_t column = 0; column < columns; column += isa->panel_columns)
-        isa->transpose(panels + column * p->depth, isa->panel_columns,
-                       (const float *)args->b + (first + column) * args->k + p->start, args->k,
-                       wf_min(columns - column, isa->panel_columns), p->depth);
+int64_t wf_piece_threads(const wf_cpu *cpu, const wf_piece *pieces, int64_t count, int64_t index) {
+    double total = 0;
+    for (int64_t i = 0; i < count; i++)
+        total += arithmetic(&pieces[i]);
+    return (int64_t)ceil(arithmetic(&pieces[index]) / total * cpu->device.threads);
 }
 
-static int64_t block_start(const wf_isa *isa, const pass *p, int64_t block) {
-    int64_t panels = wf_divide_up(p->args.n, isa->panel_columns);
-    return wf_min(panels * block / p->blocks * isa->panel_columns, p->args.n);
+static wf_piece whole_of(const wf_cpu *cpu, const wf_matmul_args *args) {
+    return (wf_piece){.args = *args,
+                      .a_stride = args->transpose_a ? args->m : args->k,
+                      .b_stride = args->transpose_b ? args->k : args->n,
+                      .out_stride = args->n,
+                      .slice_depth = wf_slice_depth(cpu, args)};
 }
 
-static int64_t strip_start(const pass *p, int64_t strip) {
-    int64_t tiles = wf_divide_up(p->args.m, WF_TILE_ROWS);
-    return wf_min(tiles * strip / p->strips * WF_TILE_ROWS, p->args.m);
+/* What begins at this row, column and depth, up to those sizes. */
+static wf_piece part_of(const wf_piece *whole, const int64_t at[3], const int64_t most[3]) {
+    wf_piece part = *whole;
+    wf_matmul_args *args = &part.args;
+    int64_t offset = at[0] * whole->out_stride + at[1];
+    args->a = wf_piece_a(whole, at[0], at[2]);
+    args->b = wf_piece_b(whole, at[2], at[1]);
+    args->out = wf_dtype_at(args->out_type, args->out, offset);
+    if (args->addend)
+        args->addend = wf_dtype_at(args->out_type, args->addend, offset);
+    if (at[2] > 0)
+        args->addend = args->out;
+    args->m = wf_min(args->m - at[0], most[0]);
+    args->n = wf_min(args->n - at[1], most[1]);
+    args->k = wf_min(args->k - at[2], most[2]);
+    return part;
 }
 
-/* Lists part `part` of `parts` of what pack_block reads for the slice at `start`. */
-static void expect_block(const wf_isa *isa, const pass *p, wf_lookahead *ahead, int64_t start,
-                         int64_t block, int64_t part, int64_t parts) {
-    const wf_matmul_args *args = &p->args;
-    int64_t column = block_start(isa, p, block), columns = block_start(isa, p, block + 1) - column;
-    int64_t depth = wf_min(p->depth, args->k - start), rows = args->transpose_b ? columns : depth;
-    int64_t first = rows * part / parts, count = rows * (part + 1) / parts - first;
-    if (args->transpose_b)
-        wf_lookahead_add(ahead, (const float *)args->b + (column + first) * args->k + start,
-                         args->k, count, depth);
-    else
-        wf_lookahead_add(ahead, (const float *)args->b + (start + first) * args->n + column,
-                         args->n, count, columns);
+static void flush(batch *b) {
+    if (b->count > 0)
+        (b->pieces[0].args.in_int8 ? wf_multiply_int8 : wf_multiply_floats)(b->cpu, b->pieces,
+                                                                            b->count);
+    b->count = b->scratch_used = 0;
 }
 
-static const pass *pass_of_task(const pass_list *list, int64_t task) {
-    int64_t low = 0, high = list->count;
-    while (high - low > 1) {
-        int64_t middle = (low + high) / 2;
-        *(list->items[middle].first_task <= task ? &low : &high) = middle;
-    }
-    return &list->items[low];
-}
-
-/* Lists what the worker will pack after `task`, if it keeps to its share: in this pass, or else in
- * the next. The strips of one block each take a part of the next block. */
-static void look_ahead(const wf_isa *isa, const pass_list *list, const pass *p, int64_t task,
-                       wf_worker *worker) {
-    if (task < worker->first || task >= worker->end)
-        return;
-    int64_t first_of_block = task - (task - p->first_task) % p->strips;
-    int64_t first = wf_max(first_of_block, worker->first);
-    int64_t end = wf_min(first_of_block + p->strips, worker->end);
-
-    int64_t coming = end < worker->end ? end : worker->first;
-    const pass *next = pass_of_task(list, coming);
-    int64_t start = next->start + (end < worker->end ? 0 : next->depth);
-    if (start < next->args.k)
-        expect_block(isa, next, &worker->ahead, start, (coming - next->first_task) / next->strips,
-                     task - first, end - first);
-    if (!p->args.transpose_a)
-        return;
-
-    coming = task + 1 < worker->end ? task + 1 : worker->first;
-    next = pass_of_task(list, coming);
-    start = next->start + (task + 1 < worker->end ? 0 : next->depth);
-    const wf_matmul_args *args = &next->args;
-    int64_t row = strip_start(next, (coming - next->first_task) % next->strips);
-    if (start < args->k)
-        wf_lookahead_add(&worker->ahead, (const float *)args->a + start * args->m + row, args->m,
-                         wf_min(next->depth, args->k - start), TRANSPOSED_STRIP_ROWS);
-}
-
-static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t task, wf_worker *worker) {
-    const pass_list *list = job;
-    const pass *p = pass_of_task(list, task);
-    const wf_matmul_args *args = &p->args;
-    const wf_isa *isa = cpu->isa;
-    int64_t block = (task - p->first_task) / p->strips, strip = (task - p->first_task) % p->strips;
-    int64_t row = strip_start(p, strip), first_of_block = task - strip;
-    int64_t column = block_start(isa, p, block), offset = row * args->n + column;
-    wf_product product = {.out = (float *)args->out + offset,
-                          .addend = args->addend ? (const float *)args->addend + offset : NULL,
-                          .b = worker->panels,
-                          .rows = strip_start(p, strip + 1) - row,
-                          .columns = block_start(isa, p, block + 1) - column,
-                          .depth = p->depth,
-                          .out_stride = args->n,
-                          .ahead = &worker->ahead};
-    int64_t needed = list->is_lower ? row + product.rows - column : product.columns;
-    if (needed <= 0)
-        return;
-    if (worker->packed_block != first_of_block) {
-        pack_block(isa, p, worker->panels, column, product.columns);
-        worker->packed_block = first_of_block;
-    }
-    product.columns = wf_min(product.columns, wf_round_up(needed, isa->panel_columns));
-    if (args->transpose_a) {
-        product.a = worker->strip;
-        product.a_stride = strip_stride(p->depth);
-        /* Whole squares are quicker than partial ones. */
-        int64_t rows = wf_min(wf_round_up(product.rows, WF_LINE_FLOATS), args->m - row);
-        isa->transpose(worker->strip, product.a_stride,
-                       (const float *)args->a + p->start * args->m + row, args->m, p->depth, rows);
-    } else {
-        product.a = (const float *)args->a + row * args->k + p->start;
-        product.a_stride = args->k;
-    }
-    look_ahead(isa, list, p, task, worker);
-    isa->multiply_panels(&product);
-}
-
-/* A thread reads least when its share of the output is square, or wider if it has to transpose
- * what it reads of a. The cache may allow less. */
-static int64_t count_blocks(const wf_cpu *cpu, const wf_matmul_args *args, int64_t depth,
-                            int64_t threads) {
-    int64_t panel = cpu->isa->panel_columns;
-    double share = (double)args->m * (double)args->n / (double)threads;
-    int64_t side = (int64_t)sqrt(args->transpose_a ? 2 * share : share);
-    int64_t panels = wf_min(wf_divide_up(side + 1, panel), cpu->panel_floats / (depth * panel));
-    return wf_divide_up(args->n, panels * panel);
-}
-
-/* Rounded up until the threads get equal shares, which also gives each of very many threads one. */
-static int64_t count_strips(const wf_matmul_args *args, int64_t blocks, int64_t threads) {
-    int64_t strips = wf_divide_up(args->m, args->transpose_a ? TRANSPOSED_STRIP_ROWS : STRIP_ROWS);
-    int64_t most = wf_divide_up(args->m, WF_TILE_ROWS);
-    while (strips < most && strips * blocks < FINE_SHARE * threads &&
-           strips * blocks % threads != 0)
-        strips++;
-    return strips;
+static void add_piece(batch *b, wf_piece piece) {
+    const wf_matmul_args *args = &piece.args;
+    int64_t floats = args->in_int8                    ? wf_int8_scratch_floats(b->cpu, args)
+                     : args->out_type != WF_DTYPE_F32 ? args->m * args->n
+                                                      : 0;
+    if (b->count == WF_MAX_PIECES || b->scratch_used + floats > WF_SCRATCH_FLOATS)
+        flush(b);
+    piece.scratch = b->cpu->scratch + b->scratch_used;
+    b->scratch_used += wf_round_up(floats, WF_LINE_FLOATS);
+    b->pieces[b->count++] = piece;
 }
 
 static void copy_addend(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    (void)isa;
     const wf_matmul_args *args = job;
+    void *out = wf_dtype_at(args->out_type, args->out, first);
+    size_t bytes = (size_t)(count * wf_dtype_size(args->out_type));
     if (args->addend)
-        isa->scale(WF_DTYPE_F32, (float *)args->out + first, (const float *)args->addend + first, 1,
-                   count);
+        memcpy(out, wf_dtype_at(args->out_type, args->addend, first), bytes);
     else
-        isa->fill((float *)args->out + first, 0, count);
+        memset(out, 0, bytes);
 }
 
-static int64_t slice_depth(const wf_cpu *cpu, const wf_matmul_args *args) {
-    int64_t limit = args->transpose_a ? TRANSPOSED_DEPTH : cpu->isa->max_depth;
-    return wf_round_up(wf_divide_up(args->k, wf_divide_up(args->k, limit)), WF_LINE_FLOATS);
+/* The largest multiple of `unit` that cuts `size` into the fewest, nearly equal parts. */
+static int64_t even_part(int64_t size, int64_t most, int64_t unit) {
+    return wf_min(wf_round_up(wf_divide_up(size, wf_divide_up(size, most)), unit), most);
 }
 
-/* Adds a product to the list, unless it has nothing to multiply. `share` is its part of the work.
- */
-static void add_product(pass_list *list, const wf_cpu *cpu, const wf_matmul_args *args,
-                        double share) {
+static void add_product(batch *b, const wf_matmul_args *args) {
     if (args->m == 0 || args->n == 0 || args->k == 0) {
         if (args->addend != args->out)
-            wf_cpu_run_ranges(cpu, copy_addend, args, args->m * args->n, 1);
+            wf_cpu_run_ranges(b->cpu, copy_addend, args, args->m * args->n, 1);
         return;
     }
-    int64_t depth = slice_depth(cpu, args);
-    int64_t threads = (int64_t)ceil(share * cpu->device.threads);
-    int64_t blocks = count_blocks(cpu, args, depth, threads);
-    list->items[list->count++] = (pass){.args = *args,
-                                        .depth = wf_min(depth, args->k),
-                                        .blocks = blocks,
-                                        .strips = count_strips(args, blocks, threads)};
-}
-
-/* Moves each product on to its next slice, and drops those that have none. */
-static void advance(pass_list *list) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < list->count; i++) {
-        pass p = list->items[i];
-        p.start += p.depth;
-        p.depth = wf_min(p.depth, p.args.k - p.start);
-        p.args.addend = p.args.out;
-        if (p.depth > 0)
-            list->items[kept++] = p;
+    const wf_piece whole = whole_of(b->cpu, args);
+    int64_t most[3] = {args->m, args->n, args->k}, at[3];
+    if (args->in_int8 || args->out_type != WF_DTYPE_F32) {
+        most[0] = even_part(args->m, WF_MAX_PIECE_SIZE / (args->in_int8 ? 1 : 2), WF_LINE_FLOATS);
+        most[1] = even_part(args->n, WF_MAX_PIECE_SIZE, WF_INT8_MOST_COLUMNS);
     }
-    list->count = kept;
+    if (args->in_int8)
+        most[2] = even_part(args->k, WF_MAX_PIECE_SIZE, WF_INT8_BLOCK);
+    for (at[2] = 0; at[2] < args->k; at[2] += most[2]) {
+        if (at[2] > 0) /* these add to the ones before */
+            flush(b);
+        for (at[1] = 0; at[1] < args->n; at[1] += most[1])
+            for (at[0] = 0; at[0] < args->m; at[0] += most[0])
+                add_piece(b, part_of(&whole, at, most));
+    }
 }
 
-static void multiply_all(const wf_cpu *cpu, pass_list *list) {
-    for (; list->count > 0; advance(list)) {
-        int64_t tasks = 0, cost = 0;
-        for (pass *p = list->items; p < list->items + list->count; p++) {
-            p->first_task = tasks;
-            tasks += p->blocks * p->strips;
-            cost += p->args.n * p->depth * (1 + p->args.m / WF_PRODUCTS_PER_COST);
+typedef struct slices {
+    const wf_matmul_args *args;
+    const float *addend, *sums; /* the second is [count, stride] */
+    int64_t count, stride;
+} slices;
+
+static void add_slices(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
+    const slices *s = job;
+    float *out = (float *)s->args->out + first;
+    const float *sum = s->addend ? s->addend + first : out;
+    for (int64_t i = 0; i < s->count; i++, sum = out)
+        isa->add(WF_DTYPE_F32, out, sum, s->sums + i * s->stride + first, WF_DTYPE_F32, count);
+}
+
+/* A small output with a long depth, such as a weight's gradient, has too few tiles to share out
+ * between two barriers. So its slices are multiplied all at once, and then added in order. */
+static bool try_slices_at_once(batch *b, const wf_matmul_args *args) {
+    const wf_cpu *cpu = b->cpu;
+    const int64_t size = args->m * args->n, stride = wf_round_up(size, SCRATCH_UNIT);
+    if (args->in_int8 || args->out_type != WF_DTYPE_F32 || size == 0 || args->k == 0 ||
+        cpu->device.threads == 1 || size > (int64_t)SMALL_OUTPUT * cpu->device.threads)
+        return false;
+    const wf_piece whole = whole_of(cpu, args);
+    const int64_t room = wf_min(WF_SCRATCH_FLOATS / stride, WF_MAX_PIECES - 1);
+    if (room < 2 || args->k <= 2 * whole.slice_depth)
+        return false;
+    int64_t most[3] = {args->m, args->n, whole.slice_depth}, at[3] = {0};
+    for (slices s = {args, args->addend, cpu->scratch, 0, stride}; at[2] < args->k;
+         s.addend = NULL) {
+        for (s.count = 0; s.count < room && at[2] < args->k; at[2] += most[2]) {
+            wf_piece slice = part_of(&whole, at, most);
+            slice.args.addend = NULL;
+            if (at[2] > 0 || args->addend)
+                slice.args.out = cpu->scratch + s.count++ * stride;
+            add_piece(b, slice);
         }
-        wf_cpu_run(cpu, multiply_strip, list, tasks, cost);
+        flush(b);
+        wf_cpu_run_ranges(cpu, add_slices, &s, size, 2 * s.count);
     }
-}
-
-static void multiply(const wf_cpu *cpu, const wf_matmul_args *args, bool is_lower) {
-    pass only;
-    pass_list list = {&only, .is_lower = is_lower};
-    add_product(&list, cpu, args, 1);
-    multiply_all(cpu, &list);
+    return true;
 }
 
 void wf_cpu_matmul(wf_device *device, const wf_matmul_args *args) {
-    const wf_cpu *cpu = wf_cpu_of(device);
-    if (args->m == 0 || args->k == 0 ||
-        !wf_cpu_try_narrow_matmul(cpu, args, slice_depth(cpu, args)))
-        multiply(cpu, args, false);
+    batch b;
+    b.cpu = wf_cpu_of(device);
+    b.count = b.scratch_used = 0;
+    if (wf_try_narrow_matmul(b.cpu, args) || try_slices_at_once(&b, args))
+        return;
+    add_product(&b, args);
+    flush(&b);
 }
 
 int64_t wf_cpu_grouped_matmul_workspace(const wf_device *device,
                                         const wf_grouped_matmul_args *args) {
     (void)device;
-    return args->groups * (int64_t)sizeof(pass);
+    (void)args;
+    return 0;
 }
 
 void wf_cpu_grouped_matmul(wf_device *device, const wf_grouped_matmul_args *args) {
-    pass_list list = {args->workspace};
+    batch b = {wf_cpu_of(device)};
     wf_matmul_args one = args->all;
-    int64_t *cut = one.transpose_a ? &one.k : &one.m, rows = wf_max(*cut, 1);
     for (int64_t group = 0; group < args->groups; group++) {
-        *cut = args->counts[group];
-        add_product(&list, wf_cpu_of(device), &one, (double)*cut / (double)rows);
+        *(one.transpose_a ? &one.k : &one.m) = args->counts[group];
+        add_product(&b, &one);
         one.a = wf_dtype_at(one.type, one.a, one.m * one.k);
         one.b = wf_dtype_at(one.type, one.b, one.k * one.n);
         one.out = wf_dtype_at(one.out_type, one.out, one.m * one.n);
         one.addend = one.addend ? wf_dtype_at(one.out_type, one.addend, one.m * one.n) : NULL;
     }
-    multiply_all(wf_cpu_of(device), &list);
+    flush(&b);
 }
 
 /* Fills one band of rows, to the right of the diagonal, from the columns below it. */
@@ -280,8 +215,8 @@ static void mirror_band(const wf_cpu *cpu, const void *job, int64_t index, wf_wo
     int64_t whole = (size - end) / WF_LINE_FLOATS * WF_LINE_FLOATS; /* a transpose pads the rest */
     float *out = args->out;
     if (whole > 0)
-        cpu->isa->transpose(out + first * size + end, size, out + end * size + first, size, whole,
-                            end - first);
+        cpu->isa->transpose(WF_DTYPE_F32, out + first * size + end, size, out + end * size + first,
+                            size, whole, end - first);
     for (int64_t row = first; row < end; row++) {
         for (int64_t column = row + 1; column < end; column++)
             out[row * size + column] = out[column * size + row];
@@ -291,9 +226,11 @@ static void mirror_band(const wf_cpu *cpu, const void *job, int64_t index, wf_wo
 }
 
 void wf_cpu_gram(wf_device *device, const wf_gram_args *args) {
-    const wf_cpu *cpu = wf_cpu_of(device);
+    batch b = {wf_cpu_of(device)};
     wf_matmul_args product = wf_gram_as_matmul(args);
-    multiply(cpu, &product, true);
-    wf_cpu_run(cpu, mirror_band, args, wf_divide_up(args->size, WF_LINE_FLOATS),
+    add_product(&b, &product);
+    b.pieces[0].is_lower = true;
+    flush(&b);
+    wf_cpu_run(b.cpu, mirror_band, args, wf_divide_up(args->size, WF_LINE_FLOATS),
                args->size * args->size);
 }

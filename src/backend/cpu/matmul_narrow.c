@@ -1,7 +1,7 @@
 /* With few rows in a, packing the weight would take as long as much of the arithmetic. So this
  * computes the transposed product: a is packed, and the weight streams past it from where it lies,
  * once and in order. Products commute, so no bit changes. */
-#include "backend/cpu/matmul_narrow.h"
+#include "backend/cpu/matmul.h"
 
 enum {
     MOST_ROWS = 128,
@@ -22,7 +22,7 @@ static void pack_rows(const wf_isa *isa, const pass *p, float *panels) {
     for (int64_t start = p->start; start < p->end; start += p->depth) {
         int64_t depth = wf_min(p->depth, p->end - start);
         for (int64_t row = 0; row < args->m; row += isa->panel_columns)
-            isa->transpose(panels + (start - p->start) * p->padded_rows + row * depth,
+            isa->transpose(WF_DTYPE_F32, panels + (start - p->start) * p->padded_rows + row * depth,
                            isa->panel_columns, (const float *)args->a + row * args->k + start,
                            args->k, wf_min(args->m - row, isa->panel_columns), depth);
     }
@@ -40,27 +40,34 @@ static void multiply_strip(const wf_cpu *cpu, const void *job, int64_t index, wf
         pack_rows(isa, p, worker->panels);
     worker->packed_block = 0;
     if (p->addend)
-        isa->transpose(sums, stride, p->addend + first, args->n, args->m, count);
+        isa->transpose(WF_DTYPE_F32, sums, stride, p->addend + first, args->n, args->m, count);
     for (int64_t column = 0; column < count; column += WF_TILE_ROWS) {
         float *out = sums + column * stride;
-        for (int64_t start = p->start; start < p->end; start += p->depth)
-            isa->multiply_panels(
-                &(wf_product){.out = out,
-                              .addend = p->addend || start > p->start ? out : NULL,
-                              .a = (const float *)args->b + (first + column) * args->k + start,
-                              .b = worker->panels + (start - p->start) * p->padded_rows,
-                              .rows = wf_min(count - column, WF_TILE_ROWS),
-                              .columns = p->computed_rows,
-                              .depth = wf_min(p->depth, p->end - start),
-                              .out_stride = stride,
-                              .a_stride = args->k,
-                              .ahead = &worker->ahead});
+        for (int64_t start = p->start; start < p->end; start += p->depth) {
+            wf_product product = {.out = out,
+                                  .addend = p->addend || start > p->start ? out : NULL,
+                                  .a = (const float *)args->b + (first + column) * args->k + start,
+                                  .b = worker->panels + (start - p->start) * p->padded_rows,
+                                  .rows = wf_min(count - column, WF_TILE_ROWS),
+                                  .columns = p->computed_rows,
+                                  .depth = wf_min(p->depth, p->end - start),
+                                  .out_stride = stride,
+                                  .a_stride = args->k,
+                                  .ahead = &worker->ahead};
+            wf_lookahead_add(product.ahead, product.a + WF_TILE_ROWS * args->k, args->k,
+                             WF_TILE_ROWS, product.depth);
+            isa->multiply_panels(&product);
+        }
     }
-    isa->transpose(turned, STRIP_COLUMNS, sums, stride, count, args->m);
+    isa->transpose(WF_DTYPE_F32, turned, STRIP_COLUMNS, sums, stride, count, args->m);
     isa->copy_rows((float *)args->out + first, args->n, turned, STRIP_COLUMNS, args->m, count);
 }
 
-bool wf_cpu_try_narrow_matmul(const wf_cpu *cpu, const wf_matmul_args *args, int64_t depth) {
+bool wf_try_narrow_matmul(const wf_cpu *cpu, const wf_matmul_args *args) {
+    if (!args->transpose_b || args->type != WF_DTYPE_F32 || args->in_int8 || args->k == 0 ||
+        args->m == 0 || args->m > MOST_ROWS || args->n < 2 * args->m)
+        return false;
+    const int64_t depth = wf_slice_depth(cpu, args);
     pass p = {.args = args,
               .addend = args->addend,
               .depth = depth,
@@ -70,8 +77,7 @@ bool wf_cpu_try_narrow_matmul(const wf_cpu *cpu, const wf_matmul_args *args, int
     bool has_room = span > 0 && 2 * (int64_t)STRIP_COLUMNS * MOST_ROWS <= wf_cpu_strip_floats();
     /* Only whole tiles fetch the weight ahead. */
     bool has_whole_tile = p.computed_rows >= cpu->isa->panel_columns;
-    if (!args->transpose_b || args->m > MOST_ROWS || args->n < 2 * args->m || !has_room ||
-        !has_whole_tile)
+    if (!has_room || !has_whole_tile)
         return false;
     for (; p.start < args->k; p.start = p.end, p.addend = args->out) {
         p.end = wf_min(p.start + span, args->k);

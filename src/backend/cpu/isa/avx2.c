@@ -11,7 +11,9 @@ typedef __m256 vec;
 enum {
     LANES = 8,
     TILE_VECTORS = 2,
-    MAX_DEPTH = 384
+    MAX_DEPTH = 384,
+    INT8_OFFSET = 128,
+    INT8_SUMS_HALVES = 1
 };
 
 static inline vec vec_splat(float value) {
@@ -88,6 +90,19 @@ WF_SPECIALISED void vec_transpose(vec rows[LANES]) {
         rows[i] = _mm256_permute2f128_ps(blocks[i], blocks[i + 4], 0x20);
         rows[i + 4] = _mm256_permute2f128_ps(blocks[i], blocks[i + 4], 0x31);
     }
+}
+
+/* One statement, so that the compiler finds a register for the products and spills no sum. */
+static inline vec vec_dot_bytes(vec sums, vec a, vec b) {
+    vec products;
+    __asm__("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+            : "+x"(sums), "=&x"(products)
+            : "x"(a), "x"(b));
+    return sums;
+}
+
+static inline vec vec_dot_total(vec sums) {
+    return _mm256_castsi256_ps(_mm256_madd_epi16(_mm256_castps_si256(sums), _mm256_set1_epi16(1)));
 }
 
 #include "backend/cpu/isa/table.h"

@@ -11,7 +11,9 @@ typedef __m512 vec;
 enum {
     LANES = 16,
     TILE_VECTORS = 4,
-    MAX_DEPTH = 576
+    MAX_DEPTH = 576,
+    INT8_OFFSET = 128,
+    INT8_SUMS_HALVES = 0
 };
 
 static inline vec vec_splat(float value) {
@@ -90,6 +92,16 @@ WF_SPECIALISED void vec_transpose(vec rows[LANES]) {
         rows[i + 8] = _mm512_shuffle_f32x4(top_even, bottom_even, 0xdd);
         rows[i + 12] = _mm512_shuffle_f32x4(top_odd, bottom_odd, 0xdd);
     }
+}
+
+/* VNNI, which the compiler must not use for anything else in this file. */
+static inline vec vec_dot_bytes(vec sums, vec a, vec b) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+
+static inline vec vec_dot_total(vec sums) {
+    return sums;
 }
 
 #include "backend/cpu/isa/table.h"

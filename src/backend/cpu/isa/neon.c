@@ -11,7 +11,9 @@ typedef float32x4_t vec;
 enum {
     LANES = 4,
     TILE_VECTORS = 4,
-    MAX_DEPTH = 384
+    MAX_DEPTH = 384,
+    INT8_OFFSET = 0,
+    INT8_SUMS_HALVES = 0
 };
 
 static inline vec vec_splat(float value) {
@@ -68,6 +70,16 @@ WF_SPECIALISED void vec_transpose(vec rows[LANES]) {
     rows[1] = vzip2q_f32(even.val[0], odd.val[0]);
     rows[2] = vzip1q_f32(even.val[1], odd.val[1]);
     rows[3] = vzip2q_f32(even.val[1], odd.val[1]);
+}
+
+/* An extension, which the compiler must not use for anything else in this file. */
+static inline vec vec_dot_bytes(vec sums, vec a, vec b) {
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
+}
+
+static inline vec vec_dot_total(vec sums) {
+    return sums;
 }
 
 #include "backend/cpu/isa/table.h"

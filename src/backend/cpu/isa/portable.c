@@ -10,7 +10,9 @@
 enum {
     LANES = 4,
     TILE_VECTORS = 2,
-    MAX_DEPTH = 384
+    MAX_DEPTH = 384,
+    INT8_OFFSET = 0,
+    INT8_SUMS_HALVES = 0
 };
 
 typedef float vec __attribute__((vector_size(LANES * sizeof(float))));
@@ -39,15 +41,15 @@ static inline void vec_store_part(float *to, vec value, int64_t count) {
         to[2] = value[2];
 }
 
-typedef uint32_t words __attribute__((vector_size(sizeof(vec))));
+typedef uint32_t lane_bits __attribute__((vector_size(sizeof(vec))));
 
 static inline vec vec_load_halves(const uint16_t *from) {
-    return (vec)((words){from[0], from[1], from[2], from[3]} << 16);
+    return (vec)((lane_bits){from[0], from[1], from[2], from[3]} << 16);
 }
 
 static inline void vec_store_halves(uint16_t *to, vec value) {
     for (int i = 0; i < LANES; i++)
-        to[i] = (uint16_t)(((words)value)[i] >> 16);
+        to[i] = (uint16_t)(((lane_bits)value)[i] >> 16);
 }
 
 /* Rounds twice: without the instruction, fmaf is many times slower. */
@@ -76,6 +78,21 @@ WF_SPECIALISED void vec_transpose(vec rows[LANES]) {
 #pragma GCC unroll 4
     for (int i = 0; i < LANES; i++)
         rows[i] = (vec){a[i], b[i], c[i], d[i]};
+}
+
+typedef int32_t integers __attribute__((vector_size(sizeof(vec))));
+
+static inline vec vec_dot_bytes(vec sums, vec a, vec b) {
+    integers total = (integers)sums;
+#pragma GCC unroll 4
+    for (int shift = 0; shift < 32; shift += 8)
+        total +=
+            ((integers)((lane_bits)a << shift) >> 24) * ((integers)((lane_bits)b << shift) >> 24);
+    return (vec)total;
+}
+
+static inline vec vec_dot_total(vec sums) {
+    return sums;
 }
 
 #include "backend/cpu/isa/table.h"

@@ -1,24 +1,21 @@
-/* Microkernels: products of blocks, and the packing that feeds them. */
+/* Microkernels: products of floats, a register tile at a time. */
 #ifndef WF_BACKEND_CPU_ISA_PRODUCT_H
 #define WF_BACKEND_CPU_ISA_PRODUCT_H
 
-#include "backend/cpu/isa/vector.h"
+#include "backend/cpu/isa/packing.h"
 
 enum {
-    PANEL_COLUMNS = TILE_VECTORS * LANES,
-    ROWS_AHEAD = 8, /* how far a copy of scattered rows fetches ahead */
-    EDGE_SPANS = 4, /* of the lookahead, fetched before a tile that is not whole */
-    SPAN_STEPS = 8, /* along the depth, for each span of the lookahead */
-    /* Steps between two looks at what to fetch: more, where a step is less work. */
-    GROUP_STEPS = PANEL_COLUMNS > 16 ? SPAN_STEPS : 4 * SPAN_STEPS,
-    UNROLLED_STEPS = PANEL_COLUMNS > 16 ? SPAN_STEPS : 2 * SPAN_STEPS
+    /* Steps along the depth between two looks at what to fetch: more, where a step is less work. */
+    GROUP_STEPS = PANEL_COLUMNS > 16 ? 8 : 32,
+    UNROLLED_STEPS = PANEL_COLUMNS > 16 ? 8 : 16
 };
 
 /* The part of a product that is held in registers. */
 typedef struct tile {
     float *out;
-    const float *addend, *a, *b;
+    const float *addend, *b;
     int64_t columns;
+    int64_t spans; /* of the lookahead, to fetch in each group of steps */
 } tile;
 
 typedef vec tile_sums[WF_TILE_ROWS][TILE_VECTORS];
@@ -79,8 +76,9 @@ WF_SPECIALISED void tile_multiply(const wf_product *p, const tile *t, int rows, 
     tile_sums sums;
     tile_clear(sums, rows, vectors);
     const float *a_rows[WF_TILE_ROWS], *b = t->b;
-    find_rows(a_rows, t->a, p->a_stride, rows);
-    for (int64_t at = 0; at < p->depth; at++, b += PANEL_COLUMNS)
+    const int64_t a_step = p->a_stride ? 1 : WF_TILE_ROWS;
+    find_rows(a_rows, p->a, p->a_stride ? p->a_stride : 1, rows);
+    for (int64_t left = p->depth, at = 0; left > 0; left--, at += a_step, b += PANEL_COLUMNS)
         tile_step(sums, a_rows, at, b, rows, vectors);
     tile_store(sums, t, p->out_stride, rows, vectors, t->columns - (int64_t)(vectors - 1) * LANES);
 }
@@ -97,18 +95,9 @@ WF_SPECIALISED void tile_multiply_rows(const wf_product *p, const tile *t, int r
         tile_multiply(p, t, rows, 1);
 }
 
-WF_SPECIALISED void fetch_spans(wf_lookahead *ahead, int most) {
-    for (; most > 0 && ahead->count > 0; most--) {
-        const float *span = ahead->spans[--ahead->count];
-        UNROLLED
-        for (int i = 0; i < WF_SPAN_FLOATS; i += WF_LINE_FLOATS)
-            __builtin_prefetch(span + i, 0, 2);
-    }
-}
-
-static void tile_multiply_any(const wf_product *p, const tile *t, int64_t rows) {
-    fetch_spans(p->ahead, EDGE_SPANS);
-    switch (rows) {
+static void tile_multiply_any(const wf_product *p, const tile *t) {
+    wf_lookahead_fetch(p->ahead, t->spans * (p->depth / GROUP_STEPS));
+    switch (p->rows) {
     case 1:
         tile_multiply_rows(p, t, 1);
         break;
@@ -129,131 +118,87 @@ static void tile_multiply_any(const wf_product *p, const tile *t, int64_t rows) 
     }
 }
 
-WF_SPECIALISED void fetch_output(const tile *t, int64_t stride, int64_t first, int rows) {
+WF_SPECIALISED void fetch_output(const tile *t, int64_t offset, int64_t stride, int rows) {
     UNROLLED
-    for (int row = 0; row < rows; row++) {
+    for (int row = 0; row < rows; row++, offset += stride) {
         UNROLLED
         for (int64_t i = 0; i < PANEL_COLUMNS; i += WF_LINE_FLOATS) {
-            __builtin_prefetch(t->out + (first + row) * stride + i, 1);
+            __builtin_prefetch(t->out + offset + i, 1);
             if (t->addend && t->addend != t->out)
-                __builtin_prefetch(t->addend + (first + row) * stride + i);
+                __builtin_prefetch(t->addend + offset + i);
         }
     }
 }
 
-/* Every address in here is a register plus a constant. With an index register, a load takes a
- * second place in the processor's queue, and a core whose other thread is busy loses a quarter of
- * its speed. So each row of a has its own pointer. */
-WF_SPECIALISED void tile_steps(tile_sums sums, const float **a_rows, const float **b, int count) {
+/* Every address in here is a register plus a constant. Loads through an index register cost up to
+ * a quarter of the speed on a core whose other thread is busy. */
+WF_SPECIALISED void tile_steps(tile_sums sums, const float **a_rows, bool is_packed,
+                               const float **b, int64_t count) {
+    const int64_t a_step = is_packed ? WF_TILE_ROWS : 1;
     UNROLLED
-    for (int i = 0; i < count; i++, *b += PANEL_COLUMNS)
-        tile_step(sums, a_rows, i, *b, WF_TILE_ROWS, TILE_VECTORS);
+    for (int64_t i = 0; i < count; i++)
+        tile_step(sums, a_rows, i * a_step, *b + i * PANEL_COLUMNS, WF_TILE_ROWS, TILE_VECTORS);
+    STEP(*b, count * PANEL_COLUMNS);
+    STEP(a_rows[0], count * a_step);
     UNROLLED
-    for (int row = 0; row < WF_TILE_ROWS; row++)
-        STEP(a_rows[row], count);
+    for (int row = 1; row < WF_TILE_ROWS; row++) {
+        if (is_packed)
+            a_rows[row] = a_rows[0] + row;
+        else
+            STEP(a_rows[row], count);
+    }
 }
 
-/* A whole tile: nearly all of training's time is spent here. Out of line, the loops have the
- * registers to themselves. */
-static __attribute__((noinline)) void tile_multiply_panel(const wf_product *p, const tile *t) {
+/* A whole tile: nearly all of training's time is spent here. */
+WF_SPECIALISED void tile_multiply_whole(const wf_product *p, const tile *t, bool is_packed) {
     tile_sums sums;
     tile_clear(sums, WF_TILE_ROWS, TILE_VECTORS);
     const float *a_rows[WF_TILE_ROWS], *b = t->b;
-    find_rows(a_rows, t->a, p->a_stride, WF_TILE_ROWS);
-    const int rows_fetched = GROUP_STEPS > SPAN_STEPS ? WF_TILE_ROWS : 1;
-    for (int64_t done = 0, row = 0; done + UNROLLED_STEPS <= p->depth; done += UNROLLED_STEPS) {
+    find_rows(a_rows, p->a, is_packed ? 1 : p->a_stride, WF_TILE_ROWS);
+    const int rows_fetched = PANEL_COLUMNS > 16 ? 1 : WF_TILE_ROWS;
+    const int64_t depth = p->depth;
+    for (int64_t done = 0, row = 0; done + UNROLLED_STEPS <= depth; done += UNROLLED_STEPS) {
         if (done % GROUP_STEPS == 0) {
-            if (row < WF_TILE_ROWS) {
-                fetch_output(t, p->out_stride, row, rows_fetched);
-                row += rows_fetched;
-            }
-            fetch_spans(p->ahead, GROUP_STEPS / SPAN_STEPS);
+            if (row < WF_TILE_ROWS)
+                fetch_output(t, row * p->out_stride, p->out_stride, rows_fetched);
+            row += rows_fetched;
+            wf_lookahead_fetch(p->ahead, t->spans);
         }
-        tile_steps(sums, a_rows, &b, UNROLLED_STEPS);
+        tile_steps(sums, a_rows, is_packed, &b, UNROLLED_STEPS);
     }
-    for (int64_t left = p->depth % UNROLLED_STEPS; left > 0; left--)
-        tile_steps(sums, a_rows, &b, 1);
+    for (int64_t left = depth % UNROLLED_STEPS; left > 0; left--)
+        tile_steps(sums, a_rows, is_packed, &b, 1);
     tile_store(sums, t, p->out_stride, WF_TILE_ROWS, TILE_VECTORS, LANES);
 }
 
+/* Out of line, the loops have the registers to themselves. */
+static __attribute__((noinline)) void tile_multiply_in_place(const wf_product *p, const tile *t) {
+    tile_multiply_whole(p, t, false);
+}
+
+static __attribute__((noinline)) void tile_multiply_packed(const wf_product *p, const tile *t) {
+    tile_multiply_whole(p, t, true);
+}
+
+static tile tile_at(const wf_product *p, int64_t column, int64_t panel_floats) {
+    return (tile){.out = p->out + column,
+                  .addend = p->addend ? p->addend + column : NULL,
+                  .b = p->b + column / PANEL_COLUMNS * panel_floats,
+                  .columns = wf_min(p->columns - column, PANEL_COLUMNS)};
+}
+
 static void multiply_panels(const wf_product *p) {
-    for (int64_t row = 0; row < p->rows; row += WF_TILE_ROWS) {
-        int64_t rows = wf_min(p->rows - row, WF_TILE_ROWS);
-        wf_lookahead_add(p->ahead, p->a + (row + WF_TILE_ROWS) * p->a_stride, p->a_stride,
-                         WF_TILE_ROWS, p->depth);
-        for (int64_t column = 0; column < p->columns; column += PANEL_COLUMNS) {
-            int64_t offset = row * p->out_stride + column;
-            tile t = {.out = p->out + offset,
-                      .addend = p->addend ? p->addend + offset : NULL,
-                      .a = p->a + row * p->a_stride,
-                      .b = p->b + column * p->depth,
-                      .columns = wf_min(p->columns - column, PANEL_COLUMNS)};
-            if (rows < WF_TILE_ROWS || t.columns < PANEL_COLUMNS)
-                tile_multiply_any(p, &t, rows);
-            else
-                tile_multiply_panel(p, &t);
-        }
-    }
-}
-
-static void pack_panels(float *to, const float *from, int64_t from_stride, int64_t depth,
-                        int64_t columns) {
-    int64_t whole = columns - columns % PANEL_COLUMNS;
-    for (int64_t row = 0; row < depth; row++, from += from_stride, to += PANEL_COLUMNS) {
-        for (int64_t column = 0; column < whole; column += PANEL_COLUMNS) {
-            UNROLLED
-            for (int64_t i = 0; i < PANEL_COLUMNS; i += LANES) {
-                if (i % WF_LINE_FLOATS == 0)
-                    __builtin_prefetch(from + ROWS_AHEAD * from_stride + column + i);
-                vec_store(to + column * depth + i, vec_load(from + column + i));
-            }
-        }
-        for (int64_t i = 0; whole + i < columns; i += LANES)
-            vec_store(to + whole * depth + i, vec_load_some(from + whole + i, columns - whole - i));
-    }
-}
-
-static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride,
-                      int64_t rows, int64_t columns) {
-    for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride) {
-        for (int64_t i = 0; i < columns; i += LANES) {
-            __builtin_prefetch(from + ROWS_AHEAD * from_stride + i);
-            vec_store_some(to + i, vec_load_some(from + i, columns - i), columns - i);
-        }
-    }
-}
-
-/* At most LANES rows and columns. */
-WF_SPECIALISED void transpose_square(float *to, int64_t to_stride, const float *from,
-                                     int64_t from_stride, int64_t rows, int64_t columns) {
-    vec square[LANES];
-    UNROLLED
-    for (int i = 0; i < LANES; i++) {
-        square[i] = i < rows ? vec_load_some(from, columns) : vec_splat(0);
-        __builtin_prefetch(from + WF_LINE_FLOATS * from_stride, 0, 2);
-        STEP(from, from_stride);
-    }
-    vec_transpose(square);
-    UNROLLED
-    for (int i = 0; i < LANES; i++) {
-        if (i < columns)
-            vec_store(to, square[i]);
-        STEP(to, to_stride);
-    }
-}
-
-static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
-                      int64_t rows, int64_t columns) {
-    for (int64_t row = 0; row < rows; row += LANES) {
-        for (int64_t column = 0; column < columns; column += LANES) {
-            float *target = to + column * to_stride + row;
-            const float *source = from + row * from_stride + column;
-            if (row + LANES <= rows && column + LANES <= columns)
-                transpose_square(target, to_stride, source, from_stride, LANES, LANES);
-            else
-                transpose_square(target, to_stride, source, from_stride, rows - row,
-                                 columns - column);
-        }
+    int64_t groups = wf_divide_up(p->columns, PANEL_COLUMNS) * wf_divide_up(p->depth, GROUP_STEPS);
+    int64_t spans = wf_divide_up(p->ahead->count, groups);
+    for (int64_t column = 0; column < p->columns; column += PANEL_COLUMNS) {
+        tile t = tile_at(p, column, p->depth * PANEL_COLUMNS);
+        t.spans = spans;
+        if (p->rows < WF_TILE_ROWS || t.columns < PANEL_COLUMNS)
+            tile_multiply_any(p, &t);
+        else if (p->a_stride)
+            tile_multiply_in_place(p, &t);
+        else
+            tile_multiply_packed(p, &t);
     }
 }
 
