@@ -142,11 +142,16 @@ static weft_status read_stop_ids(wf_prompts *out, wf_request_fields *fields,
     out->stop_id_count = json_array_size(fields->stop_token_ids);
     if (out->stop_id_count > MOST_STOP_IDS)
         return wf_refuse_field(fields, "stop_token_ids", "takes at most %d ids", MOST_STOP_IDS);
-    WF_TRY(WF_NEW(out->stop_ids, out->stop_id_count + model->end_id_count + 1));
+    WF_TRY(WF_NEW(out->stop_ids, out->stop_id_count + model->end_id_count + 2));
     if (fields->stop_token_ids)
         WF_TRY(copy_ids(out->stop_ids, fields, "stop_token_ids", fields->stop_token_ids, served));
     for (size_t i = 0; i < model->end_id_count && !fields->ignore_eos; i++)
         out->stop_ids[out->stop_id_count++] = model->end_ids[i];
+    weft_tokenizer_info info = {sizeof info, .end_id = -1};
+    if (served->tokenizer)
+        WF_TRY(weft_tokenizer_get_info(&info, served->tokenizer));
+    if (info.end_id >= 0 && info.end_id < served->vocab_limit && !fields->ignore_eos)
+        out->stop_ids[out->stop_id_count++] = info.end_id;
     return fields->stops.count > 0 ? require_tokenizer(fields, "stop", served) : WEFT_OK;
 }
 

@@ -125,6 +125,23 @@ def test_stop_strings_and_ids(server):
     assert (cut["finish_reason"], cut["stop_reason"]) == ("stop", ids[30])
 
 
+def test_the_tokenizers_end_stops_a_sample_though_the_model_does_not_list_it(
+    server, model, tmp_path, monkeypatch
+):
+    ask = {"prompt": [9], "seed": 4, "max_tokens": 8, "return_token_ids": True}
+    ids = server.complete(**ask)["choices"][0]["token_ids"]
+    vocabulary = json.loads((model / "tokenizer.json").read_text())["model"]["vocab"]
+    (end,) = (token for token, number in vocabulary.items() if number == ids[3])
+    other = shutil.copytree(model, tmp_path / "other")
+    (other / "tokenizer_config.json").write_text(json.dumps({"eos_token": end}))
+    monkeypatch.delenv("WEFT_TOKEN", raising=False)
+    with library.Server({"model.path": other, "serve.port": 0, "run.threads": 1}) as running:
+        running.wait(timeout=0)
+        client = Client(running.url)
+        assert client.complete(**ask)["choices"][0]["token_ids"] == ids[: ids.index(ids[3]) + 1]
+        assert client.complete(**ask, ignore_eos=True)["choices"][0]["token_ids"] == ids
+
+
 def test_a_chat_goes_through_the_template(server, engine, tokenizer):
     ask = {"seed": 1, "max_completion_tokens": 9, "return_token_ids": True}
     (choice,) = server.complete(messages=CHAT, logprobs=True, top_logprobs=3, **ask)["choices"]
