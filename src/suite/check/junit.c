@@ -33,7 +33,7 @@ static weft_status write_text(wf_buffer *out, const char *before, const char *te
     return write_bytes(out, text, strlen(text));
 }
 
-static weft_status write_verdict(wf_buffer *out, const wf_verdict *verdict) {
+static weft_status write_verdict(wf_buffer *out, const wf_check_verdict *verdict) {
     if (verdict->title.data) {
         WF_TRY(write_text(out, "", verdict->title.data));
         WF_TRY(wf_buffer_format(out, ": "));
@@ -46,8 +46,8 @@ static weft_status write_verdict(wf_buffer *out, const wf_verdict *verdict) {
 }
 
 /* The first failure is the message, and the body has a line for each. */
-static weft_status write_failures(wf_buffer *out, const char *element, const wf_verdict *verdicts,
-                                  size_t count) {
+static weft_status write_failures(wf_buffer *out, const char *element,
+                                  const wf_check_verdict *verdicts, size_t count) {
     size_t first = 0;
     while (verdicts[first].result != WF_RESULT_FAILED)
         first++;

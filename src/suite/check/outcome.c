@@ -12,9 +12,9 @@ bool wf_outcome_failed(const wf_outcome *outcome) {
 
 void wf_outcome_release(wf_outcome *outcome) {
     for (size_t i = 0; i < outcome->verdict_count; i++)
-        wf_verdict_release(&outcome->verdicts[i]);
+        wf_check_verdict_release(&outcome->verdicts[i]);
     wf_free(outcome->verdicts);
-    wf_verdict_release(&outcome->run);
+    wf_check_verdict_release(&outcome->run);
     wf_buffer_release(&outcome->log);
     wf_curves_release(&outcome->curves);
     *outcome = (wf_outcome){0};
@@ -40,25 +40,27 @@ typedef struct baseline {
     wf_failure trouble; /* in reading it */
 } baseline;
 
-static weft_status judge_by_baseline(wf_verdict *out, const wf_check *check,
+static weft_status judge_by_baseline(wf_check_verdict *out, const wf_check *check,
                                      const wf_curves *curves, const baseline *stored) {
     if (stored->trouble.status == WEFT_ERROR_NOT_FOUND)
-        return wf_verdict_fail(out, "there is no %s; check.update=true writes it", stored->path);
+        return wf_check_verdict_fail(out, "there is no %s; check.update=true writes it",
+                                     stored->path);
     if (stored->trouble.status != WEFT_OK)
-        return wf_verdict_fail(out, "%s", stored->trouble.message);
-    return wf_verdict_reach(out, check, curves, &stored->curves);
+        return wf_check_verdict_fail(out, "%s", stored->trouble.message);
+    return wf_check_verdict_reach(out, check, curves, &stored->curves);
 }
 
-static weft_status judge_check(wf_verdict *out, const wf_check *check, const wf_curves *curves,
-                               const wf_outcome *outcomes, const baseline *stored) {
+static weft_status judge_check(wf_check_verdict *out, const wf_check *check,
+                               const wf_curves *curves, const wf_outcome *outcomes,
+                               const baseline *stored) {
     if (check->uses_baseline)
         return judge_by_baseline(out, check, curves, stored);
     if (check->kind == WF_CHECK_BOUNDS)
-        return wf_verdict_reach(out, check, curves, NULL);
+        return wf_check_verdict_reach(out, check, curves, NULL);
     const wf_outcome *other = &outcomes[check->other];
     if (other->run.result == WF_RESULT_FAILED)
-        return wf_verdict_fail(out, "the other case failed to run");
-    return wf_verdict_reach(out, check, curves, &other->curves);
+        return wf_check_verdict_fail(out, "the other case failed to run");
+    return wf_check_verdict_reach(out, check, curves, &other->curves);
 }
 
 /* A run may become the baseline only if it would then pass. A check that it would fail even against
@@ -66,18 +68,18 @@ static weft_status judge_check(wf_verdict *out, const wf_check *check, const wf_
 static weft_status would_pass(bool *out, wf_outcome *outcome, const wf_case *owner) {
     *out = true;
     for (size_t i = 0; i < owner->check_count; i++) {
-        wf_verdict *verdict = &outcome->verdicts[i], trial = {0};
+        wf_check_verdict *verdict = &outcome->verdicts[i], trial = {0};
         if (!owner->checks[i].uses_baseline) {
             *out = *out && verdict->result == WF_RESULT_PASSED;
             continue;
         }
         weft_status status =
-            wf_verdict_reach(&trial, &owner->checks[i], &outcome->curves, &outcome->curves);
+            wf_check_verdict_reach(&trial, &owner->checks[i], &outcome->curves, &outcome->curves);
         if (trial.result == WF_RESULT_FAILED) {
             *out = false;
             WF_SWAP(*verdict, trial);
         }
-        wf_verdict_release(&trial);
+        wf_check_verdict_release(&trial);
         WF_TRY(status);
     }
     return WEFT_OK;
@@ -92,7 +94,7 @@ static weft_status update_baseline(wf_outcome *outcome, const wf_case *owner,
     WF_TRY(wf_baseline_store(stored->path, owner, &outcome->curves));
     outcome->is_updated = true;
     for (size_t i = 0; i < outcome->verdict_count; i++) {
-        wf_verdict *verdict = &outcome->verdicts[i];
+        wf_check_verdict *verdict = &outcome->verdicts[i];
         if (verdict->result == WF_RESULT_PASSED)
             continue;
         verdict->result = WF_RESULT_MOVED;
@@ -125,7 +127,7 @@ weft_status wf_outcome_judge(wf_outcome *outcomes, const wf_suite *suite, size_t
     if (update && stored.path)
         WF_CHECK(update_baseline(outcome, owner, &stored));
     for (size_t i = 0; i < owner->check_count; i++)
-        WF_CHECK(wf_verdict_entitle(&outcome->verdicts[i], &owner->checks[i], suite));
+        WF_CHECK(wf_check_verdict_entitle(&outcome->verdicts[i], &owner->checks[i], suite));
 done:
     wf_curves_release(&stored.curves);
     wf_free(stored.path);

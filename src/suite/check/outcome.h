@@ -8,12 +8,12 @@
 
 /* Zeroed, it is that of a case that has not run. */
 typedef struct wf_outcome {
-    bool is_complete; /* it ran to its end, or to a failure */
-    wf_verdict run;   /* whether its steps did their work, and all its metrics are finite */
-    wf_buffer log;    /* the end of the latest step's */
+    bool is_complete;     /* it ran to its end, or to a failure */
+    wf_check_verdict run; /* whether its steps did their work, and all its metrics are finite */
+    wf_buffer log;        /* the end of the latest step's */
     double seconds;
     wf_curves curves;
-    wf_verdict *verdicts; /* one for each check, unless the run failed */
+    wf_check_verdict *verdicts; /* one for each check, unless the run failed */
     size_t verdict_count;
     bool is_updated; /* its baseline was written */
 } wf_outcome;

@@ -31,12 +31,12 @@ typedef struct reader {
     wf_suite *suite;
     const char *const *overrides;
     wf_setup defaults;
-    wf_field default_steps, default_checks;
+    wf_source_field default_steps, default_checks;
     bool took_default_steps;
 } reader;
 
 weft_status wf_read_earlier_case(size_t *out, const wf_suite *suite, const wf_source *in,
-                                 wf_field field) {
+                                 wf_source_field field) {
     const char *name = "";
     WF_TRY(wf_source_name(&name, in, field));
     for (*out = 0; *out + 1 < suite->case_count; ++*out)
@@ -48,7 +48,7 @@ weft_status wf_read_earlier_case(size_t *out, const wf_suite *suite, const wf_so
 }
 
 /* It names a folder and a file, and is chosen from a list. */
-static weft_status check_case_name(const wf_source *in, wf_field pair) {
+static weft_status check_case_name(const wf_source *in, wf_source_field pair) {
     if (strcmp(pair.key, WF_BASELINE) == 0)
         return wf_fail_at(in->path, pair.line,
                           "a case cannot be called " WF_BASELINE ", which means the stored one");
@@ -59,7 +59,7 @@ static weft_status check_case_name(const wf_source *in, wf_field pair) {
     return WEFT_OK;
 }
 
-static weft_status read_case(reader *from, wf_field pair) {
+static weft_status read_case(reader *from, wf_source_field pair) {
     const wf_source *in = &from->source;
     wf_suite *suite = from->suite;
     WF_TRY(check_case_name(in, pair));
@@ -67,7 +67,7 @@ static weft_status read_case(reader *from, wf_field pair) {
     added->line = pair.line;
     WF_TRY(wf_text_copy(&added->name, pair.key));
 
-    wf_field fields[] = {DEFAULT_FIELDS, {"like"}};
+    wf_source_field fields[] = {DEFAULT_FIELDS, {"like"}};
     pair.key = "a case";
     WF_TRY(wf_source_fields(fields, WF_COUNT(fields), in, pair));
     const wf_setup *inherited = &from->defaults;
@@ -85,8 +85,8 @@ static weft_status read_case(reader *from, wf_field pair) {
     return wf_read_checks(suite, in, fields[CHECKS]);
 }
 
-static weft_status read_defaults(reader *from, wf_field mapping) {
-    wf_field fields[] = {DEFAULT_FIELDS};
+static weft_status read_defaults(reader *from, wf_source_field mapping) {
+    wf_source_field fields[] = {DEFAULT_FIELDS};
     WF_TRY(wf_source_fields(fields, WF_COUNT(fields), &from->source, mapping));
     from->default_steps = fields[STEPS];
     from->default_checks = fields[CHECKS];
@@ -95,11 +95,11 @@ static weft_status read_defaults(reader *from, wf_field mapping) {
 }
 
 /* Before anything else, since a later version may have other keys. */
-static weft_status check_version(const wf_source *in, wf_field root) {
+static weft_status check_version(const wf_source *in, wf_source_field root) {
     size_t count;
     WF_TRY(wf_source_count_pairs(&count, in, root));
     for (size_t i = 0; i < count; i++) {
-        wf_field pair;
+        wf_source_field pair;
         int64_t version = FORMAT_VERSION;
         WF_TRY(wf_source_pair(&pair, in, root, i));
         if (strcmp(pair.key, "version") == 0)
@@ -110,7 +110,7 @@ static weft_status check_version(const wf_source *in, wf_field root) {
     return WEFT_OK;
 }
 
-static weft_status place_baselines(wf_suite *suite, const wf_source *in, wf_field field) {
+static weft_status place_baselines(wf_suite *suite, const wf_source *in, wf_source_field field) {
     const char *given = NULL;
     WF_TRY(wf_source_name(&given, in, field));
     /* Not absolute, so that messages about baselines stay short. */
@@ -131,8 +131,8 @@ static weft_status read_root(reader *from) {
         CASES
     };
     const wf_source *in = &from->source;
-    wf_field root = {"a suite", yaml_document_get_root_node(in->document), 1};
-    wf_field fields[] = {{"version"}, {"baselines"}, {"defaults"}, {"cases", .line = 1}};
+    wf_source_field root = {"a suite", yaml_document_get_root_node(in->document), 1};
+    wf_source_field fields[] = {{"version"}, {"baselines"}, {"defaults"}, {"cases", .line = 1}};
     WF_TRY(check_version(in, root));
     WF_TRY(wf_source_fields(fields, WF_COUNT(fields), in, root));
     WF_TRY(place_baselines(from->suite, in, fields[BASELINES]));
@@ -144,7 +144,7 @@ static weft_status read_root(reader *from) {
                           "the suite has no cases; name each under `cases`");
     WF_TRY(WF_NEW(from->suite->cases, count));
     for (size_t i = 0; i < count; i++) {
-        wf_field pair;
+        wf_source_field pair;
         WF_TRY(wf_source_pair(&pair, in, fields[CASES], i));
         WF_TRY(read_case(from, pair));
     }

@@ -8,14 +8,14 @@
 
 typedef union check_fields {
     struct {
-        wf_field metric, same_as, no_slower_than, at_least, at_most, absolute, relative, percentile,
-            from_step, to_step, at_step;
+        wf_source_field metric, same_as, no_slower_than, at_least, at_most, absolute, relative,
+            percentile, from_step, to_step, at_step;
     };
-    wf_field all[11];
+    wf_source_field all[11];
 } check_fields;
 
 static weft_status read_bounds(wf_check *check, const wf_source *in, const check_fields *given) {
-    const wf_field *tolerance = given->absolute.node ? &given->absolute : &given->relative;
+    const wf_source_field *tolerance = given->absolute.node ? &given->absolute : &given->relative;
     if (tolerance->node)
         return wf_fail_at(in->path, tolerance->line,
                           "%s goes with same_as or no_slower_than, not with a bound",
@@ -30,7 +30,7 @@ static weft_status read_bounds(wf_check *check, const wf_source *in, const check
 
 static weft_status read_reference(wf_check *check, const wf_suite *suite, const wf_source *in,
                                   const check_fields *given) {
-    wf_field reference = given->same_as.node ? given->same_as : given->no_slower_than;
+    wf_source_field reference = given->same_as.node ? given->same_as : given->no_slower_than;
     const char *name = "";
     WF_TRY(wf_source_name(&name, in, reference));
     check->kind = given->same_as.node ? WF_CHECK_SAME : WF_CHECK_NO_SLOWER;
@@ -44,7 +44,7 @@ static weft_status read_reference(wf_check *check, const wf_suite *suite, const 
                             (wf_range){0, 1, .most_excluded = true});
 }
 
-static weft_status read_step(int64_t *out, const wf_source *in, wf_field field) {
+static weft_status read_step(int64_t *out, const wf_source *in, wf_source_field field) {
     const char *text = field.node ? wf_yaml_scalar(field.node) : NULL;
     if (!text || strcmp(text, "last") != 0)
         return wf_source_count(out, in, field, "an integer from 1, or last");
@@ -53,7 +53,7 @@ static weft_status read_step(int64_t *out, const wf_source *in, wf_field field) 
 }
 
 static weft_status read_range(wf_check *check, const wf_source *in, const check_fields *given) {
-    const wf_field *at = &given->at_step;
+    const wf_source_field *at = &given->at_step;
     if (at->node && (given->from_step.node || given->to_step.node || given->percentile.node))
         return wf_fail_at(in->path, at->line,
                           "at_step cannot go with from_step, to_step or percentile");
@@ -65,7 +65,8 @@ static weft_status read_range(wf_check *check, const wf_source *in, const check_
                             (wf_range){1, 100});
 }
 
-static weft_status add_check(wf_case *owner, wf_check check, const wf_source *in, wf_field metric) {
+static weft_status add_check(wf_case *owner, wf_check check, const wf_source *in,
+                             wf_source_field metric) {
     const char *name = "";
     WF_TRY(wf_source_name(&name, in, metric));
     check.more_is_faster = wf_text_ends_with(name, "_per_second");
@@ -81,7 +82,7 @@ static weft_status add_check(wf_case *owner, wf_check check, const wf_source *in
     return WEFT_OK;
 }
 
-static weft_status read_check(wf_suite *suite, const wf_source *in, wf_field item) {
+static weft_status read_check(wf_suite *suite, const wf_source *in, wf_source_field item) {
     check_fields given = {.all = {{"metric"},
                                   {"same_as"},
                                   {"no_slower_than"},
@@ -118,7 +119,7 @@ static weft_status read_check(wf_suite *suite, const wf_source *in, wf_field ite
     return WEFT_OK;
 }
 
-weft_status wf_read_checks(wf_suite *suite, const wf_source *in, wf_field list) {
+weft_status wf_read_checks(wf_suite *suite, const wf_source *in, wf_source_field list) {
     size_t count;
     WF_TRY(wf_source_count_items(&count, in, list));
     for (size_t i = 0; i < count; i++)

@@ -9,9 +9,9 @@
 const char *const wf_action_names[] = {"train", "resume", "eval"};
 
 /* A step is `train`, or `train:` over its keys. */
-static weft_status read_action(wf_case_step *step, wf_field *body, const wf_source *in,
-                               wf_field item) {
-    *body = (wf_field){wf_yaml_scalar(item.node), .line = item.line};
+static weft_status read_action(wf_case_step *step, wf_source_field *body, const wf_source *in,
+                               wf_source_field item) {
+    *body = (wf_source_field){wf_yaml_scalar(item.node), .line = item.line};
     size_t pairs = 0;
     if (item.node->type == YAML_MAPPING_NODE)
         WF_TRY(wf_source_count_pairs(&pairs, in, item));
@@ -28,10 +28,10 @@ static weft_status read_action(wf_case_step *step, wf_field *body, const wf_sour
                       "`- train: {stop_at: 10}`");
 }
 
-static weft_status read_body(wf_case_step *step, const wf_source *in, wf_field body) {
+static weft_status read_body(wf_case_step *step, const wf_source *in, wf_source_field body) {
     bool is_eval = step->action == WF_ACTION_EVAL;
-    wf_field fields[] = {WF_SETUP_FIELDS, {is_eval ? "name" : "stop_at"}};
-    const wf_field *own = &fields[WF_SETUP_FIELD_COUNT];
+    wf_source_field fields[] = {WF_SETUP_FIELDS, {is_eval ? "name" : "stop_at"}};
+    const wf_source_field *own = &fields[WF_SETUP_FIELD_COUNT];
     WF_TRY(wf_source_fields(fields, WF_COUNT(fields), in, body));
     WF_TRY(
         wf_setup_read(&step->setup, in, fields, is_eval ? WEFT_COMMAND_EVAL : WEFT_COMMAND_TRAIN));
@@ -126,7 +126,7 @@ static weft_status check_step(wf_case_step *step, const wf_case *owner) {
                                           : check_training(step, training);
 }
 
-weft_status wf_read_steps(wf_case *owner, const wf_source *in, wf_field list,
+weft_status wf_read_steps(wf_case *owner, const wf_source *in, wf_source_field list,
                           const char *const *overrides) {
     size_t listed;
     WF_TRY(wf_source_count_items(&listed, in, list));
@@ -138,7 +138,7 @@ weft_status wf_read_steps(wf_case *owner, const wf_source *in, wf_field list,
         *step = (wf_case_step){WF_ACTION_TRAIN, owner->line};
         WF_TRY(wf_setup_copy(&step->setup, &owner->setup));
         if (listed > 0) {
-            wf_field body;
+            wf_source_field body;
             WF_TRY(read_action(step, &body, in, wf_source_item(in, list, i, "a step")));
             WF_TRY(read_body(step, in, body));
         }

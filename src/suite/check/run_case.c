@@ -28,7 +28,7 @@ typedef struct case_run {
 static weft_status take_value(case_run *run, const char *name, double value) {
     if (isfinite(value))
         return wf_curves_add(&run->outcome->curves, name, run->step, value);
-    wf_verdict_set_step(&run->outcome->run, run->step);
+    wf_check_verdict_set_step(&run->outcome->run, run->step);
     run->outcome->run.value = (wf_label){"NaN"};
     return wf_fail(WEFT_ERROR_DIVERGED, "%s is not finite", name);
 }
@@ -161,7 +161,7 @@ static weft_status run_step(case_run *run, size_t index) {
                                checkpoints};
     if (perform(run, step, &command) == WEFT_OK)
         goto done;
-    WF_CHECK(wf_verdict_fail(&run->outcome->run, "%s: %s", action, weft_last_error()));
+    WF_CHECK(wf_check_verdict_fail(&run->outcome->run, "%s: %s", action, weft_last_error()));
     if (run->outcome->log.length > 0)
         status = wf_buffer_format(&run->outcome->run.remark, " (see %s/%zu-%s/" WF_STEP_LOG ")",
                                   run->folder, index + 1, action);

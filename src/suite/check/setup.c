@@ -82,7 +82,7 @@ static weft_status settle(wf_setup *setup, const wf_setting *setting, const size
     return rival ? wf_settings_check(setup->settings) : WEFT_OK;
 }
 
-static weft_status read_layer(wf_setup *setup, const wf_source *in, wf_field mapping,
+static weft_status read_layer(wf_setup *setup, const wf_source *in, wf_source_field mapping,
                               const char *section, unsigned commands) {
     size_t pairs, *given;
     WF_TRY(wf_source_count_pairs(&pairs, in, mapping));
@@ -135,7 +135,7 @@ weft_status wf_setup_override(wf_setup *setup, const char *const *overrides) {
 
 /* ---- The other fields ---- */
 
-static weft_status read_variable(wf_setup *setup, const wf_source *in, wf_field pair) {
+static weft_status read_variable(wf_setup *setup, const wf_source *in, wf_source_field pair) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
     if (pair.key[strspn(pair.key, letters)] || (pair.key[0] >= '0' && pair.key[0] <= '9'))
         return wf_fail_at(in->path, pair.line, "%s cannot be the name of a variable", pair.key);
@@ -149,7 +149,7 @@ static weft_status read_variable(wf_setup *setup, const wf_source *in, wf_field 
     return status;
 }
 
-static weft_status read_resources(wf_setup *setup, const wf_source *in, wf_field mapping) {
+static weft_status read_resources(wf_setup *setup, const wf_source *in, wf_source_field mapping) {
     if (!mapping.node)
         return WEFT_OK;
     setup->has_resources = !wf_yaml_is_null(mapping.node);
@@ -158,7 +158,7 @@ static weft_status read_resources(wf_setup *setup, const wf_source *in, wf_field
     return status == WEFT_OK ? status : wf_fail_within(status, "%s:%zu", in->path, mapping.line);
 }
 
-weft_status wf_setup_read(wf_setup *setup, const wf_source *in, const wf_field *fields,
+weft_status wf_setup_read(wf_setup *setup, const wf_source *in, const wf_source_field *fields,
                           unsigned commands) {
     WF_TRY(read_layer(setup, in, fields[SETTINGS], "", commands));
     WF_TRY(read_resources(setup, in, fields[RESOURCE_FIELD]));
@@ -168,7 +168,7 @@ weft_status wf_setup_read(wf_setup *setup, const wf_source *in, const wf_field *
     size_t variables;
     WF_TRY(wf_source_count_pairs(&variables, in, fields[ENVIRONMENT]));
     for (size_t i = 0; i < variables; i++) {
-        wf_field pair;
+        wf_source_field pair;
         WF_TRY(wf_source_pair(&pair, in, fields[ENVIRONMENT], i));
         WF_TRY(read_variable(setup, in, pair));
     }

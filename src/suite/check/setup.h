@@ -20,7 +20,7 @@ weft_status wf_setup_copy(wf_setup *out, const wf_setup *setup);
 void wf_setup_release(wf_setup *setup);
 
 /* Lays the fields over `setup`, and refuses a setting that none of `commands` uses. */
-weft_status wf_setup_read(wf_setup *setup, const wf_source *in, const wf_field *fields,
+weft_status wf_setup_read(wf_setup *setup, const wf_source *in, const wf_source_field *fields,
                           unsigned commands);
 
 /* The same for a list of "key=value" that NULL ends, whose paths start at the working folder. */

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-weft_status wf_source_count_pairs(size_t *out, const wf_source *in, wf_field mapping) {
+weft_status wf_source_count_pairs(size_t *out, const wf_source *in, wf_source_field mapping) {
     const yaml_node_t *node = mapping.node;
     *out = 0;
     if (!node || wf_yaml_is_null(node))
@@ -15,11 +15,11 @@ weft_status wf_source_count_pairs(size_t *out, const wf_source *in, wf_field map
     return WEFT_OK;
 }
 
-static wf_field pair_at(const wf_source *in, wf_field mapping, size_t index) {
+static wf_source_field pair_at(const wf_source *in, wf_source_field mapping, size_t index) {
     const yaml_node_pair_t *pair = &mapping.node->data.mapping.pairs.start[index];
     const yaml_node_t *key = yaml_document_get_node(in->document, pair->key);
-    return (wf_field){wf_yaml_scalar(key), yaml_document_get_node(in->document, pair->value),
-                      wf_line_of(key)};
+    return (wf_source_field){wf_yaml_scalar(key), yaml_document_get_node(in->document, pair->value),
+                             wf_line_of(key)};
 }
 
 static bool is_name(const char *text) {
@@ -29,12 +29,13 @@ static bool is_name(const char *text) {
     return text && *text;
 }
 
-weft_status wf_source_pair(wf_field *out, const wf_source *in, wf_field mapping, size_t index) {
+weft_status wf_source_pair(wf_source_field *out, const wf_source *in, wf_source_field mapping,
+                           size_t index) {
     *out = pair_at(in, mapping, index);
     if (!is_name(out->key))
         return wf_fail_at(in->path, out->line, "a key must be a name, on one line");
     for (size_t i = 0; i < index; i++) {
-        wf_field earlier = pair_at(in, mapping, i);
+        wf_source_field earlier = pair_at(in, mapping, i);
         if (strcmp(earlier.key, out->key) == 0)
             return wf_fail_at(in->path, out->line,
                               "%s is already given on line %zu; keep one of the two", out->key,
@@ -43,8 +44,8 @@ weft_status wf_source_pair(wf_field *out, const wf_source *in, wf_field mapping,
     return WEFT_OK;
 }
 
-static weft_status refuse_key(const wf_field *fields, size_t count, const wf_source *in,
-                              wf_field mapping, wf_field pair) {
+static weft_status refuse_key(const wf_source_field *fields, size_t count, const wf_source *in,
+                              wf_source_field mapping, wf_source_field pair) {
     const wf_setting *setting;
     bool is_setting =
         wf_setting_is_section(pair.key) || wf_setting_find(&setting, pair.key) == WEFT_OK;
@@ -60,12 +61,12 @@ done:
     return status;
 }
 
-weft_status wf_source_fields(wf_field *fields, size_t count, const wf_source *in,
-                             wf_field mapping) {
+weft_status wf_source_fields(wf_source_field *fields, size_t count, const wf_source *in,
+                             wf_source_field mapping) {
     size_t pairs;
     WF_TRY(wf_source_count_pairs(&pairs, in, mapping));
     for (size_t i = 0; i < pairs; i++) {
-        wf_field pair;
+        wf_source_field pair;
         WF_TRY(wf_source_pair(&pair, in, mapping, i));
         size_t at = 0;
         while (at < count && strcmp(fields[at].key, pair.key) != 0)
@@ -77,7 +78,7 @@ weft_status wf_source_fields(wf_field *fields, size_t count, const wf_source *in
     return WEFT_OK;
 }
 
-weft_status wf_source_count_items(size_t *out, const wf_source *in, wf_field list) {
+weft_status wf_source_count_items(size_t *out, const wf_source *in, wf_source_field list) {
     const yaml_node_t *node = list.node;
     *out = 0;
     if (node && node->type == YAML_SEQUENCE_NODE)
@@ -87,13 +88,14 @@ weft_status wf_source_count_items(size_t *out, const wf_source *in, wf_field lis
     return WEFT_OK;
 }
 
-wf_field wf_source_item(const wf_source *in, wf_field list, size_t index, const char *key) {
+wf_source_field wf_source_item(const wf_source *in, wf_source_field list, size_t index,
+                               const char *key) {
     const yaml_node_t *node =
         yaml_document_get_node(in->document, list.node->data.sequence.items.start[index]);
-    return (wf_field){key, node, wf_line_of(node)};
+    return (wf_source_field){key, node, wf_line_of(node)};
 }
 
-weft_status wf_source_name(const char **out, const wf_source *in, wf_field field) {
+weft_status wf_source_name(const char **out, const wf_source *in, wf_source_field field) {
     if (!field.node)
         return WEFT_OK;
     const char *text = wf_yaml_scalar(field.node);
@@ -103,8 +105,8 @@ weft_status wf_source_name(const char **out, const wf_source *in, wf_field field
     return WEFT_OK;
 }
 
-weft_status wf_source_number(double *out, const wf_source *in, wf_field field, const char *words,
-                             wf_range range) {
+weft_status wf_source_number(double *out, const wf_source *in, wf_source_field field,
+                             const char *words, wf_range range) {
     if (!field.node)
         return WEFT_OK;
     const char *text = wf_yaml_scalar(field.node);
@@ -115,7 +117,8 @@ weft_status wf_source_number(double *out, const wf_source *in, wf_field field, c
     return status == WEFT_OK ? status : wf_fail_within(status, "%s:%zu", in->path, field.line);
 }
 
-weft_status wf_source_count(int64_t *out, const wf_source *in, wf_field field, const char *words) {
+weft_status wf_source_count(int64_t *out, const wf_source *in, wf_source_field field,
+                            const char *words) {
     if (!field.node)
         return WEFT_OK;
     double number;

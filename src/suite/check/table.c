@@ -25,7 +25,7 @@ static weft_status add_row(table *sheet, row added) {
 }
 
 static weft_status add_verdict(table *sheet, const char *name, const char *title,
-                               const wf_verdict *verdict) {
+                               const wf_check_verdict *verdict) {
     static const char *const results[] = {
         [WF_RESULT_PASSED] = "ok", [WF_RESULT_FAILED] = "FAILED", [WF_RESULT_MOVED] = "updated"};
     return add_row(sheet, (row){{name, title, results[verdict->result], verdict->step.text,

@@ -18,14 +18,14 @@ typedef struct comparison {
     const wf_point *bad_own, *bad_expected; /* at that step, or NULL where it is missing */
 } comparison;
 
-void wf_verdict_set_step(wf_verdict *verdict, int64_t step) {
+void wf_check_verdict_set_step(wf_check_verdict *verdict, int64_t step) {
     snprintf(verdict->step.text, sizeof verdict->step.text, "%" PRId64, step);
 }
 
-void wf_verdict_release(wf_verdict *verdict) {
+void wf_check_verdict_release(wf_check_verdict *verdict) {
     wf_buffer_release(&verdict->title);
     wf_buffer_release(&verdict->remark);
-    *verdict = (wf_verdict){0};
+    *verdict = (wf_check_verdict){0};
 }
 
 static wf_label label_of(const wf_point *point, int digits) {
@@ -37,8 +37,9 @@ static wf_label label_of(const wf_point *point, int digits) {
 }
 
 /* With enough digits to tell the two apart. */
-static void show(wf_verdict *out, int64_t step, const wf_point *own, const wf_point *expected) {
-    wf_verdict_set_step(out, step);
+static void show(wf_check_verdict *out, int64_t step, const wf_point *own,
+                 const wf_point *expected) {
+    wf_check_verdict_set_step(out, step);
     for (int digits = 8; digits <= 17; digits++) {
         out->value = label_of(own, digits);
         out->expected = label_of(expected, digits);
@@ -100,14 +101,15 @@ static bool passes(const wf_check *check, double value, double expected) {
     return shortfall(check, value, expected) <= allowance(check, expected);
 }
 
-static weft_status reject(wf_verdict *out, const wf_check *check, wf_point own, wf_point expected) {
+static weft_status reject(wf_check_verdict *out, const wf_check *check, wf_point own,
+                          wf_point expected) {
     bool is_low = own.value < check->at_least;
     if (check->kind == WF_CHECK_BOUNDS)
         expected.value = is_low ? check->at_least : check->at_most;
     show(out, own.step, &own, &expected);
     if (check->kind == WF_CHECK_BOUNDS)
-        return wf_verdict_fail(out, "too %s", is_low ? "low" : "high");
-    return wf_verdict_fail(
+        return wf_check_verdict_fail(out, "too %s", is_low ? "low" : "high");
+    return wf_check_verdict_fail(
         out, "%s by %.3g, with %.3g allowed", check->kind == WF_CHECK_SAME ? "off" : "slower",
         shortfall(check, own.value, expected.value), allowance(check, expected.value));
 }
@@ -127,7 +129,7 @@ static int compare_values(const void *a, const void *b) {
     return (first->step > second->step) - (first->step < second->step);
 }
 
-static weft_status judge_percentile(wf_verdict *out, const comparison *pairs) {
+static weft_status judge_percentile(wf_check_verdict *out, const comparison *pairs) {
     qsort(pairs->own, pairs->count, sizeof *pairs->own, compare_values);
     qsort(pairs->expected, pairs->count, sizeof *pairs->expected, compare_values);
     wf_point own = pairs->own[rank_of(pairs) - 1], expected = pairs->expected[rank_of(pairs) - 1];
@@ -139,7 +141,7 @@ static weft_status judge_percentile(wf_verdict *out, const comparison *pairs) {
     return wf_buffer_format(&out->remark, " against %.6g", expected.value);
 }
 
-static weft_status describe_pass(wf_verdict *out, const comparison *pairs) {
+static weft_status describe_pass(wf_check_verdict *out, const comparison *pairs) {
     const wf_check *check = pairs->check;
     WF_TRY(wf_buffer_format(&out->remark, "%zu step%s", pairs->count, pairs->count > 1 ? "s" : ""));
     if (check->kind != WF_CHECK_SAME)
@@ -152,20 +154,20 @@ static weft_status describe_pass(wf_verdict *out, const comparison *pairs) {
     return wf_buffer_format(&out->remark, ", off by at most %.2g", largest);
 }
 
-static weft_status reject_bad_step(wf_verdict *out, const comparison *pairs) {
+static weft_status reject_bad_step(wf_check_verdict *out, const comparison *pairs) {
     show(out, pairs->bad_step, pairs->bad_own, pairs->bad_expected);
     if (pairs->check->kind == WF_CHECK_BOUNDS)
         out->expected = (wf_label){0};
-    return wf_verdict_fail(out, pairs->bad_own && pairs->bad_expected ? "not finite"
-                                                                      : "a step is missing");
+    return wf_check_verdict_fail(out, pairs->bad_own && pairs->bad_expected ? "not finite"
+                                                                            : "a step is missing");
 }
 
-static weft_status judge(wf_verdict *out, const comparison *pairs) {
+static weft_status judge(wf_check_verdict *out, const comparison *pairs) {
     const wf_check *check = pairs->check;
     if (check->percentile > 0 && pairs->is_cut_short)
         return reject_bad_step(out, pairs);
     if (pairs->count == 0 && !pairs->is_cut_short)
-        return wf_verdict_fail(out, "none of those steps has %s", check->metric);
+        return wf_check_verdict_fail(out, "none of those steps has %s", check->metric);
     if (check->percentile > 0 && check->kind != WF_CHECK_SAME)
         return judge_percentile(out, pairs);
     size_t passing = 0, first = 0;
@@ -183,25 +185,26 @@ static weft_status judge(wf_verdict *out, const comparison *pairs) {
                             pairs->count);
 }
 
-static weft_status reject_metric(wf_verdict *out, const wf_check *check, const wf_curves *curves) {
-    WF_TRY(wf_verdict_fail(out, "the run has no %s; it has ", check->metric));
+static weft_status reject_metric(wf_check_verdict *out, const wf_check *check,
+                                 const wf_curves *curves) {
+    WF_TRY(wf_check_verdict_fail(out, "the run has no %s; it has ", check->metric));
     for (size_t i = 0; i < curves->count; i++)
         WF_TRY(wf_buffer_format(&out->remark, "%s%s", i > 0 ? ", " : "", curves->items[i].name));
     return WEFT_OK;
 }
 
-weft_status wf_verdict_reach(wf_verdict *out, const wf_check *check, const wf_curves *curves,
-                             const wf_curves *reference) {
+weft_status wf_check_verdict_reach(wf_check_verdict *out, const wf_check *check,
+                                   const wf_curves *curves, const wf_curves *reference) {
     const wf_curve *own = wf_curves_find(curves, check->metric);
     if (!own)
         return reject_metric(out, check, curves);
     const wf_curve *expected = reference ? wf_curves_find(reference, check->metric) : own;
     if (!expected)
-        return wf_verdict_fail(out,
-                               check->uses_baseline
-                                   ? "the baseline has no %s; check.update=true adds it"
-                                   : "the other case has no %s",
-                               check->metric);
+        return wf_check_verdict_fail(out,
+                                     check->uses_baseline
+                                         ? "the baseline has no %s; check.update=true adds it"
+                                         : "the other case has no %s",
+                                     check->metric);
     comparison pairs = {check};
     WF_TRY(WF_NEW(pairs.own, 2 * own->count));
     pairs.expected = pairs.own + own->count;
@@ -209,9 +212,9 @@ weft_status wf_verdict_reach(wf_verdict *out, const wf_check *check, const wf_cu
     weft_status status;
     if (!pairs.is_cut_short && check->to_step != WF_LAST_STEP &&
         check->to_step > curves->last_step) {
-        wf_verdict_set_step(out, curves->last_step + 1);
+        wf_check_verdict_set_step(out, curves->last_step + 1);
         out->value = label_of(NULL, 0);
-        status = wf_verdict_fail(out, "the run ends before step %" PRId64, check->to_step);
+        status = wf_check_verdict_fail(out, "the run ends before step %" PRId64, check->to_step);
     } else {
         status = judge(out, &pairs);
     }
@@ -234,7 +237,8 @@ static weft_status entitle_range(wf_buffer *title, const wf_check *check) {
     return check->percentile > 0 ? wf_buffer_format(title, ", p%g", check->percentile) : WEFT_OK;
 }
 
-weft_status wf_verdict_entitle(wf_verdict *verdict, const wf_check *check, const wf_suite *suite) {
+weft_status wf_check_verdict_entitle(wf_check_verdict *verdict, const wf_check *check,
+                                     const wf_suite *suite) {
     wf_buffer *title = &verdict->title;
     WF_TRY(wf_buffer_format(title, "%s", check->metric));
     if (check->kind != WF_CHECK_BOUNDS)

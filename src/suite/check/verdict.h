@@ -13,25 +13,26 @@ typedef enum wf_result {
 } wf_result;
 
 /* Zeroed, it has passed and says nothing. Each label may be empty. */
-typedef struct wf_verdict {
+typedef struct wf_check_verdict {
     wf_result result;
     wf_buffer title;
     wf_label step, value, expected; /* where it first failed */
     wf_buffer remark;
-} wf_verdict;
+} wf_check_verdict;
 
 /* Applies a check. `reference` is NULL for bounds. The title is left to the caller. */
-weft_status wf_verdict_reach(wf_verdict *out, const wf_check *check, const wf_curves *curves,
-                             const wf_curves *reference);
+weft_status wf_check_verdict_reach(wf_check_verdict *out, const wf_check *check,
+                                   const wf_curves *curves, const wf_curves *reference);
 
 /* As in "loss same as baseline". */
-weft_status wf_verdict_entitle(wf_verdict *verdict, const wf_check *check, const wf_suite *suite);
+weft_status wf_check_verdict_entitle(wf_check_verdict *verdict, const wf_check *check,
+                                     const wf_suite *suite);
 
 /* Makes it a failure, for this reason. */
-#define wf_verdict_fail(verdict, ...)                                                              \
+#define wf_check_verdict_fail(verdict, ...)                                                        \
     ((verdict)->result = WF_RESULT_FAILED, wf_buffer_format(&(verdict)->remark, __VA_ARGS__))
 
-void wf_verdict_set_step(wf_verdict *verdict, int64_t step);
-void wf_verdict_release(wf_verdict *verdict);
+void wf_check_verdict_set_step(wf_check_verdict *verdict, int64_t step);
+void wf_check_verdict_release(wf_check_verdict *verdict);
 
 #endif
