@@ -11,6 +11,10 @@ typedef struct wf_device_methods {
     void (*release)(wf_device *device, void *memory, int64_t bytes);
     int64_t (*available_memory)(const wf_device *device);
 
+    /* Takes the pages of a tensor that has been allocated and not yet used, each near a thread that
+     * will work on it. NULL where all memory is equally near. */
+    void (*place)(wf_device *device, void *memory, int64_t bytes);
+
     /* Kernels and copies take effect in the order of their calls, perhaps after those return. The
      * host's memory is done with when these two return. */
     void (*upload)(wf_device *device, void *to, const void *host, int64_t bytes);

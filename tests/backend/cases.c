@@ -50,6 +50,7 @@ const kernel_case kernel_cases[] = {
     CASE(case_combine, ADDEND, 11, 3, 21),
     CASE(case_combine, UNWEIGHTED, 7, 1, 35),
     CASE(case_combine, ADDEND | LARGE, 300, 4, 70),
+    CASE(case_combine, LARGE, 2101, 4, 3), /* enough choices for threads to share their sorting */
     CASE(case_regroup, 0, 2, 2, 3, 0),
     CASE(case_regroup, 0, 3, 4, 5, 1),
     CASE(case_regroup, LARGE, 2, 3, 50, 40),

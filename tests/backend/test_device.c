@@ -1,4 +1,5 @@
 /* Opening the CPU, its memory, and the limits of its arithmetic and sizes. */
+#define _DEFAULT_SOURCE /* NOLINT: for mincore */
 #include "backend/trial.h"
 
 #include <fenv.h>
@@ -6,6 +7,8 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static void the_instruction_set_can_be_forced(void **state) {
     (void)state;
@@ -33,6 +36,35 @@ static void what_cannot_run_is_refused(void **state) {
     assert_fails(wf_cpu_open(&device, 1, "neon"), WEFT_ERROR_SETTINGS, "lacks neon");
 #endif
     assert_fails(wf_cpu_open(&device, 0, NULL), WEFT_ERROR_ARGUMENT, "at least 1 thread");
+}
+
+static int64_t resident_pages(void *memory, int64_t bytes) {
+    unsigned char pages[1 << 13] = {0};
+    int64_t count = 0;
+    assert_int_equal(mincore(memory, (size_t)bytes, pages), 0);
+    for (size_t i = 0; i < sizeof pages; i++)
+        count += pages[i] & 1;
+    return count;
+}
+
+static void placing_takes_a_tensors_pages_and_no_others(void **state) {
+    (void)state;
+    const int64_t mebibyte = 1 << 20, room = 16 * mebibyte, used = 10 * mebibyte;
+    /* With fewer threads than the tensor has huge pages, and with more. */
+    for (int threads = 3; threads <= 7; threads += 4) {
+        wf_device *device = open_or_skip(NULL, threads);
+        void *memory;
+        assert_ok(device->methods->allocate(&memory, device, room));
+        char *bytes = memory;
+        memset(bytes, 1, 64);
+        device->methods->place(device, bytes + 64, 0);
+        device->methods->place(device, bytes + 64, used - 64);
+        assert_int_equal(resident_pages(bytes, used), used / sysconf(_SC_PAGESIZE));
+        assert_int_equal(resident_pages(bytes + used, room - used), 0);
+        assert_null(memchr(bytes, 0, 64));
+        device->methods->release(device, memory, room);
+        device->methods->close(device);
+    }
 }
 
 static void memory_is_zeroed_and_aligned(void **state) {
@@ -154,6 +186,7 @@ int main(void) {
         cmocka_unit_test(the_instruction_set_can_be_forced),
         cmocka_unit_test(what_cannot_run_is_refused),
         cmocka_unit_test(memory_is_zeroed_and_aligned),
+        cmocka_unit_test(placing_takes_a_tensors_pages_and_no_others),
         cmocka_unit_test(the_callers_float_mode_is_ignored_and_kept),
         test_on_every_isa(silu_is_accurate_over_its_whole_range),
         test_on_every_isa(a_forbidden_token_has_no_probability),

@@ -46,6 +46,8 @@ typedef void wf_range_task(const wf_isa *isa, const void *job, int64_t first, in
 void wf_cpu_run_ranges(const wf_cpu *cpu, wf_range_task *task, const void *job, int64_t count,
                        int64_t item_cost);
 
+void wf_cpu_place(wf_device *device, void *memory, int64_t bytes);
+
 enum {
     WF_SCRATCH_FLOATS = 9 << 18,
     WF_PRODUCTS_PER_COST = 16 /* multiply-adds that take as long as streaming one float */

@@ -172,6 +172,7 @@ static const wf_device_methods methods = {
     .allocate = allocate,
     .release = release,
     .available_memory = available_memory,
+    .place = wf_cpu_place,
     .upload = copy,
     .download = copy,
     .start_download = start_download,

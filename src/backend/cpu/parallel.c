@@ -6,7 +6,8 @@
 
 enum {
     THREAD_COST = 1 << 14, /* the least work that repays waking a thread */
-    RANGE_COST = 1 << 15
+    RANGE_COST = 1 << 15,
+    LEAST_RANGE_COST = 1 << 12 /* where whole ranges would leave threads without one */
 };
 
 /* Denormal operands slow some processors a hundredfold. Every thread also has to round alike,
@@ -101,7 +102,9 @@ static void run_range(const wf_cpu *cpu, const void *job, int64_t index, wf_work
 
 void wf_cpu_run_ranges(const wf_cpu *cpu, wf_range_task *task, const void *job, int64_t count,
                        int64_t item_cost) {
-    int64_t step = wf_divide_up(RANGE_COST, wf_max(item_cost, 1));
+    int64_t share = count * item_cost / cpu->device.threads;
+    int64_t range_cost = wf_max(wf_min(share, RANGE_COST), LEAST_RANGE_COST);
+    int64_t step = wf_divide_up(range_cost, wf_max(item_cost, 1));
     if (step > WF_LINE_FLOATS) /* threads then share no cache line */
         step = wf_round_up(step, WF_LINE_FLOATS);
     range_job ranges = {.task = task, .job = job, .count = count, .step = step};

@@ -125,16 +125,59 @@ void wf_cpu_router_loss(wf_device *device, const wf_router_loss_args *args) {
                       16 * args->experts);
 }
 
-void wf_cpu_sort_choices(wf_device *device, const wf_sort_choices_args *args) {
-    (void)device;
+/* A counting sort, in which each part of the choices has its own tallies. */
+enum {
+    SORT_PART = 1 << 10,
+    SORT_TALLIES = 4 * WF_MAX_EXPERTS
+};
+
+typedef struct sort_job {
+    const wf_sort_choices_args *args;
+    int64_t parts;
+    int32_t *tallies; /* [parts, experts]: first how many, and then the place of the first */
+} sort_job;
+
+static void count_part(const wf_cpu *cpu, const void *context, int64_t part, wf_worker *worker) {
+    (void)cpu;
+    (void)worker;
+    const sort_job *job = context;
+    const wf_sort_choices_args *args = job->args;
+    size_t bytes = (size_t)args->experts * sizeof(int32_t);
+    int32_t counts[WF_MAX_EXPERTS]; /* neighbouring parts' tallies share cache lines */
+    memset(counts, 0, bytes);
+    int64_t end = args->count * (part + 1) / job->parts;
+    for (int64_t i = args->count * part / job->parts; i < end; i++)
+        counts[args->choices[i]]++;
+    memcpy(job->tallies + part * args->experts, counts, bytes);
+}
+
+static void place_part(const wf_cpu *cpu, const void *context, int64_t part, wf_worker *worker) {
+    (void)cpu;
+    (void)worker;
+    const sort_job *job = context;
+    const wf_sort_choices_args *args = job->args;
     int32_t next[WF_MAX_EXPERTS];
-    memset(args->counts, 0, (size_t)args->experts * sizeof *args->counts);
-    for (int64_t i = 0; i < args->count; i++)
-        args->counts[args->choices[i]]++;
-    for (int32_t e = 0, start = 0; e < args->experts; start += args->counts[e++])
-        next[e] = start;
-    for (int64_t i = 0; i < args->count; i++)
+    memcpy(next, job->tallies + part * args->experts, (size_t)args->experts * sizeof *next);
+    int64_t end = args->count * (part + 1) / job->parts;
+    for (int64_t i = args->count * part / job->parts; i < end; i++)
         args->places[i] = next[args->choices[i]]++;
+}
+
+void wf_cpu_sort_choices(wf_device *device, const wf_sort_choices_args *args) {
+    int32_t tallies[SORT_TALLIES], next = 0;
+    sort_job job = {args, wf_min(args->count / SORT_PART + 1, SORT_TALLIES / args->experts),
+                    tallies};
+    wf_cpu_run(wf_cpu_of(device), count_part, &job, job.parts, 4 * args->count);
+    for (int64_t e = 0; e < args->experts; e++) {
+        int32_t first = next;
+        for (int64_t part = 0; part < job.parts; part++) {
+            int32_t count = tallies[part * args->experts + e];
+            tallies[part * args->experts + e] = next;
+            next += count;
+        }
+        args->counts[e] = next - first;
+    }
+    wf_cpu_run(wf_cpu_of(device), place_part, &job, job.parts, 4 * args->count);
 }
 
 static void dispatch_tokens(const wf_isa *isa, const void *job, int64_t first, int64_t count) {
