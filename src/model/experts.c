@@ -83,7 +83,7 @@ const char *wf_experts_difference(const wf_experts_config *a, const wf_experts_c
 }
 
 weft_status wf_experts_resolve(wf_moe_settings *settings, const wf_experts_config *experts,
-                               enum wf_objective objective) {
+                               int objective) {
     if (experts->count == 0 && (settings->balance_coef != WF_AUTO || settings->z_coef != WF_AUTO))
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "moe.%s has no effect, since the model has no experts; leave it out",

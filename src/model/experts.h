@@ -14,6 +14,6 @@ const char *wf_experts_difference(const wf_experts_config *a, const wf_experts_c
 
 /* Works out moe.*, or refuses it for a model with no experts. */
 weft_status wf_experts_resolve(wf_moe_settings *settings, const wf_experts_config *experts,
-                               enum wf_objective objective);
+                               int objective);
 
 #endif

@@ -25,7 +25,8 @@ def run(*command, **options):
     """Runs a program that must succeed, and returns what it printed."""
     command = list(map(str, command))
     result = subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
-    assert result.returncode == 0, f"{command} exited {result.returncode}:\n{result.stderr}"
+    said = result.stdout[-4000:] + result.stderr
+    assert result.returncode == 0, f"{command} exited {result.returncode}:\n{said}"
     return result.stdout
 
 

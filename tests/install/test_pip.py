@@ -54,7 +54,7 @@ def test_a_wheel_trains():
 
 
 def test_an_install_from_git_trains():
-    """Of the last commit, so it also shows that no file which the build needs is left out of git."""
+    """Of the last commit, so it also shows that git has every file that the build needs."""
     pip("install", "--config-settings=cmake.define.WEFT_CUDA=OFF", f"git+file://{ROOT}")
     assert_trains()
     assert "CUDA: no" in run("env/bin/weft", "--version", env=CLEAN)

@@ -11,7 +11,12 @@ from harness import BUILD, ROOT, read_metrics, run
 
 import weft
 
-RUN = "model.preset: micro\ndata: {path: synthetic, seq_len: 4}\ntrain.batch_size: 1\nrun.threads: 1\n"
+RUN = """\
+model.preset: micro
+data: {path: synthetic, seq_len: 4}
+train.batch_size: 1
+run.threads: 1
+"""
 
 
 @pytest.fixture(scope="module")
