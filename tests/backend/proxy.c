@@ -242,8 +242,10 @@ void proxy_run(proxy *p, trial *t, const kernel_case *c) {
     t->name = c->name;
     t->in_bf16 = p->type == WF_DTYPE_BF16;
     t->poison_spreads = p->target->multiplies_by_tiles && c->run == case_attention;
+    t->rounds_terms = c->run == case_attention || c->run == case_head;
+    t->expects_rounded = c->run == case_grouped_matmul;
     /* A saturated softmax has next to no gradient, but bf16's rounding of `out` stays, times keys
-     * of 10. */
+     * of 10: terms of about 2. PyTorch's flash attention has the same error there. */
     t->term_size = t->in_bf16 && c->run == case_attention && c->flags & EXTREME ? 1 : 0;
     p->trial = t;
     p->wide_products = c->flags & (TRANSPOSE_A | ACCUMULATE); /* as a weight's gradient is */

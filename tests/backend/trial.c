@@ -13,12 +13,22 @@ enum {
     GUARD_BYTES = 256
 };
 
-/* bf16 rounds to 2^-8 of a value at worst. A kernel also rounds the terms that it sums, which may
- * cancel, so one element may be several times that off; an output as a whole may not. */
-static const double whole_bf16_tolerance = 1e-2;
+/* Rounding to bf16 moves a value by at most this share of it, and by 0.42 of that on the whole. */
+static const double bf16_unit = 0x1p-8;
 
-static double tolerance_of(const trial *t) {
-    return t->in_bf16 ? 12 * 0x1p-8 : 1e-5;
+/* Attention and the head round up to four times on the way to an output, twice the error of once,
+ * and some of what they round are terms that then cancel. On these cases PyTorch's flash attention
+ * on the CPU is off by up to 2.0 units as a whole, and 7.9 in an element. */
+static const double units_of_a_whole = 1.5, units_of_an_element = 8;
+
+/* Any other kernel sums in fp32 and rounds once. */
+static double tolerance_of(const trial *t, double size, double wanted, bool is_wanted_rounded) {
+    double in_fp32 = 1e-5 * (size + fabs(wanted));
+    if (!t->in_bf16)
+        return in_fp32;
+    if (t->rounds_terms)
+        return units_of_an_element * bf16_unit * (size + fabs(wanted));
+    return in_fp32 + (is_wanted_rounded ? 2 : 1) * bf16_unit * fabs(wanted);
 }
 
 wf_device *open_or_skip(const char *isa, int threads) {
@@ -154,13 +164,13 @@ static void compare(const trial *t, const trial *other) {
         const trial_buffer *buffer = &t->buffers[b];
         if (!buffer->expected)
             continue;
-        double size = fmax(typical_size(buffer), t->term_size), tolerance = tolerance_of(t),
-               squared_error = 0;
+        double size = fmax(typical_size(buffer), t->term_size), squared_error = 0;
         for (int64_t i = 0; i < buffer->bytes / 4; i++) {
             double actual = floats_of(buffer)[i];
             double wanted = other ? floats_of(&other->buffers[b])[i] : buffer->expected[i];
             bool agrees = isfinite(wanted)
-                              ? fabs(actual - wanted) <= tolerance * (size + fabs(wanted))
+                              ? fabs(actual - wanted) <=
+                                    tolerance_of(t, size, wanted, other || t->expects_rounded)
                               : t->poison != 0 && !isfinite(actual);
             squared_error += isfinite(actual - wanted) ? pow(actual - wanted, 2) : 0;
             if (!agrees && !(t->poison_spreads && t->poison != 0 && isnan(actual)))
@@ -169,7 +179,7 @@ static void compare(const trial *t, const trial *other) {
                          wanted);
         }
         double error = sqrt(squared_error / ((double)buffer->bytes / 4 + 1)) / size;
-        if (t->in_bf16 && error > whole_bf16_tolerance)
+        if (t->in_bf16 && error > units_of_a_whole * bf16_unit)
             fail_msg("%s on %s: buffer %d is off by %g as a whole", t->name, t->device->description,
                      b, error);
     }

@@ -27,8 +27,10 @@ typedef struct trial {
     bool aliased;   /* outputs lie over the inputs that they may */
     bool shifted;   /* arrays lie one element off their usual place, which ends at the page */
 
-    bool in_bf16;     /* inputs are exact in that type, and outputs as near as it allows */
-    double term_size; /* if not 0, of terms that cancel into much smaller outputs */
+    bool in_bf16;         /* inputs are exact in that type, and outputs as near as it allows */
+    bool rounds_terms;    /* to bf16, and not only its outputs */
+    bool expects_rounded; /* what another kernel gave */
+    double term_size;     /* if not 0, of terms that cancel into much smaller outputs */
 
     int changed_input;   /* counted from 1, or 0 for none; either or both of: */
     float nudge;         /* moves it this far along trial_direction */
