@@ -19,7 +19,8 @@ WEFT_API weft_status weft_run_open_loader(weft_loader **out, const weft_settings
 
 /* A copy of `settings` for an engine that only reads a model, as eval and generate do: it has no
  * run.dir, and takes the model that the run there exported unless model.path names one that it
- * did not start from. The mesh that the run trained on is dropped if it does not fit `world`. Not
+ * did not start from. The mesh that the run trained on is dropped if it does not fit `world`. In
+ * bf16 such an engine holds no fp32 weights, so it refuses to train, save or restore. Not
  * collective. */
 WEFT_API weft_status weft_run_inference_settings(weft_settings **out, const weft_settings *settings,
                                                  const weft_world *world);

@@ -18,13 +18,13 @@ typedef enum wf_collective_kind {
  */
 typedef struct wf_collective {
     wf_collective_kind kind;
-    const float *send;
-    float *receive;
+    const void *send;
+    void *receive;
     int64_t count;                 /* all-reduce */
     const int64_t *send_counts;    /* [size]: reduce-scatter, all-to-all */
     const int64_t *receive_counts; /* [size]: all-gather, all-to-all */
-    float *scratch;                /* wf_collective_scratch elements */
-    wf_dtype type; /* of `send` and `receive`; only a device with links takes bf16 */
+    float *scratch;                /* wf_collective_scratch floats, whatever the type */
+    wf_dtype type;                 /* of `send` and `receive` */
 } wf_collective;
 
 /* This device's place in a group of them. It lasts until the device closes. */

@@ -310,6 +310,9 @@ struct weft_settings {
         double top_p;
         int64_t seed;
     } generate;
+
+    /* It has no key. An engine that never trains needs no master weights. */
+    bool is_for_inference;
 };
 
 static inline int64_t wf_grpo_max_tokens(const weft_settings *settings, int64_t row_length) {

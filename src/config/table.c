@@ -86,7 +86,7 @@ const wf_setting wf_setting_table[] = {
              "began on."},
     {FIELD(model.precision), CHOICE("fp32 or bf16", "fp32", "bf16"), .absent = LIST("int8"),
      .derived = "fp32 on the CPU, bf16 on a GPU", .commands = COMPUTE | PLAN | SERVE,
-     .help = "The type that computes; bf16 needs a GPU. Weights, gradients and sums stay fp32."},
+     .help = "The type that computes. Trained weights, gradients and sums stay fp32."},
     {FIELD(model.compile), .type = WF_SETTING_SET, .values = "true, false or a list of fuse, reuse",
      .choices = LIST("fuse", "reuse"), .initial = "true", .commands = COMPUTE | PLAN | SERVE, FREE,
      .help = "Optimizing passes: fuse joins additions to the op before them, and reuse lets "

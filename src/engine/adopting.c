@@ -12,7 +12,7 @@ typedef struct adoption {
     const weft_weights *weights;
     const wf_sync_tensor **sources; /* by stored tensor */
     struct loan {
-        const float *data; /* where the version has the parameter as the engine would, or NULL */
+        const void *data; /* where the version has the parameter as the engine would, or NULL */
         bool is_seen;
     } * loans; /* by parameter */
     float *scratch;
@@ -58,15 +58,18 @@ static void find_loans(const adoption *a) {
     for (size_t i = 0; i < stored->count; i++) {
         const wf_stored_tensor *own = &stored->items[i];
         const wf_sync_tensor *t = a->sources[i];
-        const float *values = (const float *)(void *)wf_weights_at(a->weights, t);
+        wf_dtype type = t->entry.dtype;
         for (int part = 0; part < own->part_count; part++) {
             struct loan *loan = &a->loans[own->parts[part]];
-            const float *data = values + wf_stored_part_offset(own, part);
+            const void *data =
+                wf_dtype_at(type, wf_weights_at(a->weights, t), wf_stored_part_offset(own, part));
             uintptr_t beyond_first = (uintptr_t)data - (uintptr_t)loan->data;
-            bool is_in_place = loan->is_seen
-                                   ? beyond_first == (uintptr_t)(own->expert * t->bytes)
-                                   : (uintptr_t)data % (WF_SHARD_ALIGNMENT * sizeof *data) == 0;
-            if (t->entry.dtype != WF_DTYPE_F32 || own->transposed || !is_in_place)
+            bool is_in_place =
+                loan->is_seen
+                    ? beyond_first == (uintptr_t)(own->expert * t->bytes)
+                    : (uintptr_t)data % (size_t)(WF_SHARD_ALIGNMENT * wf_dtype_size(type)) == 0;
+            if (type != a->engine->executor.weight_layouts[own->parts[part]].type ||
+                own->transposed || !is_in_place)
                 loan->data = NULL;
             else if (!loan->is_seen)
                 loan->data = data;
@@ -82,12 +85,13 @@ static bool is_borrowed(const adoption *a, const wf_stored_tensor *own) {
     return all;
 }
 
-/* The engine's memory for the tensor, if the host can write it there as it is stored; or NULL. */
+/* The engine's memory for the tensor, if the host can write it there as floats; or NULL. */
 static float *direct_place(const adoption *a, const wf_stored_tensor *own) {
     const wf_executor *executor = &a->engine->executor;
     wf_tensor part = wf_stored_part(own, 0, executor->weights.tensors);
     bool is_whole = wf_layout_local_elements(&part.layout) == wf_shape_elements(&own->shape);
-    return executor->device->is_host && is_whole && !own->transposed ? part.data : NULL;
+    bool takes_floats = executor->device->is_host && part.layout.type == WF_DTYPE_F32;
+    return takes_floats && is_whole && !own->transposed ? part.data : NULL;
 }
 
 static weft_status reserve_scratch(adoption *a) {
@@ -147,11 +151,11 @@ static void replace_weights(const adoption *a) {
     size_t borrowed = 0;
     for (size_t p = 0; p < set->count; p++) {
         if (a->loans[p].data)
-            set->tensors[p].data = (float *)a->loans[p].data;
+            set->tensors[p].data = (void *)a->loans[p].data;
         borrowed += a->loans[p].data != NULL;
     }
     if (borrowed == set->count)
-        wf_system_lend(set->data, set->elements * (int64_t)sizeof(float));
+        wf_system_lend(set->data, set->bytes);
     weft_weights *before = engine->lender;
     engine->lender = borrowed > 0 ? wf_weights_share(a->weights) : NULL;
     weft_weights_free(before);

@@ -49,9 +49,7 @@ weft_status wf_device_choose(wf_device **out, weft_settings *settings, const wef
         if (status != WEFT_ERROR_NOT_FOUND)
             wf_log_warning("the CPU computes, since the GPU cannot be used: %s", weft_last_error());
     }
-    if (*precision == WF_PRECISION_BF16)
-        return wf_fail(WEFT_ERROR_SETTINGS,
-                       "model.precision=bf16 needs a GPU; the CPU computes in fp32");
-    *precision = WF_PRECISION_FP32;
+    if (*precision == WF_AUTO)
+        *precision = WF_PRECISION_FP32;
     return wf_cpu_open(out, threads, NULL);
 }

@@ -130,8 +130,11 @@ static weft_status fill_weights(void *context) {
     if (engine->model->awaits_weights)
         return WEFT_OK;
     uint64_t own, *all;
-    WF_TRY(wf_weights_fill(&own, executor->weights.tensors, engine->model,
+    WF_TRY(wf_sources_open(&engine->sources, engine->model));
+    WF_TRY(wf_weights_fill(&own, executor->weights.tensors, &engine->sources,
                            (uint64_t)settings->train.seed));
+    if (!wf_sources_were_rounded(&engine->sources, executor->weights.tensors))
+        wf_sources_close(&engine->sources);
     int ranks = wf_group_size(executor->all_ranks);
     weft_status status = wf_executor_agree(executor, WF_NEW(all, ranks));
     if (status == WEFT_OK)
@@ -167,6 +170,7 @@ static void release(weft_engine *engine) {
     wf_islands_close(engine->islands);
     wf_executor_close(&engine->executor);
     weft_weights_free(engine->lender);
+    wf_sources_close(&engine->sources);
     weft_model_close(engine->model);
     weft_settings_free(engine->settings);
     wf_free(engine);

@@ -11,6 +11,7 @@
 #include "engine/spikes.h"
 #include "engine/stager.h"
 #include "io/file.h"
+#include "model/sources.h"
 
 #include <sys/types.h>
 
@@ -58,6 +59,7 @@ struct weft_engine {
     wf_loss loss;
     wf_totals step_totals, eval_totals;
     uint64_t frozen_checksum; /* of the weights that checkpoints leave out */
+    wf_sources sources;       /* open while some of those are held rounded */
     wf_spike_guard spikes;
     weft_metrics *row;
     int64_t finished_steps, applied_updates;

@@ -31,7 +31,7 @@ void wf_device_buffer_release(wf_device_buffer *buffer, wf_device *device) {
 }
 
 static int64_t parameter_bytes(const wf_executor *executor) {
-    return wf_tensor_set_bytes(executor->model->layouts, executor->model->outline.parameter_count);
+    return wf_tensor_set_bytes(executor->weight_layouts, executor->model->outline.parameter_count);
 }
 
 /* What training takes beside the weights and the passes. */
@@ -177,6 +177,17 @@ static void choose_rows(wf_executor *executor, int64_t whole_batch) {
     }
 }
 
+static weft_status lay_out_weights(wf_executor *executor) {
+    const wf_graph *outline = &executor->model->outline;
+    WF_TRY(WF_NEW(executor->weight_layouts, outline->parameter_count));
+    for (size_t p = 0; p < outline->parameter_count; p++) {
+        executor->weight_layouts[p] = executor->model->layouts[p];
+        executor->weight_layouts[p].type =
+            wf_held_dtype(&outline->parameters[p], executor->options.types);
+    }
+    return WEFT_OK;
+}
+
 static weft_status lay_out_optimizer(wf_executor *executor, wf_optimizer_settings *settings) {
     const weft_model *model = executor->model;
     WF_TRY(wf_optimizer_resolve(settings));
@@ -212,20 +223,23 @@ weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
 
 weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings,
                              wf_device *device, int64_t memory) {
-    bool is_bf16 = settings->model.precision == WF_PRECISION_BF16;
-    *out = (wf_executor){.model = model,
-                         .device = device,
-                         .planned_memory = memory,
-                         .optimizer = wf_optimizer_for(&settings->optimizer),
-                         .options = {.fuse = settings->model.compile & WF_PASS_FUSE,
-                                     .reuse = settings->model.compile & WF_PASS_REUSE,
-                                     .keep_gathered = settings->mesh.keep_gathered,
-                                     .recompute = settings->model.recompute,
-                                     .compute = is_bf16 ? WF_DTYPE_BF16 : WF_DTYPE_F32},
-                         .moe = settings->moe,
-                         .step_rows = step_rows(settings),
-                         .rows = settings->train.micro_batch_size,
-                         .row_length = settings->data.seq_len};
+    wf_dtype compute =
+        settings->model.precision == WF_PRECISION_BF16 ? WF_DTYPE_BF16 : WF_DTYPE_F32;
+    *out = (wf_executor){
+        .model = model,
+        .device = device,
+        .planned_memory = memory,
+        .optimizer = wf_optimizer_for(&settings->optimizer),
+        .options = {.fuse = settings->model.compile & WF_PASS_FUSE,
+                    .reuse = settings->model.compile & WF_PASS_REUSE,
+                    .keep_gathered = settings->mesh.keep_gathered,
+                    .recompute = settings->model.recompute,
+                    .types = {compute, settings->is_for_inference ? compute : WF_DTYPE_F32}},
+        .moe = settings->moe,
+        .step_rows = step_rows(settings),
+        .rows = settings->train.micro_batch_size,
+        .row_length = settings->data.seq_len};
+    WF_TRY(lay_out_weights(out));
     WF_TRY(lay_out_optimizer(out, &settings->optimizer));
     int islands = (int)settings->mesh.diloco;
     if (islands > 1)
@@ -286,6 +300,7 @@ void wf_executor_close(wf_executor *executor) {
     wf_tensor_set_release(&executor->weights);
     release_training_state(executor);
     wf_preconditioner_close(&executor->preconditioner);
+    wf_free(executor->weight_layouts);
     wf_free(executor->slot_layouts);
     wf_device_buffer_release(&executor->arena, device);
     wf_device_buffer_release(&executor->token_list, device);
@@ -313,12 +328,16 @@ static weft_status check_room(const wf_executor *executor, int64_t bytes, const 
 
 weft_status wf_executor_allocate_weights(wf_executor *executor) {
     WF_TRY(check_room(executor, parameter_bytes(executor), "weights"));
-    return allocate_set(&executor->weights, executor, executor->model->layouts);
+    return allocate_set(&executor->weights, executor, executor->weight_layouts);
 }
 
 weft_status wf_executor_allocate_training_state(wf_executor *executor) {
     if (executor->gradients.data)
         return WEFT_OK;
+    if (executor->options.types.masters != WF_DTYPE_F32)
+        return wf_fail(WEFT_ERROR_STATE,
+                       "this engine was opened for inference in bf16, so it has no "
+                       "fp32 weights to train; open one with the run's own settings");
     wf_tensor_set_end_loans(&executor->weights, true);
     WF_TRY(check_room(executor, missing_state_bytes(executor), "gradients and optimizer state"));
     weft_status status =

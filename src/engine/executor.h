@@ -43,6 +43,7 @@ typedef struct wf_executor {
 
     int64_t outer_bytes; /* what DiLoCo's outer optimizer takes beside the training state */
 
+    wf_layout *weight_layouts; /* the model's, each with the type that it is held in */
     wf_tensor_set weights;
     wf_tensor_set gradients, slots[WF_MAX_SLOTS]; /* empty until training needs them */
     wf_preconditioner preconditioner;

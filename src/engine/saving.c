@@ -277,8 +277,9 @@ static weft_status export_model(void *context) {
     const export_request *request = context;
     const weft_engine *engine = request->engine;
     WF_TRY(wf_engine_check_whole(engine));
-    return wf_model_export(engine->model, engine->executor.weights.tensors, request->kind,
-                           dtypes[engine->settings->model.export_dtype], request->folder);
+    return wf_model_export(engine->model, engine->executor.weights.tensors, &engine->sources,
+                           request->kind, dtypes[engine->settings->model.export_dtype],
+                           request->folder);
 }
 
 static weft_status export_as(weft_engine *engine, wf_export_kind kind, const char *folder) {

@@ -72,11 +72,11 @@ static bucket_state *bucket_if(const distributor *d, wf_value_id id, wf_value_ki
 }
 
 static bucket_state *bucket_to_gather(const distributor *d, const wf_node *node, int input) {
-    bool reads_masters =
-        d->graph->mesh->axes[WF_AXIS_FSDP].size == 1 && d->graph->compute == WF_DTYPE_F32;
-    if (reads_masters || (node->op->shape_only & WF_INPUT(input)))
+    wf_value_id id = node->inputs[input];
+    bucket_state *b = bucket_if(d, id, WF_VALUE_PARAMETER);
+    if (!b || (node->op->shape_only & WF_INPUT(input)))
         return NULL;
-    return bucket_if(d, node->inputs[input], WF_VALUE_PARAMETER);
+    return wf_is_read_in_place(d->graph, d->graph->values[id].parameter) ? NULL : b;
 }
 
 static weft_status survey(distributor *d, bool keep_gathered) {

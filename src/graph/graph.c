@@ -117,7 +117,7 @@ wf_dtype wf_value_dtype(const wf_graph *graph, wf_value_id id) {
     const wf_value *value = &graph->values[id];
     bool is_fp32 =
         value->is_fp32 || value->kind == WF_VALUE_GRADIENT || value->kind == WF_VALUE_CONSTANT;
-    return is_fp32 ? WF_DTYPE_F32 : graph->compute;
+    return is_fp32 ? WF_DTYPE_F32 : graph->types.compute;
 }
 
 wf_node wf_graph_add(wf_graph *graph, wf_node node) {

@@ -132,11 +132,21 @@ typedef enum wf_purpose {
     WF_PURPOSE_GENERATE
 } wf_purpose;
 
+typedef struct wf_dtypes {
+    wf_dtype compute; /* see wf_value_dtype */
+    wf_dtype masters; /* of weights that are not frozen: fp32 if they are to be updated */
+} wf_dtypes;
+
+/* The type in which a parameter is held between passes. */
+static inline wf_dtype wf_held_dtype(const wf_parameter *parameter, wf_dtypes types) {
+    return parameter->is_frozen ? types.compute : types.masters;
+}
+
 typedef struct wf_graph {
     const wf_mesh *mesh;
     wf_purpose purpose;
     wf_capacity capacity;
-    wf_dtype compute; /* see wf_value_dtype */
+    wf_dtypes types;
 
     wf_value *values; /* element WF_NO_VALUE is unused */
     size_t value_count, value_capacity;

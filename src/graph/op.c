@@ -128,7 +128,7 @@ void wf_call_wait(const wf_call *call) {
     *call->status = wf_request_wait(call->exchange->request);
 }
 
-wf_collective wf_call_all_to_all(const wf_call *call, const float *send, float *receive) {
+wf_collective wf_call_all_to_all(const wf_call *call, const void *send, void *receive) {
     return (wf_collective){.kind = WF_ALL_TO_ALL,
                            .send = send,
                            .receive = receive,

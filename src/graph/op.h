@@ -166,6 +166,6 @@ void wf_call_wait(const wf_call *call);
 void wf_call_copy(const wf_call *call, wf_copy_args args);
 
 /* With the counts that the node's exchange has been given. */
-wf_collective wf_call_all_to_all(const wf_call *call, const float *send, float *receive);
+wf_collective wf_call_all_to_all(const wf_call *call, const void *send, void *receive);
 
 #endif

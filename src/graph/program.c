@@ -95,7 +95,7 @@ static wf_call bind(const wf_program *program, size_t n, const wf_pass *pass, vo
 
 static weft_status transform(wf_graph *graph, const wf_compile_options *options) {
     WF_TRY(wf_graph_status(graph));
-    graph->compute = options->compute;
+    graph->types = options->types;
     WF_TRY(wf_pass_verify(graph));
     if (graph->purpose == WF_PURPOSE_TRAIN) {
         /* The small term keeps 0.1 * 30 from rounding up to 4. */

@@ -12,7 +12,7 @@ typedef struct wf_compile_options {
     bool reuse;
     bool keep_gathered; /* from a bucket's first use in a pass to its last */
     double recompute;   /* the share of layers */
-    wf_dtype compute;
+    wf_dtypes types;
 } wf_compile_options;
 
 /* Takes the graph, whether or not it succeeds. */

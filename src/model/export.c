@@ -194,13 +194,14 @@ done:
     return status;
 }
 
-weft_status wf_model_export(const weft_model *model, const wf_tensor *weights, wf_export_kind kind,
-                            wf_dtype dtype, const char *folder) {
+weft_status wf_model_export(const weft_model *model, const wf_tensor *weights,
+                            const wf_sources *sources, wf_export_kind kind, wf_dtype dtype,
+                            const char *folder) {
     if (kind == WF_EXPORT_ADAPTER && model->lora.rank == 0)
         return wf_fail(WEFT_ERROR_STATE, "there is no adapter to export: model.lora.rank is 0");
     wf_group *ranks;
     WF_TRY(wf_mesh_group(&ranks, &model->mesh, WF_ALL_AXES));
-    wf_exporter exporter = {model, weights};
+    wf_exporter exporter = {model, weights, sources};
     wf_failure failure = {0};
     wf_failure_keep(&failure, wf_group_agree(ranks, kind == WF_EXPORT_MODEL
                                                         ? wf_exporter_list_merged(&exporter)

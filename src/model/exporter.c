@@ -51,6 +51,14 @@ static bool needs_gathering(const wf_exporter *e, const item *it) {
            wf_layout_axes(&e->weights[stored->parts[0]].layout, WF_SPLIT) != 0;
 }
 
+static weft_status restore(float *values, const wf_exporter *e, const item *it, int64_t first,
+                           int64_t count) {
+    if (!e->sources)
+        return WEFT_OK;
+    WF_TRY(wf_tensor_status(e->weights));
+    return wf_sources_restore(values, e->sources, it->tensors[0], e->weights, first, count);
+}
+
 /* `out` is NULL, or has room for the item's tensors end to end. */
 static weft_status fetch_next(wf_exporter *e, float *out) {
     const item *it = &e->items[e->fetched++];
@@ -61,6 +69,9 @@ static weft_status fetch_next(wf_exporter *e, float *out) {
         wf_failure_keep(&failure, wf_stored_gather(out, it->tensors[i], e->weights));
         out = out ? out + wf_shape_elements(&it->tensors[i]->shape) : NULL;
     }
+    if (places[0] && failure.status == WEFT_OK)
+        wf_failure_keep(&failure,
+                        restore(places[0], e, it, 0, wf_shape_elements(&it->tensors[0]->shape)));
     if (places[2] && failure.status == WEFT_OK)
         wf_lora_merge(places[0], places[1], places[2], it->tensors[0], &e->model->lora,
                       e->weights->device->threads);
@@ -82,15 +93,21 @@ bool wf_exporter_needs_gathering(const wf_exporter *e, size_t index) {
     return needs_gathering(e, &e->items[index]);
 }
 
+/* For an item that needs no gathering. */
+static weft_status read_in_place(float *out, const wf_exporter *e, const item *it, int64_t first,
+                                 int64_t count) {
+    wf_tensor local = wf_stored_part(it->tensors[0], 0, e->weights);
+    wf_tensor_read_local(out, &local, first, count);
+    return restore(out, e, it, first, count);
+}
+
 static weft_status take_next(void *out, wf_exporter *e, wf_dtype dtype) {
     const item *it = &e->items[e->fetched];
     int64_t elements = wf_shape_elements(&it->tensors[0]->shape);
     WF_TRY(reserve_whole(e, it));
     WF_TRY(WF_RESERVE(e->whole, e->whole_capacity, elements));
     WF_TRY(fetch_next(e, e->whole));
-    wf_tensor local = wf_stored_part(it->tensors[0], 0, e->weights);
-    if (!needs_gathering(e, it))
-        wf_tensor_read_local(e->whole, &local, 0, elements);
+    WF_TRY(needs_gathering(e, it) ? WEFT_OK : read_in_place(e->whole, e, it, 0, elements));
     wf_dtype_stream(out, e->whole, (size_t)elements, dtype);
     return WEFT_OK;
 }
@@ -108,12 +125,11 @@ static weft_status read_weights(float *out, size_t index, int64_t first, int64_t
         WF_TRY(reserve_whole(e, it));
         WF_TRY(fetch_next(e, e->whole));
     }
-    wf_tensor local = wf_stored_part(it->tensors[0], 0, e->weights);
     if (needs_gathering(e, it))
         memcpy(out, e->whole + first, (size_t)count * sizeof(float));
     else
-        wf_tensor_read_local(out, &local, first, count);
-    return wf_tensor_status(&local);
+        WF_TRY(read_in_place(out, e, it, first, count));
+    return wf_tensor_status(e->weights);
 }
 
 weft_status wf_exporter_write(wf_exporter *e, const char *path, wf_dtype dtype) {

@@ -4,8 +4,7 @@
 #ifndef WF_MODEL_EXPORTER_H
 #define WF_MODEL_EXPORTER_H
 
-#include "io/safetensors.h"
-#include "model/model.h"
+#include "model/sources.h"
 
 enum {
     WF_EXPORT_TENSORS = 3
@@ -16,10 +15,11 @@ typedef struct wf_export_item {
     const wf_stored_tensor *tensors[WF_EXPORT_TENSORS]; /* it, then a pair to merge in or NULLs */
 } wf_export_item;
 
-/* Zeroed but for the first two, it is empty. */
+/* Zeroed but for the first three, it is empty. */
 typedef struct wf_exporter {
     const weft_model *model;
     const wf_tensor *weights;
+    const wf_sources *sources; /* to undo the rounding of frozen weights; or NULL */
     wf_export_item *items;
     size_t count, capacity, fetched;
     float *whole;

@@ -8,7 +8,7 @@ enum {
     PIECES = WF_EXPORT_TENSORS * WF_MAX_STORED_PARTS
 };
 
-/* Part of a tensor that this rank holds as it is stored. */
+/* Part of a tensor that this rank holds in fp32, laid out as it is stored. */
 typedef struct slice {
     char *to;
     const float *from;
@@ -28,7 +28,10 @@ typedef struct handout {
 } handout;
 
 static bool is_at_hand(const handout *h, size_t index) {
-    return h->courier.device->is_host && !wf_exporter_needs_gathering(h->exporter, index);
+    const wf_exporter *e = h->exporter;
+    wf_dtype held = e->weights[e->items[index].tensors[0]->parts[0]].layout.type;
+    return h->courier.device->is_host && held == WF_DTYPE_F32 &&
+           !wf_exporter_needs_gathering(e, index);
 }
 
 static int64_t elements_of(const wf_stored_tensor *stored) {

@@ -299,13 +299,14 @@ static void scale(wf_device *device, float *x, double factor, int64_t count) {
 }
 
 static float *values_of(const exchange *e, const piece *p) {
-    return e->weights[p->parameter].data + part_range(e->outer, p->parameter).first + p->in_part;
+    return wf_tensor_at(&e->weights[p->parameter],
+                        part_range(e->outer, p->parameter).first + p->in_part);
 }
 
 static void subtract_from_start(const exchange *e, const piece *p) {
     float *values = values_of(e, p);
     scale(e->outer->device, values, -1, p->count);
-    copy(e->outer->device, values, e->outer->start.tensors[p->parameter].data + p->in_part,
+    copy(e->outer->device, values, wf_tensor_at(&e->outer->start.tensors[p->parameter], p->in_part),
          p->count, true);
 }
 
@@ -314,7 +315,7 @@ static void encode(float *message, const exchange *e, const piece *p, const wf_t
                    int64_t offset) {
     wf_device *device = e->outer->device;
     float *out = message + p->in_message;
-    float *sum = e->is_int8 ? errors->tensors[p->parameter].data + offset : out;
+    float *sum = e->is_int8 ? wf_tensor_at(&errors->tensors[p->parameter], offset) : out;
     copy(device, sum, values_of(e, p), p->count, e->is_int8);
     if (e->is_int8)
         device->kernels->quantize(device, &(wf_quantize_args){out, sum, sum, p->count});
@@ -335,7 +336,7 @@ static void make_step(exchange *e, const piece *p) {
     wf_device *device = e->outer->device;
     const wf_diloco_settings *settings = &e->outer->settings;
     float *values = values_of(e, p);
-    float *momentum = e->outer->momentum.tensors[p->parameter].data + p->in_slice;
+    float *momentum = wf_tensor_at(&e->outer->momentum.tensors[p->parameter], p->in_slice);
     e->squares += device->kernels->sum_squares(device, values, p->count);
     scale(device, momentum, settings->momentum, p->count);
     copy(device, momentum, values, p->count, true);
@@ -437,8 +438,8 @@ static weft_status run(exchange *e) {
 void wf_outer_begin(wf_outer *outer, const wf_tensor *weights) {
     for (size_t p = 0; p < parameter_count(outer); p++) {
         range part = part_range(outer, p);
-        copy(outer->device, outer->start.tensors[p].data, weights[p].data + part.first, part.count,
-             false);
+        copy(outer->device, outer->start.tensors[p].data, wf_tensor_at(&weights[p], part.first),
+             part.count, false);
     }
 }
 

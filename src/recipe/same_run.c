@@ -33,7 +33,6 @@ weft_status wf_settings_inherit(weft_settings *settings, const weft_settings *re
 weft_settings wf_settings_portable(const weft_settings *resolved, const weft_settings *given) {
     weft_settings portable = *resolved;
     portable.run.threads = given->run.threads;
-    portable.model.precision = given->model.precision;
     portable.train.micro_batch_size = given->train.micro_batch_size;
     portable.train.stop_at = 0; /* which is one start's business, not the run's */
     return portable;
@@ -93,13 +92,6 @@ done:
     return status;
 }
 
-/* A precision is part of the run, but another device may not have it. Where the run left it to the
- * device, naming fp32 is no change on a CPU, and loses nothing on a GPU. */
-static bool may_choose_precision(const weft_settings *settings, const weft_settings *stored) {
-    return settings->run.device != stored->run.device ||
-           (stored->model.precision == WF_AUTO && settings->model.precision == WF_PRECISION_FP32);
-}
-
 weft_status wf_settings_adopt(weft_settings *settings, const weft_settings *stored, int ranks) {
     WF_TRY(wf_settings_pin(settings, stored));
     if (!stored)
@@ -108,8 +100,6 @@ weft_status wf_settings_adopt(weft_settings *settings, const weft_settings *stor
     /* The threads and the mesh suit the machines, which may be others now. */
     weft_settings expected = *stored;
     expected.run.threads = settings->run.threads;
-    if (may_choose_precision(settings, stored))
-        expected.model.precision = settings->model.precision;
     expected.mesh = settings->mesh;
     expected.mesh.diloco = stored->mesh.diloco; /* but the islands are the algorithm */
     WF_TRY(wf_settings_inherit(settings, &expected));

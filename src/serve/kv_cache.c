@@ -17,7 +17,7 @@ static int64_t page_elements(const wf_executor *executor) {
 
 int64_t wf_kv_page_bytes(const wf_executor *executor) {
     return page_elements(executor) * executor->model->config.layers *
-           wf_dtype_size(executor->options.compute);
+           wf_dtype_size(executor->options.types.compute);
 }
 
 /* Counting on through the layers. */
@@ -29,7 +29,7 @@ weft_status wf_kv_cache_open(wf_kv_cache *out, const wf_executor *executor, int6
                              int64_t most_documents, int64_t longest) {
     wf_device *device = executor->device;
     *out = (wf_kv_cache){.device = device,
-                         .type = executor->options.compute,
+                         .type = executor->options.types.compute,
                          .layer_count = executor->model->config.layers,
                          .page_count = pages,
                          .page_elements = page_elements(executor),

@@ -87,11 +87,13 @@ static weft_status open_scheduler(void *context) {
 weft_status wf_served_open(wf_served *out, const weft_settings *settings,
                            const weft_weights *weights) {
     *out = (wf_served){0};
+    weft_settings view = *settings;
+    view.is_for_inference = true;
     if (weights) {
         WF_TRY(read_label(&out->label, weights));
-        WF_TRY(weft_engine_open_with_weights(&out->engine, settings, weights));
+        WF_TRY(weft_engine_open_with_weights(&out->engine, &view, weights));
     } else {
-        WF_TRY(weft_engine_open(&out->engine, settings));
+        WF_TRY(weft_engine_open(&out->engine, &view));
         WF_TRY(weft_engine_digest_weights(out->label.digest, out->engine, "fp32"));
     }
     out->model = out->engine->model;

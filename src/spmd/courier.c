@@ -54,10 +54,12 @@ static weft_status run_round(float *host_out, const wf_courier *c, const wf_tens
         sent[i] = wf_max(wf_min(owed(c, wanted, c->rank, i) - first, c->width), 0);
         received[i] = wf_max(wf_min(owed(c, wanted, i, c->rank) - first, c->width), 0);
         if (sent[i] > 0)
-            c->device->kernels->copy(c->device, &(wf_copy_args){.to = next,
-                                                                .from = wanted[i].data + first,
-                                                                .rows = 1,
-                                                                .width = sent[i]});
+            c->device->kernels->copy(c->device,
+                                     &(wf_copy_args){.to = next,
+                                                     .from = wf_tensor_at(&wanted[i], first),
+                                                     .rows = 1,
+                                                     .width = sent[i],
+                                                     .from_type = wanted[i].layout.type});
     }
     wf_request_start(c->request, &(wf_collective){.kind = WF_ALL_TO_ALL,
                                                   .send = c->staging,
@@ -68,7 +70,8 @@ static weft_status run_round(float *host_out, const wf_courier *c, const wf_tens
     wf_mesh peer;
     wf_tensor piece = {wanted[c->rank].layout, c->device, arrived};
     piece.layout.mesh = &peer;
-    for (int i = 0; i < c->ranks; piece.data += received[i++]) {
+    piece.layout.type = WF_DTYPE_F32; /* as they all travel, since the tensors' types may differ */
+    for (int i = 0; i < c->ranks; piece.data = wf_tensor_at(&piece, received[i++])) {
         peer = wf_mesh_peer(c->mesh, WF_ALL_AXES, i);
         if (received[i] > 0)
             wf_tensor_put_piece(host_out, &piece, first, received[i]);

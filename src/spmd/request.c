@@ -108,16 +108,23 @@ void wf_request_close(wf_request *request) {
     wf_free(request);
 }
 
-static void copy(const wf_request *request, float *to, int64_t to_offset, const float *from,
+static void *element(const wf_request *request, const void *buffer, int64_t index) {
+    return wf_dtype_at(request->collective.type, buffer, index);
+}
+
+static void copy(const wf_request *request, void *to, int64_t to_offset, const void *from,
                  int64_t from_offset) {
-    if (request->own_count > 0 && to + to_offset != from + from_offset)
-        request->device->kernels->copy(request->device,
-                                       &(wf_copy_args){.to = to + to_offset,
-                                                       .from = from + from_offset,
-                                                       .rows = 1,
-                                                       .width = request->own_count,
-                                                       .to_type = request->collective.type,
-                                                       .from_type = request->collective.type});
+    if (request->own_count == 0)
+        return;
+    wf_dtype type = request->collective.type;
+    wf_copy_args args = {element(request, to, to_offset),
+                         element(request, from, from_offset),
+                         1,
+                         request->own_count,
+                         .to_type = type,
+                         .from_type = type};
+    if (args.to != args.from)
+        request->device->kernels->copy(request->device, &args);
 }
 
 /* Fills in where each rank's part lies, and returns the place of this rank's in what it receives.
@@ -166,7 +173,7 @@ static void make_exchange(wf_mpi_operation *operation, wf_request *request) {
         sends |= peer != rank && out.counts[peer] > 0;
         receives |= peer != rank && in.counts[peer] > 0;
     }
-    operation->kind = WF_MPI_EXCHANGE_FLOATS;
+    operation->kind = WF_MPI_EXCHANGE_NUMBERS;
     out.counts[rank] = in.counts[rank] = !sends && !receives;
     if (!sends) {
         operation->send = &request->tokens[0];
@@ -242,34 +249,61 @@ void wf_request_start(wf_request *request, const wf_collective *collective) {
     if (size == 1)
         return;
 
-    wf_mpi_operation operation = {.kind = WF_MPI_GATHER_FLOATS,
+    wf_mpi_operation operation = {.kind = WF_MPI_GATHER_NUMBERS,
                                   .send = request->collective.send,
                                   .receive = is_reduction(collective) ? collective->scratch
                                                                       : collective->receive,
                                   .send_parts = request->send_parts,
-                                  .receive_parts = request->receive_parts};
+                                  .receive_parts = request->receive_parts,
+                                  .in_halves = collective->type != WF_DTYPE_F32};
     if (collective->kind != WF_ALL_GATHER)
         make_exchange(&operation, request);
     count_start(request, collective);
     wf_mpi_begin(&request->pending, &request->group->communicator, &operation);
 }
 
+/* What `peer` has given towards this rank's sum. */
+static const void *term_of(const wf_request *request, int peer) {
+    if (peer == wf_group_rank(request->group))
+        return element(request, request->collective.send, request->own_offset);
+    return element(request, request->collective.scratch, request->receive_parts.offsets[peer]);
+}
+
+/* More than two terms in bf16, rounded once. They leave at least a part's worth of floats free at
+ * the end of the scratch. */
+static void sum_widened(const wf_request *request, void *out) {
+    int size = wf_group_size(request->group);
+    wf_device *device = request->device;
+    wf_dtype type = request->collective.type;
+    float *sum = request->collective.scratch + (size - 2) * request->own_count;
+    for (int peer = 0; peer < size; peer++)
+        device->kernels->copy(device,
+                              &(wf_copy_args){sum, term_of(request, peer), 1, request->own_count,
+                                              .accumulate = peer > 0, .from_type = type});
+    device->kernels->copy(device,
+                          &(wf_copy_args){out, sum, 1, request->own_count, .to_type = type});
+}
+
 /* `out` may be this rank's own part, so until that has been read the sum grows in the scratch. */
-static void sum_parts(const wf_request *request, float *out) {
+static void sum_parts(const wf_request *request, void *out) {
     int rank = wf_group_rank(request->group), size = wf_group_size(request->group);
-    const float *own = request->collective.send + request->own_offset;
-    float *scratch = request->collective.scratch;
-    wf_add_args add = {.a = rank == 0 ? own : scratch, .count = request->own_count};
+    wf_dtype type = request->collective.type;
+    if (type != WF_DTYPE_F32 && size > 2) {
+        sum_widened(request, out);
+        return;
+    }
+    wf_add_args add = {.a = term_of(request, 0), .count = request->own_count, .type = type};
     for (int peer = 1; peer < size; peer++) {
-        add.b = peer == rank ? own : scratch + request->receive_parts.offsets[peer];
-        add.out = peer < rank ? scratch : out;
+        add.b = term_of(request, peer);
+        add.out = peer < rank ? request->collective.scratch : out;
         request->device->kernels->add(request->device, &add);
         add.a = add.out;
     }
 }
 
 static weft_status await(wf_request *request) {
-    return wf_mpi_wait(&request->pending, request->elements * (int64_t)sizeof(float),
+    return wf_mpi_wait(&request->pending,
+                       request->elements * wf_dtype_size(request->collective.type),
                        request->group->timeout);
 }
 
@@ -281,13 +315,14 @@ static weft_status finish(wf_request *request) {
         return wf_mpi_health() == WEFT_OK ? WEFT_ERROR_UNSUPPORTED : WEFT_ERROR_RANK_LOST;
     WF_TRY(await(request));
     if (is_reduction(collective) && request->own_count > 0)
-        sum_parts(request, collective->receive +
-                               (collective->kind == WF_ALL_REDUCE ? request->own_offset : 0));
+        sum_parts(request, element(request, collective->receive,
+                                   collective->kind == WF_ALL_REDUCE ? request->own_offset : 0));
     if (collective->kind != WF_ALL_REDUCE)
         return WEFT_OK;
     request->send_parts.counts[wf_group_rank(request->group)] = (int)request->own_count;
-    wf_mpi_operation gather = {WF_MPI_GATHER_FLOATS, .receive = collective->receive,
-                               .receive_parts = request->send_parts};
+    wf_mpi_operation gather = {WF_MPI_GATHER_NUMBERS, .receive = collective->receive,
+                               .receive_parts = request->send_parts,
+                               .in_halves = collective->type != WF_DTYPE_F32};
     wf_mpi_begin(&request->pending, &request->group->communicator, &gather);
     return await(request);
 }

@@ -25,7 +25,7 @@ static void copy_piece(direction way, const wf_tensor *shard, wf_piece piece, fl
     for (int64_t at = piece.first, end = at + piece.count; run > 0 && at < end;) {
         int64_t width = wf_min(run - at % run, end - at);
         int64_t rows = width < run ? 1 : wf_min((end - at) / run, runs - at / run % runs);
-        float *place = shard->data + wf_box_locate(box, &within.shape, at);
+        float *place = wf_tensor_at(shard, wf_box_locate(box, &within.shape, at));
         wf_copy_args copy = way == PACK ? (wf_copy_args){packed, place, rows, width, width, stride}
                                         : (wf_copy_args){place, packed, rows, width, stride, width};
         shard->device->kernels->copy(shard->device, &copy);

@@ -2,6 +2,10 @@
 
 #include "base/memory.h"
 
+enum {
+    CONVERTED_ELEMENTS = 1 << 14 /* at a time */
+};
+
 wf_axes wf_layout_axes(const wf_layout *layout, wf_placement_kind kind) {
     wf_axes axes = 0;
     for (int a = 0; a < layout->mesh->axis_count; a++)
@@ -81,13 +85,24 @@ wf_tensor wf_tensor_slice(const wf_tensor *tensor, int64_t index) {
     layout->shape = (wf_shape){tensor->layout.shape.rank - 1};
     for (int dim = 0; dim < layout->shape.rank; dim++)
         layout->shape.dims[dim] = tensor->layout.shape.dims[dim + 1];
-    slice.data += index * wf_layout_local_elements(layout);
+    slice.data = wf_tensor_at(tensor, index * wf_layout_local_elements(layout));
     return slice;
 }
 
 void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, int64_t count) {
-    tensor->device->methods->download(tensor->device, out, tensor->data + first,
-                                      count * (int64_t)sizeof(float));
+    wf_device *device = tensor->device;
+    if (tensor->layout.type == WF_DTYPE_F32) {
+        device->methods->download(device, out, wf_tensor_at(tensor, first),
+                                  count * (int64_t)sizeof *out);
+        return;
+    }
+    uint16_t halves[CONVERTED_ELEMENTS];
+    for (int64_t done = 0; done < count; done += CONVERTED_ELEMENTS) {
+        int64_t some = wf_min(CONVERTED_ELEMENTS, count - done);
+        device->methods->download(device, halves, wf_tensor_at(tensor, first + done),
+                                  some * (int64_t)sizeof *halves);
+        wf_dtype_widen(out + done, halves, (size_t)some, tensor->layout.type);
+    }
 }
 
 weft_status wf_tensor_status(const wf_tensor *tensor) {
@@ -96,6 +111,17 @@ weft_status wf_tensor_status(const wf_tensor *tensor) {
 
 void wf_tensor_write_local(const wf_tensor *tensor, const float *values, int64_t first,
                            int64_t count) {
-    tensor->device->methods->upload(tensor->device, tensor->data + first, values,
-                                    count * (int64_t)sizeof(float));
+    wf_device *device = tensor->device;
+    if (tensor->layout.type == WF_DTYPE_F32) {
+        device->methods->upload(device, wf_tensor_at(tensor, first), values,
+                                count * (int64_t)sizeof *values);
+        return;
+    }
+    uint16_t halves[CONVERTED_ELEMENTS];
+    for (int64_t done = 0; done < count; done += CONVERTED_ELEMENTS) {
+        int64_t some = wf_min(CONVERTED_ELEMENTS, count - done);
+        wf_dtype_narrow(halves, values + done, (size_t)some, tensor->layout.type);
+        device->methods->upload(device, wf_tensor_at(tensor, first + done), halves,
+                                some * (int64_t)sizeof *halves);
+    }
 }

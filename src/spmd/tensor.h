@@ -24,6 +24,7 @@ typedef struct wf_layout {
     const wf_mesh *mesh;
     wf_shape shape; /* global */
     wf_placement placements[WF_MAX_AXES];
+    wf_dtype type; /* fp32, but for weights that nothing updates, which may be bf16 */
 } wf_layout;
 
 /* This rank's part. An uneven split gives the first ranks one more each. Axes that cut the same
@@ -48,13 +49,19 @@ bool wf_layout_is_owner(const wf_layout *layout);
 typedef struct wf_tensor {
     wf_layout layout;
     wf_device *device;
-    float *data; /* the local shard, dense */
+    void *data; /* the local shard, dense */
 } wf_tensor;
+
+/* An element of the local shard. */
+static inline void *wf_tensor_at(const wf_tensor *tensor, int64_t index) {
+    return wf_dtype_at(tensor->layout.type, tensor->data, index);
+}
 
 /* The view tensor[index], which has one dimension fewer. The ranks that had it now hold it. */
 wf_tensor wf_tensor_slice(const wf_tensor *tensor, int64_t index);
 
-/* Copy elements [first, first + count) of the local shard to and from the host. */
+/* Copy elements [first, first + count) of the local shard to and from the host, where they are
+ * fp32 whatever the tensor's type. */
 void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, int64_t count);
 void wf_tensor_write_local(const wf_tensor *tensor, const float *values, int64_t first,
                            int64_t count);

@@ -2,15 +2,20 @@
 
 #include "base/memory.h"
 
-static int64_t padded_elements(const wf_layout *layout) {
-    return wf_round_up(wf_layout_local_elements(layout), WF_SHARD_ALIGNMENT);
+/* Finds a shard its place after `*end` bytes, which then include it. */
+static int64_t place_shard(int64_t *end, const wf_layout *layout) {
+    int64_t size = wf_dtype_size(layout->type),
+            start = wf_round_up(*end, WF_SHARD_ALIGNMENT * size);
+    int64_t padded = wf_round_up(wf_layout_local_elements(layout), WF_SHARD_ALIGNMENT);
+    *end = wf_size_add(start, wf_size_multiply(padded, size));
+    return start;
 }
 
 int64_t wf_tensor_set_bytes(const wf_layout *layouts, size_t count) {
-    int64_t elements = 0;
+    int64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
-        elements = wf_size_add(elements, padded_elements(&layouts[i]));
-    return wf_size_multiply(elements, sizeof(float));
+        place_shard(&bytes, &layouts[i]);
+    return bytes;
 }
 
 weft_status wf_tensor_set_allocate(wf_tensor_set *out, wf_device *device, const wf_layout *layouts,
@@ -26,28 +31,27 @@ weft_status wf_tensor_set_allocate(wf_tensor_set *out, wf_device *device, const 
     }
     out->data = memory;
     out->count = count;
-    for (size_t i = 0; i < count; i++) {
-        out->tensors[i] = (wf_tensor){layouts[i], device, out->data + out->elements};
-        out->elements += padded_elements(&layouts[i]);
-    }
+    for (size_t i = 0; i < count; i++)
+        out->tensors[i] =
+            (wf_tensor){layouts[i], device, (char *)memory + place_shard(&out->bytes, &layouts[i])};
     return WEFT_OK;
 }
 
 void wf_tensor_set_release(wf_tensor_set *set) {
     if (set->data)
-        set->device->methods->release(set->device, set->data,
-                                      set->elements * (int64_t)sizeof(float));
+        set->device->methods->release(set->device, set->data, set->bytes);
     wf_free(set->tensors);
     *set = (wf_tensor_set){0};
 }
 
 void wf_tensor_set_end_loans(wf_tensor_set *set, bool keeps_values) {
-    float *own = set->data;
+    int64_t end = 0;
     for (wf_tensor *t = set->tensors; t && t < set->tensors + set->count; t++) {
-        const float *lent = t->data;
-        t->data = own;
-        if (keeps_values && lent != own)
-            wf_tensor_write_local(t, lent, 0, wf_layout_local_elements(&t->layout));
-        own += padded_elements(&t->layout);
+        const void *lent = t->data;
+        t->data = (char *)set->data + place_shard(&end, &t->layout);
+        if (keeps_values && lent != t->data)
+            set->device->methods->upload(set->device, t->data, lent,
+                                         wf_layout_local_elements(&t->layout) *
+                                             wf_dtype_size(t->layout.type));
     }
 }

@@ -5,7 +5,7 @@
 #include "spmd/tensor.h"
 
 enum {
-    WF_SHARD_ALIGNMENT = 16 /* elements: each shard starts a cache line */
+    WF_SHARD_ALIGNMENT = 16 /* elements: in fp32, each shard starts a cache line */
 };
 
 /* Zeroed, it is empty. */
@@ -13,8 +13,8 @@ typedef struct wf_tensor_set {
     wf_tensor *tensors;
     size_t count;
     wf_device *device;
-    float *data;
-    int64_t elements;
+    void *data;
+    int64_t bytes;
 } wf_tensor_set;
 
 /* What a set of these layouts takes on this rank. */

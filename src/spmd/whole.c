@@ -54,7 +54,7 @@ static int64_t shard_elements(const gathering *job, int index) {
 }
 
 static int64_t staging_bytes(const gathering *job) {
-    return job->ranks * job->width * (int64_t)sizeof(float);
+    return job->ranks * job->width * wf_dtype_size(job->tensor->layout.type);
 }
 
 static weft_status prepare(gathering *job, wf_group *group) {
@@ -69,15 +69,17 @@ static weft_status gather_round(float *whole, const gathering *job, int64_t firs
     for (int i = 0; i < job->ranks; i++)
         job->counts[i] = wf_max(wf_min(shard_elements(job, i) - first, job->width), 0);
     bool gives = first < wf_layout_local_elements(&tensor->layout);
-    wf_request_start(job->request, &(wf_collective){.kind = WF_ALL_GATHER,
-                                                    .send = gives ? tensor->data + first : NULL,
-                                                    .receive = job->staging,
-                                                    .receive_counts = job->counts});
+    wf_request_start(job->request,
+                     &(wf_collective){.kind = WF_ALL_GATHER,
+                                      .send = gives ? wf_tensor_at(tensor, first) : NULL,
+                                      .receive = job->staging,
+                                      .receive_counts = job->counts,
+                                      .type = tensor->layout.type});
     WF_TRY(wf_request_wait(job->request));
     wf_mesh peer;
     wf_tensor piece = {tensor->layout, tensor->device, job->staging};
     piece.layout.mesh = &peer;
-    for (int i = 0; whole && i < job->ranks; piece.data += job->counts[i++]) {
+    for (int i = 0; whole && i < job->ranks; piece.data = wf_tensor_at(&piece, job->counts[i++])) {
         peer = wf_mesh_peer(tensor->layout.mesh, job->axes, i);
         wf_tensor_put_piece(whole, &piece, first, job->counts[i]);
     }

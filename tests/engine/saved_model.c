@@ -41,13 +41,13 @@ static float value_at(int64_t seed, size_t tensor, int64_t place) {
 void saved_model_fill(const saved_model *model, int64_t seed) {
     for (size_t i = 0; i < SAVED_TENSORS; i++)
         for (int64_t place = 0, count = elements_of(&model->tensors[i]); place < count; place++)
-            model->tensors[i].data[place] = value_at(seed, i, place);
+            ((float *)model->tensors[i].data)[place] = value_at(seed, i, place);
 }
 
 bool saved_model_holds(const saved_model *model, int64_t seed) {
     for (size_t i = 0; i < SAVED_TENSORS; i++)
         for (int64_t place = 0, count = elements_of(&model->tensors[i]); place < count; place++)
-            if (model->tensors[i].data[place] != value_at(seed, i, place))
+            if (((float *)model->tensors[i].data)[place] != value_at(seed, i, place))
                 return false;
     return true;
 }

@@ -80,15 +80,15 @@ static void compare_with_one(rig many) {
             wf_box shard = wf_layout_local(&many.layouts[p]);
             for (int64_t j = 0; j < wf_shape_elements(&shard.shape); j++) {
                 int64_t place = wf_box_locate(&shard, &one.layouts[p].shape, j);
-                assert_true(many.gradients.tensors[p].data[j] ==
-                            one.gradients.tensors[p].data[place]);
+                assert_true(((float *)many.gradients.tensors[p].data)[j] ==
+                            ((float *)one.gradients.tensors[p].data)[place]);
             }
         }
     }
     double state = (double)many.preconditioner.needs.state;
     assert_ok(wf_group_sum(wf_world_group(world), &state, 1));
     assert_true(state == (double)one.preconditioner.needs.state);
-    assert_true(many.preconditioner.state.elements * 4 <
+    assert_true(many.preconditioner.state.bytes <
                 many.preconditioner.needs.state + 64 * (int64_t)many.preconditioner.state.count);
     check_traffic(&many);
     wf_free(values);

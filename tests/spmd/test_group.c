@@ -73,7 +73,7 @@ static void run(wf_collective collective, int64_t elements_sent) {
     wf_request_close(request);
     check_guard_and_free(collective.scratch, scratch);
     assert_ok(wf_group_sum(wf_world_group(world), &sent, 1));
-    assert_near(sent, (double)elements_sent * 4, 0);
+    assert_near(sent, (double)(elements_sent * wf_dtype_size(collective.type)), 0);
 }
 
 static void all_reduce_sums_in_the_order_of_the_ranks(void **state) {
@@ -86,6 +86,36 @@ static void all_reduce_sums_in_the_order_of_the_ranks(void **state) {
         for (int64_t i = 0; i < count; i++)
             assert_near(values[i], ordered_sum(i), 0);
         check_guard_and_free(values, count);
+    }
+}
+
+static uint16_t narrowed(float wide) {
+    uint16_t half;
+    wf_dtype_narrow(&half, &wide, 1, WF_DTYPE_BF16);
+    return half;
+}
+
+static void an_all_reduce_in_bf16_rounds_only_the_whole_sum(void **state) {
+    (void)state;
+    for (size_t s = 0; s < WF_COUNT(scales); s++) {
+        int64_t count = scales[s];
+        uint16_t *halves;
+        assert_ok(WF_NEW(halves, count + 1));
+        for (int64_t i = 0; i < count; i++)
+            halves[i] = narrowed(value(rank, i));
+        run((wf_collective){WF_ALL_REDUCE, .receive = halves, .count = count,
+                            .type = WF_DTYPE_BF16},
+            2 * count * (ranks - 1));
+        for (int64_t i = 0; i < count; i++) {
+            float sum = 0, term;
+            for (int from = 0; from < ranks; from++) {
+                wf_dtype_widen(&term, &(uint16_t){narrowed(value(from, i))}, 1, WF_DTYPE_BF16);
+                sum += term;
+            }
+            assert_int_equal(halves[i], narrowed(sum));
+        }
+        assert_int_equal(halves[count], 0);
+        wf_free(halves);
     }
 }
 
@@ -318,7 +348,7 @@ static void several_requests_are_in_flight_together(void **state) {
     for (int i = 2; i >= 0; i--) {
         wf_request_close(requests[i]); /* which waits */
         for (int64_t j = 0; j < count; j++)
-            assert_near(sums[i].receive[j], ordered_sum(i * count + j), 0);
+            assert_near(((float *)sums[i].receive)[j], ordered_sum(i * count + j), 0);
         wf_free(sums[i].receive);
         wf_free(sums[i].scratch);
     }
@@ -327,6 +357,7 @@ static void several_requests_are_in_flight_together(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_reduce_sums_in_the_order_of_the_ranks),
+        cmocka_unit_test(an_all_reduce_in_bf16_rounds_only_the_whole_sum),
         cmocka_unit_test(reduce_scatter_gives_each_rank_its_sum),
         cmocka_unit_test(an_empty_scratch_may_lie_anywhere),
         cmocka_unit_test(a_smaller_all_reduce_needs_no_more_scratch),

@@ -9,8 +9,17 @@ enum {
     WHOLE = -1 /* in place of an fsdp rank */
 };
 
+static bool needs_narrowing(const wf_graph *graph, size_t parameter) {
+    return wf_held_dtype(&graph->parameters[parameter], graph->types) != graph->types.compute;
+}
+
+bool wf_is_read_in_place(const wf_graph *graph, size_t parameter) {
+    return graph->mesh->axes[WF_AXIS_FSDP].size == 1 && !needs_narrowing(graph, parameter);
+}
+
 static int64_t shard_elements(const wf_graph *graph, wf_bucket bucket, size_t parameter, int rank) {
-    if (bucket.holds_gradients && graph->parameters[parameter].is_frozen)
+    if (bucket.holds_gradients ? graph->parameters[parameter].is_frozen
+                               : wf_is_read_in_place(graph, parameter))
         return 0;
     wf_layout layout = graph->parameters[parameter].layout;
     wf_mesh mesh = *graph->mesh;
@@ -125,16 +134,35 @@ static const int64_t *count_parts(const wf_call *call) {
     return call->exchange->send_counts;
 }
 
-/* This rank's part of the master weights. */
-static const float *own_part(const wf_call *call) {
+/* This rank's part of the weights, where they are all held in the type that travels. */
+static const void *own_part(const wf_call *call) {
     const wf_tensor *weights = call->pass->weights;
     return weights ? weights[call->attributes->bucket.first].data : NULL;
 }
 
+/* Neighbours that are held in one type are spaced alike on both sides, and take one copy. */
 static void narrow_run(const wf_call *call) {
-    wf_copy_args args = {call->out[0].data, own_part(call), 1, call->out[0].width,
-                         .to_type = call->out[0].type};
-    call->device->kernels->copy(call->device, &args);
+    const wf_operand *out = &call->out[0];
+    const wf_tensor *weights = call->pass->weights;
+    wf_bucket bucket = call->attributes->bucket;
+    int rank = fsdp_axis(call->graph)->coordinate;
+    int64_t offset = 0;
+    for (size_t first = bucket.first; first < bucket.end;) {
+        wf_bucket run = {first, first + 1};
+        while (run.end < bucket.end && weights[run.end].layout.type == weights[first].layout.type)
+            run.end++;
+        int64_t count = part_elements(call->graph, run, rank);
+        wf_copy_args args = {wf_element(out, out->data, offset),
+                             weights[first].data,
+                             1,
+                             count,
+                             .to_type = out->type,
+                             .from_type = weights[first].layout.type};
+        if (count > 0)
+            call->device->kernels->copy(call->device, &args);
+        offset += wf_round_up(count, WF_SHARD_ALIGNMENT);
+        first = run.end;
+    }
 }
 
 /* Its input, if it has one, is the part once narrowed. */
@@ -249,7 +277,10 @@ wf_value_id wf_bucket_view(wf_graph *graph, wf_bucket bucket, wf_value_id whole,
 
 size_t wf_bucket_gather_start(wf_graph *graph, wf_bucket bucket) {
     wf_value_id part = WF_NO_VALUE;
-    if (graph->compute != WF_DTYPE_F32)
+    bool narrows = false;
+    for (size_t p = bucket.first; p < bucket.end; p++)
+        narrows = narrows || needs_narrowing(graph, p);
+    if (narrows)
         part = add(graph, &narrow, WF_NO_VALUE,
                    part_elements(graph, bucket, fsdp_axis(graph)->coordinate), bucket, 0);
     if (fsdp_axis(graph)->size > 1)

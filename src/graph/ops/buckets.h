@@ -7,6 +7,9 @@
 
 #include "graph/graph.h"
 
+/* Whether ops read the parameter where it is held, so that it takes no room in its bucket. */
+bool wf_is_read_in_place(const wf_graph *graph, size_t parameter);
+
 /* The parameter or gradient `value`, as a part of its whole bucket `whole`. */
 wf_value_id wf_bucket_view(wf_graph *graph, wf_bucket bucket, wf_value_id whole, wf_value_id value);
 

@@ -36,6 +36,7 @@ static weft_status open_reference(wf_grpo *grpo) {
     WF_TRY(weft_settings_new(&defaults));
     weft_settings view = *weft_engine_settings(grpo->run.team->engine);
     view.run.dir = NULL;
+    view.is_for_inference = true;
     view.sync = defaults->sync;
     weft_status status = wf_team_vote(NULL, grpo->run.team, WEFT_OK);
     if (status == WEFT_OK &&

@@ -123,13 +123,15 @@ static int begin_on(MPI_Request *request, MPI_Comm on, const wf_mpi_operation *o
     void *receive = operation->receive ? operation->receive : &nothing[1];
     void *in_place = MPI_IN_PLACE; /* NOLINT(performance-no-int-to-ptr): inside MPI's macro */
     wf_mpi_parts from = operation->send_parts, to = operation->receive_parts;
-    MPI_Datatype type = operation->kind == WF_MPI_GATHER_BYTES ? MPI_BYTE : MPI_FLOAT;
+    MPI_Datatype type = operation->kind == WF_MPI_GATHER_BYTES ? MPI_BYTE
+                        : operation->in_halves                 ? MPI_UINT16_T
+                                                               : MPI_FLOAT;
     switch (operation->kind) {
     case WF_MPI_GATHER_BYTES:
-    case WF_MPI_GATHER_FLOATS:
+    case WF_MPI_GATHER_NUMBERS:
         return MPI_Iallgatherv(in_place, 0, type, receive, to.counts, to.offsets, type, on,
                                request);
-    case WF_MPI_EXCHANGE_FLOATS:
+    case WF_MPI_EXCHANGE_NUMBERS:
         return MPI_Ialltoallv(send, from.counts, from.offsets, type, receive, to.counts, to.offsets,
                               type, on, request);
     case WF_MPI_BROADCAST_BYTES:

@@ -29,11 +29,11 @@ typedef struct wf_mpi_communicator {
 } wf_mpi_communicator;
 
 typedef enum wf_mpi_operation_kind {
-    WF_MPI_GATHER_BYTES,    /* in place, by `receive_parts` */
-    WF_MPI_GATHER_FLOATS,   /* likewise */
-    WF_MPI_EXCHANGE_FLOATS, /* all-to-all, by `send_parts` and `receive_parts` */
-    WF_MPI_BROADCAST_BYTES, /* `count` of them, from `root` */
-    WF_MPI_MAX_INTS         /* `count` of them, in place */
+    WF_MPI_GATHER_BYTES,     /* in place, by `receive_parts` */
+    WF_MPI_GATHER_NUMBERS,   /* likewise */
+    WF_MPI_EXCHANGE_NUMBERS, /* all-to-all, by `send_parts` and `receive_parts` */
+    WF_MPI_BROADCAST_BYTES,  /* `count` of them, from `root` */
+    WF_MPI_MAX_INTS          /* `count` of them, in place */
 } wf_mpi_operation_kind;
 
 /* Each is [size], in elements, and must last until the operation is done. */
@@ -47,6 +47,7 @@ typedef struct wf_mpi_operation {
     void *receive;
     wf_mpi_parts send_parts, receive_parts;
     int count, root;
+    bool in_halves; /* the numbers take 16 bits, not 32 */
 } wf_mpi_operation;
 
 enum {
