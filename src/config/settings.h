@@ -23,7 +23,8 @@ enum wf_device_choice {
 
 enum wf_precision {
     WF_PRECISION_FP32,
-    WF_PRECISION_BF16
+    WF_PRECISION_BF16,
+    WF_PRECISION_INT8
 };
 
 enum wf_export_dtype {

@@ -84,9 +84,10 @@ const wf_setting wf_setting_table[] = {
     {FIELD(model.revision), NAME, .derived = "main", .commands = ALL | PLAN | EXPORT | SERVE,
      .help = "The branch, tag or commit of a model on the hub. A run keeps to the commit that it "
              "began on."},
-    {FIELD(model.precision), CHOICE("fp32 or bf16", "fp32", "bf16"), .absent = LIST("int8"),
+    {FIELD(model.precision), CHOICE("fp32, bf16 or int8", "fp32", "bf16", "int8"),
      .derived = "fp32 on the CPU, bf16 on a GPU", .commands = COMPUTE | PLAN | SERVE,
-     .help = "The type that computes. Trained weights, gradients and sums stay fp32."},
+     .help = "The type that computes; int8 is for the CPU's linear layers. Trained weights, "
+             "gradients and sums stay fp32."},
     {FIELD(model.compile), .type = WF_SETTING_SET, .values = "true, false or a list of fuse, reuse",
      .choices = LIST("fuse", "reuse"), .initial = "true", .commands = COMPUTE | PLAN | SERVE, FREE,
      .help = "Optimizing passes: fuse joins additions to the op before them, and reuse lets "

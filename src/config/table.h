@@ -35,7 +35,6 @@ typedef struct wf_setting {
     bool takes_list;    /* a name that YAML may give as a list */
     wf_range range;
     const char *const *choices; /* NULL ends this list and the next */
-    const char *const *absent;  /* values that people will expect, and this version lacks */
     const char *initial; /* the default, or NULL for a field that starts as WF_AUTO or NULL */
     const char *derived; /* then, how it is worked out */
     const char *decides; /* keys that decide the same thing exclude one another */

@@ -98,9 +98,6 @@ static bool read_boolean(bool *out, const char *text) {
 }
 
 static weft_status parse_choice(int *out, const wf_setting *setting, const char *text) {
-    if (find_word(setting->absent, text, strlen(text)) >= 0)
-        return wf_fail(WEFT_ERROR_SETTINGS, "%s=%s is not in this version of Weft (%s); use %s",
-                       setting->key, text, weft_version(), setting->values);
     int index = find_word(setting->choices, text, strlen(text));
     if (index < 0)
         return refuse(setting, text);

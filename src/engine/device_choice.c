@@ -22,6 +22,8 @@ static weft_status pick_gpu(int *out, const weft_world *world) {
 static weft_status open_gpu(wf_device **out, int precision, int threads, const weft_world *world) {
     int index;
     WF_TRY(pick_gpu(&index, world));
+    if (precision == WF_PRECISION_INT8)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "model.precision=int8 is for the CPU");
     WF_TRY(wf_self_check(index, precision));
     WF_TRY(wf_cuda_open(out, index, threads));
     if ((*out)->links || weft_world_size(world) == 1)
@@ -35,6 +37,10 @@ static weft_status open_gpu(wf_device **out, int precision, int threads, const w
 weft_status wf_device_choose(wf_device **out, weft_settings *settings, const weft_world *world) {
     *out = NULL;
     int *precision = &settings->model.precision, threads = (int)settings->run.threads;
+    if (settings->run.device == WF_DEVICE_CUDA && *precision == WF_PRECISION_INT8)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "model.precision=int8 is for the CPU, and run.device is cuda; "
+                       "choose bf16, or run.device=cpu");
     if (settings->run.device != WF_DEVICE_CPU) {
         int on_gpu = *precision == WF_AUTO ? WF_PRECISION_BF16 : *precision;
         weft_status status = open_gpu(out, on_gpu, threads, world);

@@ -87,6 +87,12 @@ typedef enum wf_stage {
     WF_STAGE_BACKWARD = 4
 } wf_stage;
 
+/* Whether a linear layer's three products bear int8. */
+typedef enum wf_rounding {
+    WF_KEEPS_FLOATS,
+    WF_ALLOWS_INT8
+} wf_rounding;
+
 /* What an op needs beyond its inputs. Each op reads only its own. */
 typedef struct wf_attributes {
     int64_t head_size;
@@ -97,6 +103,7 @@ typedef struct wf_attributes {
     float epsilon, weight_offset;
     float scale;
     wf_activation activation;
+    wf_rounding rounding;
     bool inverse;
     bool normalize; /* a token's weights of its experts */
     int router;     /* how many come before this one */
@@ -135,6 +142,7 @@ typedef enum wf_purpose {
 typedef struct wf_dtypes {
     wf_dtype compute; /* see wf_value_dtype */
     wf_dtype masters; /* of weights that are not frozen: fp32 if they are to be updated */
+    bool uses_int8;   /* in the products that allow it; both types are then fp32 */
 } wf_dtypes;
 
 /* The type in which a parameter is held between passes. */

@@ -21,7 +21,7 @@ wf_value_id wf_center(wf_graph *graph, wf_value_id x);
 wf_value_id wf_bias(wf_graph *graph, wf_value_id x, wf_value_id bias);
 
 /* `weight` is [outputs, inputs]. */
-wf_value_id wf_linear(wf_graph *graph, wf_value_id x, wf_value_id weight);
+wf_value_id wf_linear(wf_graph *graph, wf_value_id x, wf_value_id weight, wf_rounding rounding);
 
 /* The matrix b a, of two parameters. */
 wf_value_id wf_product_of(wf_graph *graph, wf_value_id b, wf_value_id a);
@@ -61,7 +61,7 @@ wf_value_id wf_dispatch(wf_graph *graph, wf_value_id x, const wf_routing *routin
 
 /* On such rows. `weight` is a stack, [experts, outputs, inputs]. */
 wf_value_id wf_grouped_linear(wf_graph *graph, wf_value_id x, wf_value_id weight,
-                              const wf_routing *routing);
+                              wf_rounding rounding, const wf_routing *routing);
 
 /* From such rows back to tokens: the weighted sum of each one's. */
 wf_value_id wf_combine(wf_graph *graph, wf_value_id x, const wf_routing *routing);

@@ -39,9 +39,10 @@ static wf_value_id parameter(const decoder *d, const char *module, const char *r
     return wf_graph_parameter(d->graph, name, rows, columns, initializer);
 }
 
-static wf_value_id multiply(const decoder *d, wf_value_id x, wf_value_id weight) {
-    return d->routing ? wf_grouped_linear(d->graph, x, weight, d->routing)
-                      : wf_linear(d->graph, x, weight);
+static wf_value_id multiply(const decoder *d, wf_value_id x, wf_value_id weight,
+                            wf_rounding rounding) {
+    return d->routing ? wf_grouped_linear(d->graph, x, weight, rounding, d->routing)
+                      : wf_linear(d->graph, x, weight, rounding);
 }
 
 /* Adds the module's bias, if the model has biases of this kind. */
@@ -95,11 +96,11 @@ static wf_value_id adapt(const decoder *d, const char *module, wf_value_id x, wf
         if (!d->latest->weight || strcmp(d->latest->weight, stored) != 0) {
             wf_value_id a =
                 parameter(d, module, WF_LORA_A, lora_rank(d), inputs, WF_INITIALIZE_BY_INPUTS);
-            d->latest->down = wf_scale(graph, multiply(d, x, a), lora_scale(d));
+            d->latest->down = wf_scale(graph, multiply(d, x, a, WF_KEEPS_FLOATS), lora_scale(d));
             WF_SWAP(d->latest->weight, stored);
         }
         wf_value_id b = parameter(d, module, WF_LORA_B, outputs, lora_rank(d), WF_INITIALIZE_ZEROS);
-        y = wf_add(graph, y, multiply(d, d->latest->down, b));
+        y = wf_add(graph, y, multiply(d, d->latest->down, b, WF_KEEPS_FLOATS));
         graph->freezes = true;
     }
     wf_free(stored);
@@ -112,7 +113,10 @@ static wf_value_id linear(const decoder *d, const char *module, wf_value_id x, w
     wf_value_id weight =
         parameter(d, module, "weight", outputs, inputs,
                   is_narrow ? WF_INITIALIZE_NORMAL_BY_DEPTH : WF_INITIALIZE_NORMAL);
-    wf_value_id y = adapt(d, module, x, multiply(d, x, weight), inputs, outputs);
+    /* A router's logits decide between experts. Like a LoRA pair, it is too thin for int8 to pay.
+     */
+    wf_rounding rounding = strcmp(module, WF_ROUTER_MODULE) == 0 ? WF_KEEPS_FLOATS : WF_ALLOWS_INT8;
+    wf_value_id y = adapt(d, module, x, multiply(d, x, weight, rounding), inputs, outputs);
     return bias(d, module, y, outputs, bias_kind);
 }
 

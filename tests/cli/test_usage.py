@@ -69,7 +69,7 @@ def test_help_lists_the_commands_own_settings(weft, command):
         (["train", *ON_IDS, "train.steps=3", "train.epochs=1"], "train.epochs"),
         (["train", *ON_IDS, "train.epochs=1e15"], "train.epochs"),
         (["train", *ON_IDS, "model.preset=tiny"], "model.preset"),
-        (["train", *ON_IDS, "model.precision=int8"], "not in this version"),
+        (["train", *ON_IDS, "model.precision=int8", "run.device=cuda"], "int8 is for the CPU"),
         (["train", *ON_IDS, "run.dir=text.txt"], "is a file"),
         (["train", "data.path=text.txt", "model.preset=huge"], "tiny"),
     ],

@@ -110,7 +110,7 @@ static void a_refused_value_is_explained_and_changes_nothing(void **state) {
         {"data.packing", "best", "concat, best_fit or none"},
         {"model.compile", "[fuse, unroll]", "fuse, reuse"},
         {"model.compile", "[fuse", "fuse, reuse"},
-        {"model.precision", "int8", "not in this version"},
+        {"model.precision", "fp8", "fp32, bf16 or int8"},
         {"data.path", "", "is empty"},
         {"prompt", "\xC3(", "UTF-8"},
     };

@@ -159,7 +159,7 @@ static void faulty_graphs_are_caught(void **state) {
     wf_value_id other =
         wf_graph_parameter(&graph, "b", rows, (wf_dim){.size = 3}, WF_INITIALIZE_ONES);
     wf_value_id x = wf_embed(&graph, table, -1);
-    assert_int_equal(wf_linear(&graph, x, other), WF_NO_VALUE);
+    assert_int_equal(wf_linear(&graph, x, other, WF_KEEPS_FLOATS), WF_NO_VALUE);
     assert_fails(wf_graph_status(&graph), WEFT_ERROR_INTERNAL, "`linear` do not fit");
 
     wf_head(&graph, x, table);

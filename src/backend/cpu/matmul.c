@@ -7,7 +7,7 @@
 
 enum {
     FINE_SHARE = 16,          /* with this many tasks each, one more or less hardly matters */
-    SMALL_OUTPUT = 64 << 10,  /* elements for each thread */
+    SMALL_OUTPUT = 128 << 10, /* elements for each thread */
     SCRATCH_UNIT = 16 * 1025, /* so that pieces' scratch begins in different sets of the cache */
 };
 

@@ -15,6 +15,7 @@ static void multiply(const wf_call *call, wf_matmul_args all) {
     all.n = call->out[0].width;
     all.type = call->in[0].type;
     all.out_type = call->out[0].type;
+    all.in_int8 = wf_multiplies_in_int8(call);
     wf_grouped_matmul_args args = {all, wf_integers(&call->in[2]), call->in[2].width,
                                    call->workspace};
     call->device->kernels->grouped_matmul(call->device, &args);
@@ -85,8 +86,10 @@ static bool shape(const wf_signature *s) {
 
 static void backward(wf_derivation *d) {
     const wf_value_id *in = d->forward.inputs;
-    wf_graph_add(d->graph, (wf_node){&weight_gradient, {d->d_out, in[0], in[2]}, {d->d_in[1]}});
-    wf_node node = {&input_gradient, {d->d_out, in[1], in[2]}};
+    const wf_attributes same = d->forward.attributes;
+    wf_graph_add(d->graph,
+                 (wf_node){&weight_gradient, {d->d_out, in[0], in[2]}, {d->d_in[1]}, same});
+    wf_node node = {&input_gradient, {d->d_out, in[1], in[2]}, .attributes = same};
     d->d_in[0] = wf_graph_add(d->graph, node).outputs[0];
 }
 
@@ -107,6 +110,7 @@ static const wf_op grouped_linear = {.name = "grouped_linear",
                                      .flops = wf_flops_over_columns};
 
 wf_value_id wf_grouped_linear(wf_graph *graph, wf_value_id x, wf_value_id weight,
-                              const wf_routing *routing) {
-    return wf_graph_add(graph, (wf_node){&grouped_linear, {x, weight, routing->counts}}).outputs[0];
+                              wf_rounding rounding, const wf_routing *routing) {
+    wf_node node = {&grouped_linear, {x, weight, routing->counts}, .attributes.rounding = rounding};
+    return wf_graph_add(graph, node).outputs[0];
 }

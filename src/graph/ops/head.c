@@ -33,7 +33,8 @@ static wf_head_args head_arguments(const wf_call *call) {
                           .d_entropy = pass->d_entropy,
                           .accumulate = call->accumulate,
                           .workspace = call->workspace,
-                          .type = call->in[0].type};
+                          .type = call->in[0].type,
+                          .in_int8 = call->graph->types.uses_int8};
 }
 
 static void head_run(const wf_call *call) {
@@ -139,7 +140,8 @@ void wf_head(wf_graph *graph, wf_value_id x, wf_value_id weight) {
     graph->stage = WF_STAGE_SCORE;
     if (graph->purpose == WF_PURPOSE_GENERATE) {
         wf_value_id rows = wf_graph_add(graph, (wf_node){&pick, {x}}).outputs[0];
-        wf_value_id logits = wf_join_columns(graph, wf_linear(graph, rows, weight));
+        wf_value_id logits =
+            wf_join_columns(graph, wf_linear(graph, rows, weight, WF_KEEPS_FLOATS));
         wf_graph_add(graph, (wf_node){&distribution, {logits}});
     } else {
         wf_graph_add(graph, (wf_node){&head, {x, weight}});

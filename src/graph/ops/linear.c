@@ -14,7 +14,8 @@ static void multiply(const wf_call *call, bool transpose_a, bool transpose_b, co
                            .transpose_a = transpose_a,
                            .transpose_b = transpose_b,
                            .type = call->in[0].type,
-                           .out_type = call->out[0].type};
+                           .out_type = call->out[0].type,
+                           .in_int8 = wf_multiplies_in_int8(call)};
     call->device->kernels->matmul(call->device, &args);
 }
 
@@ -66,8 +67,10 @@ static bool shape(const wf_signature *s) {
 /* The weight's gradient comes first, so that d_x can take x's memory while that is in cache. */
 static void backward(wf_derivation *d) {
     const wf_value_id *in = d->forward.inputs;
-    wf_graph_add(d->graph, (wf_node){&weight_gradient, {d->d_out, in[0]}, {d->d_in[1]}});
-    d->d_in[0] = wf_graph_add(d->graph, (wf_node){&input_gradient, {d->d_out, in[1]}}).outputs[0];
+    const wf_attributes same = d->forward.attributes;
+    wf_graph_add(d->graph, (wf_node){&weight_gradient, {d->d_out, in[0]}, {d->d_in[1]}, same});
+    wf_node node = {&input_gradient, {d->d_out, in[1]}, .attributes = same};
+    d->d_in[0] = wf_graph_add(d->graph, node).outputs[0];
 }
 
 static void run(const wf_call *call) {
@@ -85,8 +88,9 @@ static const wf_op linear = {.name = "linear",
                              .run = run,
                              .flops = wf_flops_over_columns};
 
-wf_value_id wf_linear(wf_graph *graph, wf_value_id x, wf_value_id weight) {
-    return wf_graph_add(graph, (wf_node){&linear, {x, weight}}).outputs[0];
+wf_value_id wf_linear(wf_graph *graph, wf_value_id x, wf_value_id weight, wf_rounding rounding) {
+    wf_node node = {&linear, {x, weight}, .attributes.rounding = rounding};
+    return wf_graph_add(graph, node).outputs[0];
 }
 
 static bool fixed_shape(const wf_signature *s, int64_t rows, int64_t columns) {

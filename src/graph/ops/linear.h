@@ -4,6 +4,10 @@
 
 #include "graph/op.h"
 
+static inline bool wf_multiplies_in_int8(const wf_call *call) {
+    return call->graph->types.uses_int8 && call->attributes->rounding == WF_ALLOWS_INT8;
+}
+
 /* clang-format off */
 
 /* (x, weight) -> out */
