@@ -225,11 +225,25 @@ WF_SPECIALISED vec logit(wf_activation activation, vec x, float weight) {
     return x * vec_fma(x * x, vec_splat(weight * gelu_b), vec_splat(gelu_a));
 }
 
-WF_SPECIALISED void activate_as(wf_dtype type, wf_activate_args a, int64_t first, int64_t end) {
-    for (int64_t i = first; i < end; i += LANES) {
-        int64_t left = end - i;
-        vec g = vec_load_as(type, a.gate, i, left);
-        vec out = g / (vec_exp(-logit(a.activation, g, 1)) + 1.0F);
+enum {
+    ACTIVATED_BLOCK = 16 * LANES
+};
+
+/* The exponentials in the sigmoids have a loop of their own: with the division behind it,
+ * the chain is too long for the processor to overlap enough of them. */
+WF_SPECIALISED void exponentiate_as(wf_dtype type, wf_activation activation, vec *out,
+                                    const void *gate, int64_t first, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES)
+        *out++ = vec_exp(-logit(activation, vec_load_as(type, gate, first + i, count - i), 1));
+}
+
+WF_SPECIALISED void activate_block(wf_dtype type, wf_activate_args a, int64_t first,
+                                   int64_t count) {
+    vec exponentials[ACTIVATED_BLOCK / LANES], *e = exponentials;
+    exponentiate_as(type, a.activation, exponentials, a.gate, first, count);
+    for (int64_t j = 0; j < count; j += LANES) {
+        int64_t i = first + j, left = count - j;
+        vec out = vec_load_as(type, a.gate, i, left) / (*e++ + 1.0F);
         if (a.up)
             out *= vec_load_as(type, a.up, i, left);
         vec_store_as(type, a.out, i, out, left);
@@ -237,16 +251,19 @@ WF_SPECIALISED void activate_as(wf_dtype type, wf_activate_args a, int64_t first
 }
 
 static void activate(const wf_activate_args *args, int64_t first, int64_t count) {
-    WITH_TYPE(activate_as, args->type, *args, first, first + count);
+    for (int64_t i = first, end = first + count; i < end; i += ACTIVATED_BLOCK)
+        WITH_TYPE(activate_block, args->type, *args, i, wf_min(ACTIVATED_BLOCK, end - i));
 }
 
-WF_SPECIALISED void activate_backward_as(wf_dtype type, wf_activate_backward_args a, int64_t first,
-                                         int64_t end) {
-    for (int64_t i = first; i < end; i += LANES) {
-        int64_t left = end - i;
+WF_SPECIALISED void activate_block_backward(wf_dtype type, wf_activate_backward_args a,
+                                            int64_t first, int64_t count) {
+    vec exponentials[ACTIVATED_BLOCK / LANES], *e = exponentials;
+    exponentiate_as(type, a.activation, exponentials, a.gate, first, count);
+    for (int64_t j = 0; j < count; j += LANES) {
+        int64_t i = first + j, left = count - j;
         vec g = vec_load_as(type, a.gate, i, left);
         vec u = a.up ? vec_load_as(type, a.up, i, left) : vec_splat(1);
-        vec sigmoid = 1.0F / (vec_exp(-logit(a.activation, g, 1)) + 1.0F);
+        vec sigmoid = 1.0F / (*e++ + 1.0F);
         vec passed = vec_load_as(type, a.d_out, i, left) * sigmoid;
         vec slope = vec_fma(logit(a.activation, g, 3), 1.0F - sigmoid, vec_splat(1));
         vec_store_as(type, a.d_gate, i, passed * u * slope, left);
@@ -256,7 +273,8 @@ WF_SPECIALISED void activate_backward_as(wf_dtype type, wf_activate_backward_arg
 }
 
 static void activate_backward(const wf_activate_backward_args *args, int64_t first, int64_t count) {
-    WITH_TYPE(activate_backward_as, args->type, *args, first, first + count);
+    for (int64_t i = first, end = first + count; i < end; i += ACTIVATED_BLOCK)
+        WITH_TYPE(activate_block_backward, args->type, *args, i, wf_min(ACTIVATED_BLOCK, end - i));
 }
 
 static void adamw(float *weights, float *first_moment, float *second_moment, const float *gradient,
