@@ -6,11 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    /* For each tile of queries: itself, its sums, and what the next task's bring into the cache. */
-    CACHED_ARRAYS = 4
-};
-
 typedef struct forward_job {
     const wf_attention_args *args;
     int64_t group, block_tiles;
@@ -18,6 +13,7 @@ typedef struct forward_job {
 
 typedef struct block {
     wf_attention_task task;
+    int64_t reach; /* the key after the last that it sees */
     int64_t count;
     wf_tile tiles[WF_MAX_BLOCK_TILES];
 } block;
@@ -29,14 +25,12 @@ typedef struct key_source {
 } key_source;
 
 /* One thread's part of the workspace: weights, keys, values, and each tile's queries and sums. */
-static int64_t buffer_floats(const wf_cpu *cpu, int64_t head_size) {
-    int64_t tiles = wf_attention_cached_tiles(cpu, head_size, CACHED_ARRAYS);
-    return WF_SCORE_FLOATS + (2 + 2 * tiles) * wf_tile_floats(head_size);
+static int64_t buffer_floats(int64_t head_size) {
+    return WF_SCORE_FLOATS + (2 + 2 * WF_MAX_BLOCK_TILES) * wf_tile_floats(head_size);
 }
 
 int64_t wf_cpu_attention_workspace(const wf_device *device, const wf_attention_args *args) {
-    return device->threads * buffer_floats(wf_cpu_of(device), args->shape.head_size) *
-           (int64_t)sizeof(float);
+    return device->threads * buffer_floats(args->shape.head_size) * (int64_t)sizeof(float);
 }
 
 /* A page is [kv_heads, keys then values, WF_KV_PAGE_TOKENS, head_size]. */
@@ -74,24 +68,21 @@ static void append_to_cache(const wf_cpu *cpu, const void *job, int64_t index, w
     }
 }
 
-/* False when the task is an empty one. */
-static bool find_block(block *b, const forward_job *job, int64_t index) {
+/* Finds no more than `most` of its tiles. False when the task is an empty one. */
+static bool find_block(block *b, const forward_job *job, int64_t index, int64_t most) {
     const wf_attention_args *args = job->args;
     int64_t size = job->block_tiles * WF_TILE_HEADS;
     b->task = wf_attention_find_task(&args->shape, job->group, size, index);
     int64_t first = b->task.piece * size, end = wf_min(first + size, b->task.tokens * job->group);
     int64_t past = args->cache ? args->cache->past[b->task.document] : 0;
-    for (b->count = 0; first < end; first += WF_TILE_HEADS)
+    for (b->count = 0; first < end && b->count < most; first += WF_TILE_HEADS)
         wf_tile_of_queries(&b->tiles[b->count++], &args->shape, &b->task, first, past);
+    b->reach = past + wf_divide_up(end, job->group);
     return b->count > 0;
 }
 
 static int64_t first_key_of(const block *b, const wf_attention_shape *shape) {
     return wf_tile_horizon(&b->tiles[0], shape) / WF_TILE_HEADS * WF_TILE_HEADS;
-}
-
-static int64_t reach_of(const block *b) {
-    return wf_tile_reach(&b->tiles[b->count - 1]);
 }
 
 /* Finds the block's keys from position `first` on, and lists them in the lookahead. */
@@ -108,20 +99,20 @@ static void expect_keys(key_source *keys, const wf_attention_args *args, const b
         keys->k = args->k;
         keys->v = args->v;
     }
-    keys->tile.count = wf_min(reach_of(b) - first, WF_TILE_HEADS);
+    keys->tile.count = wf_min(b->reach - first, WF_TILE_HEADS);
     wf_tile_expect(ahead, &keys->tile, args->type, keys->v);
     wf_tile_expect(ahead, &keys->tile, args->type, keys->k);
 }
 
+/* Lists what the thread's next task will read first. */
 static void expect_next_task(const forward_job *job, int64_t index, wf_worker *worker) {
     const wf_attention_args *args = job->args;
     block next;
     while (++index < worker->end) {
-        if (find_block(&next, job, index)) {
+        if (find_block(&next, job, index, 1)) {
             key_source keys;
+            wf_tile_expect(&worker->ahead, &next.tiles[0], args->type, args->q);
             expect_keys(&keys, args, &next, first_key_of(&next, &args->shape), &worker->ahead);
-            for (int64_t i = 0; i < next.count; i++)
-                wf_tile_expect(&worker->ahead, &next.tiles[i], args->type, args->q);
             return;
         }
     }
@@ -171,39 +162,46 @@ static void attend_block(const wf_cpu *cpu, const void *context, int64_t index, 
     const wf_attention_args *args = job->args;
     const wf_attention_shape *shape = &args->shape;
     block b;
-    if (!find_block(&b, job, index))
+    if (!find_block(&b, job, index, job->block_tiles))
         return;
     wf_tile_pair pair = {.first_key = first_key_of(&b, shape),
                          .window = wf_attention_window(shape),
                          .weights = (float *)args->workspace +
-                                    worker->index * buffer_floats(cpu, shape->head_size),
+                                    worker->index * buffer_floats(shape->head_size),
                          .ahead = &worker->ahead};
     key_source keys;
     expect_keys(&keys, args, &b, pair.first_key, pair.ahead);
     pair.ahead->count = 0; /* it is too late for those */
-    expect_next_task(job, index, worker);
 
     float *room = pair.weights + WF_SCORE_FLOATS;
     wf_running_softmax running[WF_MAX_BLOCK_TILES];
-    for (int64_t i = b.count - 1; i >= 0; i--) {
-        start_queries(&running[i], cpu->isa, args, &b.tiles[i],
-                      room + 2 * (1 + i) * wf_tile_floats(shape->head_size));
-        wf_tile_expect(pair.ahead, &b.tiles[i], args->type, args->out);
-    }
-    for (; pair.first_key < reach_of(&b); pair.first_key += WF_TILE_HEADS) {
-        int64_t end = pair.first_key + WF_TILE_HEADS;
+    for (int64_t started = 0; pair.first_key < b.reach; pair.first_key += WF_TILE_HEADS) {
+        const int64_t end = pair.first_key + WF_TILE_HEADS;
         load_keys(&pair, cpu->isa, args, &b, &keys, room);
-        if (end < reach_of(&b))
+        if (end < b.reach)
             expect_keys(&keys, args, &b, end, pair.ahead);
-        for (int64_t i = 0; i < b.count; i++) {
-            pair.queries = &b.tiles[i];
-            pair.keys = wf_min(wf_tile_reach(pair.queries), end) - pair.first_key;
-            if (pair.keys > 0 && wf_tile_horizon(pair.queries, shape) < end)
-                cpu->isa->attend(&pair, &running[i]);
+        else
+            expect_next_task(job, index, worker);
+        /* A tile comes in just before its first keys, and goes out just after its last. */
+        for (int64_t i = 0; i < b.count && wf_tile_horizon(&b.tiles[i], shape) < end; i++) {
+            const wf_tile *tile = pair.queries = &b.tiles[i];
+            const int64_t reach = wf_tile_reach(tile);
+            pair.keys = wf_min(reach, end) - pair.first_key;
+            if (pair.keys <= 0)
+                continue;
+            if (i == started) {
+                start_queries(&running[i], cpu->isa, args, tile,
+                              room + 2 * (1 + i) * wf_tile_floats(shape->head_size));
+                if (++started < b.count)
+                    wf_tile_expect(pair.ahead, &b.tiles[started], args->type, args->q);
+            }
+            if (reach <= end)
+                wf_tile_expect(pair.ahead, tile, args->type, args->out);
+            cpu->isa->attend(&pair, &running[i]);
+            if (reach <= end)
+                finish_queries(&running[i], cpu->isa, args, tile);
         }
     }
-    for (int64_t i = 0; i < b.count; i++)
-        finish_queries(&running[i], cpu->isa, args, &b.tiles[i]);
 }
 
 void wf_cpu_attention(wf_device *device, const wf_attention_args *args) {
@@ -216,8 +214,8 @@ void wf_cpu_attention(wf_device *device, const wf_attention_args *args) {
                    4 * shape->tokens * shape->kv_heads * shape->head_size);
     forward_job job = {.args = args,
                        .group = shape->heads / shape->kv_heads,
-                       .block_tiles = wf_attention_block_tiles(cpu, shape->head_size, CACHED_ARRAYS,
-                                                               shape->tokens * shape->heads)};
+                       .block_tiles =
+                           wf_attention_block_tiles(device, shape->tokens * shape->heads)};
     wf_cpu_run(cpu, attend_block, &job,
                wf_attention_count_tasks(shape, job.group, job.block_tiles * WF_TILE_HEADS),
                wf_attention_cost(shape));

@@ -45,17 +45,16 @@ typedef struct pairing {
     wf_pair_gradients gradients;
 } pairing;
 
-static int64_t buffer_floats(const wf_cpu *cpu, int64_t head_size) {
-    int64_t tiles = wf_attention_cached_tiles(cpu, head_size, KEY_ARRAYS);
+static int64_t buffer_floats(int64_t head_size) {
     return 2 * (int64_t)WF_SCORE_FLOATS +
-           (QUERY_ARRAYS + KEY_ARRAYS * tiles) * wf_tile_floats(head_size);
+           (QUERY_ARRAYS + KEY_ARRAYS * WF_MAX_BLOCK_TILES) * wf_tile_floats(head_size);
 }
 
 /* The threads' parts, and then any partial gradients. */
 int64_t wf_cpu_attention_backward_workspace(const wf_device *device,
                                             const wf_attention_backward_args *args) {
     const wf_attention_shape *shape = &args->shape;
-    int64_t floats = device->threads * buffer_floats(wf_cpu_of(device), shape->head_size);
+    int64_t floats = device->threads * buffer_floats(shape->head_size);
     if (args->type != WF_DTYPE_F32) {
         int64_t each = (shape->heads + 2 * shape->kv_heads) * shape->head_size;
         floats = wf_size_add(floats, wf_size_multiply(shape->tokens, each));
@@ -207,8 +206,7 @@ static void pair_blocks(const wf_cpu *cpu, const void *context, int64_t index, w
                             .window = wf_attention_window(shape),
                             .ahead = &worker->ahead};
     p.gradients = (wf_pair_gradients){0};
-    lay_out(&p,
-            (float *)job->args->workspace + worker->index * buffer_floats(cpu, shape->head_size));
+    lay_out(&p, (float *)job->args->workspace + worker->index * buffer_floats(shape->head_size));
     for (int64_t i = 0; i < p.key_tiles; i++)
         load_keys(&p, &p.keys[i]);
 
@@ -248,10 +246,9 @@ void wf_cpu_attention_backward(wf_device *device, const wf_attention_backward_ar
                      .d_q = {args->d_q, args->d_q, args->type},
                      .d_k = {args->d_k, args->d_k, args->type},
                      .d_v = {args->d_v, args->d_v, args->type},
-                     .block_tokens =
-                         wf_attention_block_tiles(cpu, size, KEY_ARRAYS, keys) * WF_TILE_HEADS};
+                     .block_tokens = wf_attention_block_tiles(device, keys) * WF_TILE_HEADS};
     if (args->type != WF_DTYPE_F32) {
-        job.d_k.partial = (float *)args->workspace + device->threads * buffer_floats(cpu, size);
+        job.d_k.partial = (float *)args->workspace + device->threads * buffer_floats(size);
         job.d_v.partial = job.d_k.partial + keys * size;
         job.d_q.partial = job.d_v.partial + keys * size;
     }

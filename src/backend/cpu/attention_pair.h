@@ -12,7 +12,8 @@
 
 enum {
     WF_TILE_HEADS = WF_KV_PAGE_TOKENS,
-    WF_COLUMN_PITCH = WF_TILE_HEADS + 16 /* an odd number of cache lines, as every pitch is */
+    WF_COLUMN_PITCH =
+        WF_TILE_HEADS + WF_LINE_FLOATS /* an odd number of cache lines, as every pitch is */
 };
 
 /* Up to WF_TILE_HEADS queries or keys, and where they lie in the kernel's arrays. A thread holds

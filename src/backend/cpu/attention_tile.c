@@ -42,15 +42,9 @@ int64_t wf_attention_cost(const wf_attention_shape *shape) {
     return wf_size_multiply(shape->tokens * shape->heads * shape->head_size, 1 + keys);
 }
 
-int64_t wf_attention_cached_tiles(const wf_cpu *cpu, int64_t head_size, int64_t arrays) {
-    int64_t fitting = cpu->panel_floats / (arrays * WF_TILE_HEADS * wf_max(head_size, 1));
-    return wf_min(wf_max(fitting, 1), WF_MAX_BLOCK_TILES);
-}
-
-int64_t wf_attention_block_tiles(const wf_cpu *cpu, int64_t head_size, int64_t arrays,
-                                 int64_t heads) {
-    int64_t even = heads / ((int64_t)TASKS_PER_THREAD * cpu->device.threads * WF_TILE_HEADS);
-    return wf_min(wf_max(even, 1), wf_attention_cached_tiles(cpu, head_size, arrays));
+int64_t wf_attention_block_tiles(const wf_device *device, int64_t heads) {
+    int64_t even = heads / ((int64_t)TASKS_PER_THREAD * device->threads * WF_TILE_HEADS);
+    return wf_min(wf_max(even, 1), WF_MAX_BLOCK_TILES);
 }
 
 /* Each token has `group` heads for each KV head. */
@@ -87,8 +81,12 @@ void wf_tile_of_keys(wf_tile *tile, const wf_attention_shape *shape, const wf_at
 }
 
 void wf_tile_expect(wf_lookahead *ahead, const wf_tile *tile, wf_dtype type, const void *array) {
-    const int64_t size = tile->head_size;
-    const int64_t floats = wf_divide_up(size * wf_dtype_size(type), sizeof(float));
-    for (int64_t i = tile->count - 1; i >= 0; i--)
-        wf_lookahead_add(ahead, wf_dtype_at(type, array, tile->heads[i] * size), 0, 1, floats);
+    const int64_t bytes = tile->head_size * wf_dtype_size(type), count = tile->count;
+    for (int64_t at = 0; at < bytes && ahead->count + count <= WF_MAX_SPANS;
+         at += WF_SPAN_FLOATS * (int64_t)sizeof(float)) {
+        ahead->count += count;
+        for (int64_t i = 0, top = ahead->count - 1; i < count; i++)
+            ahead->spans[top - i] =
+                (const void *)((const char *)array + tile->heads[i] * bytes + at);
+    }
 }

@@ -34,12 +34,10 @@ static inline int64_t wf_tile_floats(int64_t head_size) {
                   wf_round_up(head_size, WF_LINE_FLOATS) * WF_COLUMN_PITCH);
 }
 
-/* The most tiles that a task can keep in cache, if it has `arrays` copies of each. */
-int64_t wf_attention_cached_tiles(const wf_cpu *cpu, int64_t head_size, int64_t arrays);
-
-/* The same, or fewer if `heads` in all would then leave threads idle. */
-int64_t wf_attention_block_tiles(const wf_cpu *cpu, int64_t head_size, int64_t arrays,
-                                 int64_t heads);
+/* The tiles in a task's block: as many as `heads` in all allow without leaving threads idle. A
+ * block may outgrow the second-level cache. It is read in order, which costs less than gathering
+ * the other operand's scattered rows more often. */
+int64_t wf_attention_block_tiles(const wf_device *device, int64_t heads);
 
 /* The queries from number `first` on among the task's new tokens, which follow `past` others. */
 void wf_tile_of_queries(wf_tile *tile, const wf_attention_shape *shape,

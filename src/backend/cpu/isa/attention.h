@@ -34,14 +34,8 @@ static bool is_masked(const wf_tile_pair *pair) {
 /* scores [keys, queries] = rows columns. Masked ones may be left as they were. */
 static void score(const wf_tile_pair *pair, float *scores, const float *rows,
                   const float *columns) {
-    const tile_product product = {.out = scores,
-                                  .a = rows,
-                                  .b = columns,
-                                  .out_pitch = WF_COLUMN_PITCH,
-                                  .a_pitch = pair->key_pitch,
-                                  .a_step = 1,
-                                  .b_pitch = WF_COLUMN_PITCH,
-                                  .ahead = pair->ahead};
+    const tile_product product = {
+        .out = scores, .a = rows, .b = columns, .key_pitch = pair->key_pitch, .ahead = pair->ahead};
     const int64_t count = pair->queries->count;
     /* A staircase: each step has the keys that a further cache line of queries adds. */
     interval keys = {.end = keys_seen_by(pair, 0, 0).first};
@@ -50,7 +44,7 @@ static void score(const wf_tile_pair *pair, float *scores, const float *rows,
         if (end <= keys.end)
             continue;
         keys = (interval){keys.end, wf_min(wf_max(end, keys.end + LEAST_ROWS), pair->keys)};
-        multiply_part(&product, keys, (interval){query, count},
+        multiply_part(INTO_SCORES, &product, keys, (interval){query, count},
                       (interval){0, pair->queries->head_size});
     }
 }
@@ -82,50 +76,39 @@ static void mask(const wf_tile_pair *pair, float *scores, int64_t query, float v
         vec_store(scores + key * WF_COLUMN_PITCH + query, vec_splat(0));
 }
 
-typedef interval mask_rule(const wf_tile_pair *pair, int64_t first, int64_t last);
-
-/* Goes only as deep as `rule` lets each block of rows. The weights, `a`, have been masked. */
-WF_SPECIALISED void add_weighted(const wf_tile_pair *pair, const tile_product *product,
-                                 int64_t rows, mask_rule *rule) {
+/* Goes only as deep as the mask lets each block of rows. The weights have been masked. */
+WF_SPECIALISED void add_weighted(product_form form, const wf_tile_pair *pair, float *sums,
+                                 const float *factors, const float *weights, const float *heads) {
+    const wf_tile *queries = pair->queries;
+    const tile_product product = {.out = sums,
+                                  .a = weights,
+                                  .b = heads,
+                                  .key_pitch = pair->key_pitch,
+                                  .query_pitch = queries->pitch,
+                                  .factors = factors,
+                                  .ahead = pair->ahead};
     const bool masked = is_masked(pair);
-    for (int64_t row = 0, count; row < rows; row += count) {
-        count = !masked ? rows : pair->finite ? block_rows(rows - row) : 1;
-        interval depth = rule(pair, row, row + count - 1);
+    const int64_t rows = form == INTO_QUERIES ? queries->count : pair->keys;
+    for (int64_t row = 0, end; row < rows; row = end) {
+        end = !masked ? rows : row + (pair->finite ? block_rows(rows - row) : 1);
+        interval depth = form == INTO_QUERIES ? keys_seen_by(pair, row, end - 1)
+                                              : queries_that_see(pair, row, end - 1);
         if (depth.first < depth.end)
-            multiply_part(product, (interval){row, row + count},
-                          (interval){0, pair->queries->head_size}, depth);
+            multiply_part(form, &product, (interval){row, end}, (interval){0, queries->head_size},
+                          depth);
     }
 }
 
 /* Each query's sum, times any factor of its own, takes the keys' `rows`, weighted. */
 static void add_to_queries(const wf_tile_pair *pair, float *sums, const float *factors,
                            const float *weights, const float *rows) {
-    const tile_product product = {.out = sums,
-                                  .a = weights,
-                                  .b = rows,
-                                  .out_pitch = pair->queries->pitch,
-                                  .a_pitch = 1,
-                                  .a_step = WF_COLUMN_PITCH,
-                                  .b_pitch = pair->key_pitch,
-                                  .accumulate = true,
-                                  .factors = factors,
-                                  .ahead = pair->ahead};
-    add_weighted(pair, &product, pair->queries->count, keys_seen_by);
+    add_weighted(INTO_QUERIES, pair, sums, factors, weights, rows);
 }
 
 /* Each key's sum takes the queries' `rows`, weighted. */
 static void add_to_keys(const wf_tile_pair *pair, float *sums, const float *weights,
                         const float *rows) {
-    const tile_product product = {.out = sums,
-                                  .a = weights,
-                                  .b = rows,
-                                  .out_pitch = pair->key_pitch,
-                                  .a_pitch = WF_COLUMN_PITCH,
-                                  .a_step = 1,
-                                  .b_pitch = pair->queries->pitch,
-                                  .accumulate = true,
-                                  .ahead = pair->ahead};
-    add_weighted(pair, &product, pair->keys, queries_that_see);
+    add_weighted(INTO_KEYS, pair, sums, NULL, weights, rows);
 }
 
 static void attend(const wf_tile_pair *pair, wf_running_softmax *running) {

@@ -4,16 +4,31 @@
 
 #include "backend/cpu/isa/vector.h"
 
+enum {
+    COPY_FLOATS = 2 * WF_LINE_FLOATS /* unrolled, so that more lines are on their way at once */
+};
+
+/* Returns a zero for each finite value, and a NaN for any other. */
+WF_SPECIALISED vec_bits load_vector(wf_dtype type, float *row, const void *head, int64_t i,
+                                    int64_t left) {
+    vec values = vec_load_as(type, head, i, left);
+    vec_store(row + i, values);
+    return (vec_bits)(values * 0.0F);
+}
+
 WF_SPECIALISED bool load_rows_as(wf_dtype type, float *rows, const wf_tile *t, const void *array) {
     const int64_t count = t->count, size = t->head_size, pitch = t->pitch;
     vec_bits seen = {0};
     for (int64_t row = 0; row < count; row++, rows += pitch) {
-        const int64_t start = t->heads[row] * size;
-        for (int64_t i = 0; i < size; i += LANES) {
-            vec values = vec_load_as(type, array, start + i, size - i);
-            vec_store(rows + i, values);
-            seen |= (vec_bits)(values * 0.0F); /* a zero or a NaN */
+        const void *head = wf_dtype_at(type, array, t->heads[row] * size);
+        int64_t i = 0;
+        for (; i + COPY_FLOATS <= size; i += COPY_FLOATS) {
+            UNROLLED
+            for (int j = 0; j < COPY_FLOATS; j += LANES)
+                seen |= load_vector(type, rows, head, i + j, LANES);
         }
+        for (; i < size; i += LANES)
+            seen |= load_vector(type, rows, head, i, size - i);
     }
     return vec_sum((vec)seen) == 0;
 }
@@ -52,10 +67,16 @@ WF_SPECIALISED void store_rows_as(wf_dtype type, void *array, const wf_tile *t, 
                                   const float *divisors) {
     const int64_t count = t->count, size = t->head_size, pitch = t->pitch;
     for (int64_t row = 0; row < count; row++, rows += pitch) {
-        const int64_t start = t->heads[row] * size;
+        void *head = wf_dtype_at(type, array, t->heads[row] * size);
         const float factor = divisors ? 1 / divisors[row] : 1;
-        for (int64_t i = 0; i < size; i += LANES)
-            vec_store_as(type, array, start + i, vec_load(rows + i) * factor, size - i);
+        int64_t i = 0;
+        for (; i + COPY_FLOATS <= size; i += COPY_FLOATS) {
+            UNROLLED
+            for (int j = 0; j < COPY_FLOATS; j += LANES)
+                vec_store_as(type, head, i + j, vec_load(rows + i + j) * factor, LANES);
+        }
+        for (; i < size; i += LANES)
+            vec_store_as(type, head, i, vec_load(rows + i) * factor, size - i);
     }
 }
 
