@@ -16,7 +16,7 @@ cp --parents scripts/{common,python,gpu-check}.sh pyproject.toml tests/*.py test
     tests/cuda/*.py bench/{gpu,torch_peer,trainers,workloads}.py python/weft/*.py docs/gpu.md "$top"
 cp "$build/bin/weft" "$top/build/bin"
 cp -P "$build"/lib/libweft*.so* "$top/build/lib"
-cp "$build"/tests/cuda_{kernels,beyond_the_table,device} "$top/build/tests"
+cp "$build"/tests/cuda_{kernels,beyond_the_table,sums,device} "$top/build/tests"
 
 of_the_host='^(ld-linux|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cublas.*|weft)\.so)'
 find "$top/build" -type f ! -name libweft-mpi.so -exec ldd {} + 2>/dev/null |

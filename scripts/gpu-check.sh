@@ -22,7 +22,7 @@ done
 
 # Each keeps to its deadline through `in_time`, and ends its output with a line for the table.
 kernels() {
-    for program in "$WEFT_BUILD"/tests/cuda_{kernels,beyond_the_table,device}; do
+    for program in "$WEFT_BUILD"/tests/cuda_{kernels,beyond_the_table,sums,device}; do
         in_time "$program" || return
     done
     echo "every op agrees with the CPU, in fp32 and bf16"
@@ -33,6 +33,9 @@ runs() {
 }
 
 sanitize() {
+    for program in "$WEFT_BUILD"/tests/cuda_{sums,beyond_the_table}; do
+        in_time compute-sanitizer --error-exitcode 1 "$@" "$program" || return
+    done
     CMOCKA_TEST_FILTER='agrees*bf16' in_time compute-sanitizer --error-exitcode 1 "$@" \
         "$WEFT_BUILD/tests/cuda_kernels"
 }

@@ -49,19 +49,38 @@ weft_status wf_engine_check_whole(const weft_engine *engine) {
     return WEFT_OK;
 }
 
+static bool is_alone(const weft_engine *engine) {
+    return wf_group_size(wf_engine_ranks(engine)) == 1;
+}
+
 weft_status wf_engine_enter(weft_engine *engine) {
     WF_TRY(check_caller(engine));
     WF_TRY(take_failure(engine));
     /* Ranks would hear of it at different calls, so there it waits for a save, a wait or the close.
      */
-    bool is_alone = wf_group_size(wf_engine_ranks(engine)) == 1;
-    return is_alone ? wf_checkpoint_poll(engine->writer) : WEFT_OK;
+    return is_alone(engine) ? wf_checkpoint_poll(engine->writer) : WEFT_OK;
 }
 
 weft_status wf_engine_drain(weft_engine *engine) {
     WF_TRY(wf_engine_enter(engine));
     wf_queue_wait(engine->queue, 0, -1);
-    return take_failure(engine);
+    WF_TRY(take_failure(engine));
+    return is_alone(engine) ? wf_failure_take(&engine->late_failure) : WEFT_OK;
+}
+
+int64_t wf_engine_count_lagging(void *context) {
+    weft_engine *engine = context;
+    wf_device *device = engine->executor.device;
+    while (engine->lagging > 0 &&
+           device->methods->has_arrived(device, engine->oldest_lagging->ticket)) {
+        wf_job *job = engine->oldest_lagging;
+        engine->oldest_lagging = job->next_lagging;
+        engine->lagging--;
+        wf_failure_keep(&engine->late_failure, job->ended.step > 0
+                                                   ? wf_engine_conclude_step(job)
+                                                   : device->methods->status(device));
+    }
+    return engine->lagging;
 }
 
 /* Other islands hear of a job only if it fails. */
@@ -72,7 +91,10 @@ static weft_status run_job(void *context) {
     if (engine->islands)
         engine->islands->failure_has_crossed = false;
     wf_profile_begin_job(engine->profile, job->submitted);
-    weft_status status = wf_executor_agree(&engine->executor, job->run(job->context));
+    weft_status status = job->run(job->context);
+    if (status == WEFT_OK)
+        status = wf_failure_take(&engine->late_failure);
+    status = wf_executor_agree(&engine->executor, status);
     wf_profile_end_job();
     return status == WEFT_OK ? status : wf_engine_agree(engine, status);
 }
@@ -128,7 +150,7 @@ static weft_status refuse(void *failure) {
 }
 
 weft_status wf_engine_share_refusal(weft_engine *engine, weft_status status) {
-    if (status == WEFT_OK || wf_group_size(wf_engine_ranks(engine)) == 1)
+    if (status == WEFT_OK || is_alone(engine))
         return status;
     wf_failure failure = {0};
     wf_failure_keep(&failure, status);
@@ -140,9 +162,25 @@ weft_status wf_engine_reserve(wf_job **out, weft_engine *engine) {
     return take_failure(engine);
 }
 
+/* A job's last work on the device is to send back the verdict, so when that arrives it is done. On
+ * the CPU that is at once, and what then goes wrong is still this job's failure. */
+static weft_status launch(void *context) {
+    wf_job *job = context;
+    weft_engine *engine = job->engine;
+    wf_device *device = engine->executor.device;
+    WF_TRY(job->run(job));
+    job->ticket = device->methods->start_download(
+        device, &job->verdict, engine->executor.ledger.verdict, sizeof job->verdict);
+    *(engine->lagging++ > 0 ? &engine->newest_lagging->next_lagging : &engine->oldest_lagging) =
+        job;
+    engine->newest_lagging = job;
+    wf_engine_count_lagging(engine);
+    return WEFT_OK;
+}
+
 static weft_status run_queued_job(void *context) {
     wf_job *job = context;
-    weft_status status = run_job(job);
+    weft_status status = run_job(&(wf_job){job->engine, launch, job, job->submitted});
     if (status != WEFT_OK)
         job->engine->failed_job = job;
     return status;
@@ -150,7 +188,7 @@ static weft_status run_queued_job(void *context) {
 
 weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job) {
     job->run = run;
-    job->context = job;
+    job->ended.step = 0;
     job->submitted = wf_system_seconds();
     engine->has_unmet_work = true;
     wf_metrics_clear(job->recorded);

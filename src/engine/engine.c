@@ -71,14 +71,15 @@ static weft_status open_bookkeeping(weft_engine *engine, bool is_first_rank) {
     for (int64_t i = 0; i < limit; i++) {
         engine->jobs[i].engine = engine;
         WF_TRY(weft_metrics_new(&engine->jobs[i].recorded));
+        WF_TRY(weft_metrics_new(&engine->jobs[i].ended.extras));
     }
     WF_TRY(weft_metrics_new(&engine->recorded));
     WF_TRY(weft_metrics_new(&engine->step_totals.extras));
     WF_TRY(weft_metrics_new(&engine->eval_totals.extras));
     WF_TRY(weft_metrics_new(&engine->row));
     WF_TRY(wf_loss_set(&engine->loss, NULL));
-    WF_TRY(wf_spike_guard_open(&engine->spikes, settings->train.spike_factor,
-                               settings->train.spike_window));
+    WF_TRY(wf_spike_window_open(
+        &engine->spikes, settings->train.spike_factor > 0 ? settings->train.spike_window : 0));
     if (settings->run.dir)
         WF_TRY(wf_path_absolute(&engine->run_folder, settings->run.dir));
     if (settings->sync.dir)
@@ -86,7 +87,7 @@ static weft_status open_bookkeeping(weft_engine *engine, bool is_first_rank) {
     WF_TRY(wf_journal_open(&engine->journal, is_first_rank ? engine->run_folder : NULL));
     WF_TRY(wf_checkpoint_writer_open(&engine->writer, settings->checkpoint.keep));
     WF_TRY(wf_engine_open_profile(engine));
-    return wf_queue_open(&engine->queue, limit);
+    return wf_queue_open(&engine->queue, limit, wf_engine_count_lagging, engine);
 }
 
 static weft_status open_executor(weft_engine *engine, weft_world *world) {
@@ -107,7 +108,7 @@ static weft_status open_executor(weft_engine *engine, weft_world *world) {
 static weft_status join_ranks(weft_engine *engine, weft_world *world) {
     wf_executor *executor = &engine->executor;
     WF_TRY(wf_islands_connect(engine, world));
-    WF_TRY(wf_executor_connect(executor));
+    WF_TRY(wf_executor_connect(executor, engine->settings->train.spike_window));
     engine->settings->train.micro_batch_size = executor->rows;
     /* Replicas stay equal only if they round alike. */
     const char *kind = executor->device->kind;
@@ -159,6 +160,7 @@ static void release(weft_engine *engine) {
         wf_staged_batch_release(&engine->jobs[i].staged);
         wf_share_release(&engine->jobs[i].share);
         weft_metrics_free(engine->jobs[i].recorded);
+        weft_metrics_free(engine->jobs[i].ended.extras);
     }
     wf_free(engine->jobs);
     weft_metrics_free(engine->recorded);
@@ -166,7 +168,7 @@ static void release(weft_engine *engine) {
     wf_totals_release(&engine->eval_totals);
     weft_metrics_free(engine->row);
     wf_loss_release(&engine->loss);
-    wf_spike_guard_close(&engine->spikes);
+    wf_spike_window_close(&engine->spikes);
     wf_islands_close(engine->islands);
     wf_executor_close(&engine->executor);
     weft_weights_free(engine->lender);

@@ -15,6 +15,16 @@
 
 #include <sys/types.h>
 
+/* What the host knows of a step whose update is queued on the device. */
+typedef struct wf_ended_step {
+    int64_t step; /* 0 for none */
+    wf_sums sums; /* but for the loss */
+    bool has_gradient;
+    weft_metrics *extras; /* the loss's and the routers' */
+    double peak_memory;
+    int64_t failed_decompositions;
+} wf_ended_step;
+
 /* What one queued computation needs: one for each slot of the queue. */
 typedef struct wf_job {
     weft_engine *engine;
@@ -25,6 +35,12 @@ typedef struct wf_job {
     wf_share share;
     double learning_rate;
     weft_metrics *recorded; /* what the caller had recorded for the step when it submitted this */
+
+    /* Once it has run, until the device has too. */
+    wf_ended_step ended;
+    wf_verdict verdict; /* arrives with the ticket */
+    int64_t ticket;
+    struct wf_job *next_lagging;
 } wf_job;
 
 struct weft_engine {
@@ -60,11 +76,15 @@ struct weft_engine {
     wf_totals step_totals, eval_totals;
     uint64_t frozen_checksum; /* of the weights that checkpoints leave out */
     wf_sources sources;       /* open while some of those are held rounded */
-    wf_spike_guard spikes;
+    wf_spike_window spikes;
     weft_metrics *row;
-    int64_t finished_steps, applied_updates;
+    int64_t finished_steps;  /* as far as the host goes; the device may lag */
+    int64_t applied_updates; /* this and `spikes` follow the verdicts as they arrive */
     double step_began;
-    wf_job *failed_job; /* a queued one, until the caller has caught up with it */
+    wf_job *oldest_lagging, *newest_lagging;
+    int64_t lagging;
+    wf_failure late_failure; /* of a job that had returned, until the ranks next agree */
+    wf_job *failed_job;      /* a queued one, until the caller has caught up with it */
     bool is_half_restored;
 };
 
@@ -113,7 +133,12 @@ void wf_engine_catch_up(weft_engine *engine);
 /* Refuses to use weights that a failed restore left half replaced. */
 weft_status wf_engine_check_whole(const weft_engine *engine);
 
-/* The job behind weft_engine_update. */
+/* The queue's wf_lag_fn. It concludes the jobs that the device has finished. */
+int64_t wf_engine_count_lagging(void *context);
+
+/* The job behind weft_engine_update, and what is left of it once its verdict has arrived. The
+ * second comes at different moments on different ranks, so it must not be collective. */
 weft_status wf_engine_run_update(void *context);
+weft_status wf_engine_conclude_step(wf_job *job);
 
 #endif

@@ -135,8 +135,13 @@ static int64_t list_bytes(wf_capacity capacity) {
     return WF_TOKEN_LIST_ARRAYS * (capacity.sequence_tokens + 1) * (int64_t)sizeof(int32_t);
 }
 
-static int64_t column_bytes(wf_capacity capacity) {
-    return WF_COLUMNS * capacity.outputs * (int64_t)sizeof(float);
+static int64_t column_count(const weft_model *model) {
+    int64_t parts = wf_mesh_size(&model->mesh, WF_FEATURE_AXES);
+    return WF_COLUMNS + (parts > 1 ? parts * WF_PART_ROWS : 0);
+}
+
+static int64_t column_bytes(const weft_model *model, wf_capacity capacity) {
+    return column_count(model) * capacity.outputs * (int64_t)sizeof(float);
 }
 
 static int64_t router_bytes(const weft_model *model, wf_capacity capacity) {
@@ -155,8 +160,8 @@ weft_status wf_executor_rehearse(wf_program **out, wf_memory_needs *needs,
     needs->outer = executor->outer_bytes;
     int64_t buffers = wf_program_communication_bytes(*out);
     needs->communication = wf_size_add(needs->communication, buffers);
-    needs->activations +=
-        list_bytes(capacity) + column_bytes(capacity) + router_bytes(executor->model, capacity);
+    needs->activations += list_bytes(capacity) + column_bytes(executor->model, capacity) +
+                          router_bytes(executor->model, capacity);
     needs->activations = wf_size_add(needs->activations, wf_program_arena_bytes(*out) - buffers);
     return WEFT_OK;
 }
@@ -250,13 +255,19 @@ weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_set
     return WEFT_OK;
 }
 
-weft_status wf_executor_connect(wf_executor *executor) {
+static weft_status join_groups(wf_executor *executor, int64_t spike_window) {
+    WF_TRY(wf_preconditioner_connect(&executor->preconditioner));
+    WF_TRY(wf_request_open(&executor->part_gather, executor->feature_ranks, executor->device));
+    return wf_ledger_open(&executor->ledger, executor->device, executor->token_ranks,
+                          executor->all_ranks, spike_window);
+}
+
+weft_status wf_executor_connect(wf_executor *executor, int64_t spike_window) {
     const wf_mesh *mesh = &executor->model->mesh;
     WF_TRY(wf_mesh_group(&executor->token_ranks, mesh, WF_TOKEN_AXES));
     WF_TRY(wf_mesh_group(&executor->feature_ranks, mesh, WF_FEATURE_AXES));
     WF_TRY(wf_mesh_group(&executor->all_ranks, mesh, WF_ALL_AXES));
-    WF_TRY(
-        wf_group_agree(executor->all_ranks, wf_preconditioner_connect(&executor->preconditioner)));
+    WF_TRY(wf_group_agree(executor->all_ranks, join_groups(executor, spike_window)));
     /* Ranks may have found different amounts of memory. */
     double fewest = -(double)executor->rows;
     WF_TRY(wf_group_max(executor->all_ranks, &fewest, 1));
@@ -307,6 +318,8 @@ void wf_executor_close(wf_executor *executor) {
     wf_device_buffer_release(&executor->token_list, device);
     wf_device_buffer_release(&executor->columns, device);
     wf_device_buffer_release(&executor->routers, device);
+    wf_request_close(executor->part_gather);
+    wf_ledger_close(&executor->ledger);
     device->methods->close(device);
     *executor = (wf_executor){0};
 }
@@ -364,7 +377,8 @@ weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purp
         WF_CHECK(wf_executor_allocate_training_state(executor));
     WF_CHECK(wf_device_buffer_reserve(&executor->arena, device, wf_program_arena_bytes(program)));
     WF_CHECK(wf_device_buffer_reserve(&executor->token_list, device, list_bytes(capacity)));
-    WF_CHECK(wf_device_buffer_reserve(&executor->columns, device, column_bytes(capacity)));
+    WF_CHECK(wf_device_buffer_reserve(&executor->columns, device,
+                                      column_bytes(executor->model, capacity)));
     if (executor->model->config.experts.layers > 0)
         WF_CHECK(wf_device_buffer_reserve(&executor->routers, device,
                                           router_bytes(executor->model, capacity)));
@@ -428,7 +442,8 @@ wf_pass wf_executor_begin_pass(wf_executor *executor, const wf_token_list *list,
 }
 
 float *wf_executor_column(const wf_executor *executor, wf_column column) {
-    int64_t height = executor->columns.bytes / WF_COLUMNS / (int64_t)sizeof(float);
+    int64_t height =
+        executor->columns.bytes / column_count(executor->model) / (int64_t)sizeof(float);
     return (float *)executor->columns.data + column * height;
 }
 

@@ -4,6 +4,7 @@
 #define WF_ENGINE_EXECUTOR_H
 
 #include "engine/batch.h"
+#include "engine/ledger.h"
 #include "graph/program.h"
 #include "model/model.h"
 #include "optim/preconditioner.h"
@@ -27,7 +28,7 @@ typedef enum wf_column {
     WF_D_LOGPROBS,
     WF_D_LOGSUMEXP,
     WF_D_ENTROPY,
-    WF_COLUMNS
+    WF_COLUMNS /* and from here on, the parts of a vocabulary that is cut across ranks */
 } wf_column;
 
 typedef struct wf_executor {
@@ -54,6 +55,8 @@ typedef struct wf_executor {
     wf_program *trainer, *scorer; /* NULL until first used */
     wf_device_buffer arena;       /* shared by every program */
     wf_device_buffer token_list, columns;
+    wf_request *part_gather; /* among the feature ranks */
+    wf_ledger ledger;
     wf_device_buffer routers; /* their reports, and then the weights of the tokens */
 } wf_executor;
 
@@ -68,7 +71,7 @@ weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
 void wf_executor_close(wf_executor *executor);
 
 /* Collective. Joins the groups of the model's mesh. Whatever compiles or runs is collective too. */
-weft_status wf_executor_connect(wf_executor *executor);
+weft_status wf_executor_connect(wf_executor *executor, int64_t spike_window);
 
 /* How one rank's failure becomes everyone's. A rank that fails returns straight to the end of its
  * job, where it calls this once; that call meets the others' next. So in a job, this must come

@@ -14,6 +14,8 @@ struct wf_journal {
     wf_metrics_log *log;
     weft_metrics *row; /* the last step's; before the first, step 0's, which the log never gets */
     bool row_is_unwritten;
+    weft_history
+        *backlog; /* unwritten rows that later steps, already on the device, have followed */
 
     pthread_mutex_t lock; /* guards the rest; only the engine's thread writes `step` */
     weft_history *history;
@@ -27,6 +29,7 @@ weft_status wf_journal_open(wf_journal **out, const char *run_folder) {
     pthread_mutex_init(&journal->lock, NULL);
     weft_status status;
     WF_CHECK(wf_history_new(&journal->history));
+    WF_CHECK(wf_history_new(&journal->backlog));
     WF_CHECK(weft_metrics_new(&journal->row));
     WF_CHECK(weft_metrics_add_scalar(journal->row, "step", 0, WEFT_REDUCE_LAST));
     return WEFT_OK;
@@ -42,11 +45,25 @@ void wf_journal_close(wf_journal *journal) {
     wf_metrics_log_close(journal->log);
     weft_metrics_free(journal->row);
     weft_history_free(journal->history);
+    weft_history_free(journal->backlog);
     pthread_mutex_destroy(&journal->lock);
     wf_free(journal);
 }
 
+static weft_status write_backlog(wf_journal *journal) {
+    for (size_t i = 0; i < weft_history_count(journal->backlog); i++) {
+        const weft_metrics *row = weft_history_at(journal->backlog, i);
+        int64_t step;
+        WF_TRY(wf_metrics_step(&step, row));
+        if (step >= wf_metrics_log_last_step(journal->log))
+            WF_TRY(wf_metrics_log_write(journal->log, row));
+    }
+    wf_history_trim(journal->backlog, -1);
+    return WEFT_OK;
+}
+
 static weft_status write_row(wf_journal *journal) {
+    WF_TRY(write_backlog(journal));
     if (journal->log && journal->row_is_unwritten)
         WF_TRY(wf_metrics_log_write(journal->log, journal->row));
     journal->row_is_unwritten = false;
@@ -86,6 +103,8 @@ static weft_status set_row(wf_journal *journal, const weft_metrics *row) {
 }
 
 weft_status wf_journal_add_step(wf_journal *journal, int64_t step, const weft_metrics *row) {
+    if (journal->log && journal->row_is_unwritten)
+        WF_TRY(wf_history_put(journal->backlog, journal->row));
     WF_TRY(set_row(journal, row));
     return publish_row(journal, step);
 }
@@ -132,6 +151,7 @@ weft_status wf_journal_check_rewind(const wf_journal *journal, int64_t step,
 weft_status wf_journal_rewind(wf_journal *journal, int64_t step, const weft_metrics *row) {
     WF_TRY(set_row(journal, row));
     journal->row_is_unwritten = false;
+    wf_history_trim(journal->backlog, -1);
     pthread_mutex_lock(&journal->lock);
     journal->step = step;
     wf_history_trim(journal->history, step);

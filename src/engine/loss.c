@@ -84,31 +84,28 @@ static void cross_entropy_derivatives(float *out, const weft_loss *definition,
     }
 }
 
-static weft_status go_backward(wf_scoring *s) {
-    wf_scoring_send(s);
-    return wf_scoring_run(&(weft_scores){0}, s, WF_STAGE_BACKWARD);
+static weft_status run_stages(wf_scoring *s, unsigned stages) {
+    return wf_scoring_run(&(weft_scores){0}, s, stages);
 }
 
-/* The derivatives are known beforehand, so the head can score and go backward in one visit. */
-static weft_status run_cross_entropy(wf_sums *sums, wf_loss *loss, wf_scoring *s, bool training) {
+/* The derivatives are known beforehand, so the head can score and go backward in one visit, and the
+ * host needs nothing back. */
+static weft_status run_cross_entropy(wf_sums *sums, wf_totals *totals, wf_loss *loss, wf_scoring *s,
+                                     bool training) {
     float *derivatives = s->grids[WF_D_LOGPROBS];
-    weft_scores scores = {.logprobs = s->grids[WF_LOGPROBS]};
     cross_entropy_derivatives(derivatives, &loss->definition, s->batch);
-    for (int64_t cell = 0; cell < s->cells; cell++)
-        loss->row_weights[cell / s->batch->row_length] -= derivatives[cell];
-    wf_routers_weigh(&loss->routers, s, loss->row_weights);
-    if (training && wf_scoring_can_skip_ahead(s)) {
-        wf_scoring_send(s);
-        WF_TRY(wf_scoring_run(&scores, s, WF_STAGE_TRUNK | WF_STAGE_BACKWARD));
-    } else {
-        WF_TRY(wf_scoring_run(&scores, s, WF_STAGE_TRUNK | WF_STAGE_SCORE));
-        WF_TRY(training ? go_backward(s) : WEFT_OK);
-    }
     for (int64_t cell = 0; cell < s->cells; cell++) {
-        sums->loss += (double)derivatives[cell] * scores.logprobs[cell];
+        loss->row_weights[cell / s->batch->row_length] -= derivatives[cell];
         sums->weight -= derivatives[cell];
     }
-    return WEFT_OK;
+    wf_routers_weigh(&loss->routers, s, loss->row_weights);
+    wf_scoring_send(s);
+    bool is_one_visit = training && wf_scoring_can_skip_ahead(s);
+    WF_TRY(run_stages(s, WF_STAGE_TRUNK | (is_one_visit ? WF_STAGE_BACKWARD : WF_STAGE_SCORE)));
+    const wf_ledger *ledger = &s->executor->ledger;
+    WF_TRY(wf_ledger_add_loss(totals, ledger, training ? ledger->step_loss : ledger->eval_loss,
+                              s->pass.d_logprobs, s->pass.logprobs, s->pass.outputs));
+    return training && !is_one_visit ? run_stages(s, WF_STAGE_BACKWARD) : WEFT_OK;
 }
 
 static weft_status check_derivatives(const wf_scoring *s) {
@@ -186,16 +183,21 @@ static weft_status call_back(wf_sums *sums, const wf_loss *loss, wf_scoring *s, 
     return wf_check_metric_names(loss->callback_metrics);
 }
 
-static weft_status run_callback(wf_sums *sums, weft_metrics *extras, wf_loss *loss, wf_scoring *s,
+static weft_status run_callback(wf_sums *sums, wf_totals *totals, wf_loss *loss, wf_scoring *s,
                                 bool training, int64_t step) {
+    wf_ledger_fetch_loss(totals, &s->executor->ledger);
     WF_TRY(call_back(sums, loss, s, training, step));
     uint64_t result = XXH3_64bits(sums, sizeof *sums) ^
                       XXH3_64bits(s->grids[WF_D_LOGPROBS], derivative_bytes(s)) ^
                       XXH3_64bits(loss->row_weights, (size_t)s->batch->rows * sizeof(double));
     WF_TRY(wf_executor_check_same(s->executor, &result, sizeof result, "result from the loss"));
-    WF_TRY(wf_executor_agree(s->executor, wf_metrics_merge(extras, loss->callback_metrics)));
+    WF_TRY(
+        wf_executor_agree(s->executor, wf_metrics_merge(totals->extras, loss->callback_metrics)));
     wf_routers_weigh(&loss->routers, s, loss->row_weights);
-    return training ? go_backward(s) : WEFT_OK;
+    if (!training)
+        return WEFT_OK;
+    wf_scoring_send(s);
+    return run_stages(s, WF_STAGE_BACKWARD);
 }
 
 weft_status wf_loss_run(wf_totals *totals, wf_loss *loss, wf_executor *executor,
@@ -211,8 +213,8 @@ weft_status wf_loss_run(wf_totals *totals, wf_loss *loss, wf_executor *executor,
     wf_terms_plan_pass(&s.pass, executor, totals, staged->given_rows);
     memset(s.grids[WF_D_LOGPROBS], 0, derivative_bytes(&s));
     wf_sums sums = {.targets = (double)share->outputs};
-    WF_TRY(loss->definition.callback ? run_callback(&sums, totals->extras, loss, &s, training, step)
-                                     : run_cross_entropy(&sums, loss, &s, training));
+    WF_TRY(loss->definition.callback ? run_callback(&sums, totals, loss, &s, training, step)
+                                     : run_cross_entropy(&sums, totals, loss, &s, training));
     WF_TRY(wf_routers_collect(totals, &loss->routers, &s, sums.weight));
     if (training && share->outputs > 0) {
         sums.flops = 3 * wf_program_forward_flops(s.program, &s.pass);

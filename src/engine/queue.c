@@ -5,6 +5,9 @@
 
 #include <pthread.h>
 
+/* Nothing wakes the thread when a device finishes, and a wait for it would hold up a new job. */
+static const double POLL_SECONDS = 1e-4;
+
 typedef struct job {
     wf_job_fn run;
     void *context;
@@ -14,6 +17,8 @@ struct wf_queue {
     pthread_t thread;
     int64_t limit;
     job *jobs; /* [limit], a ring */
+    wf_lag_fn count_lagging;
+    void *user;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t submitted_one, finished_one;
@@ -24,19 +29,33 @@ struct wf_queue {
 
 static void *work(void *argument) {
     wf_queue *queue = argument;
+    int64_t returned = 0;
+    wf_failure failure = {0}; /* it shows once the jobs before it have finished */
     pthread_mutex_lock(&queue->lock);
     while (!queue->closing || queue->finished < queue->submitted) {
         if (queue->finished == queue->submitted) {
             pthread_cond_wait(&queue->submitted_one, &queue->lock);
             continue;
         }
-        job next = queue->jobs[queue->finished % queue->limit];
+        job next = {0};
+        if (returned < queue->submitted && failure.status == WEFT_OK)
+            next = queue->jobs[returned++ % queue->limit];
+        else
+            wf_condition_wait(&queue->submitted_one, &queue->lock, POLL_SECONDS);
         pthread_mutex_unlock(&queue->lock);
-        weft_status status = next.run(next.context);
+        if (next.run)
+            wf_failure_keep(&failure, next.run(next.context));
+        int64_t lagging = queue->count_lagging(queue->user);
         pthread_mutex_lock(&queue->lock);
-        wf_failure_keep(&queue->failure, status);
-        queue->finished = status == WEFT_OK ? queue->finished + 1 : queue->submitted;
-        pthread_cond_signal(&queue->finished_one);
+        if (failure.status != WEFT_OK && lagging > 0)
+            continue;
+        if (failure.status != WEFT_OK) {
+            wf_failure_keep(&queue->failure, wf_failure_take(&failure));
+            returned = queue->submitted;
+        }
+        if (queue->finished < returned - lagging)
+            pthread_cond_signal(&queue->finished_one);
+        queue->finished = returned - lagging;
     }
     pthread_mutex_unlock(&queue->lock);
     return NULL;
@@ -50,13 +69,15 @@ static void destroy(wf_queue *queue) {
     wf_free(queue);
 }
 
-weft_status wf_queue_open(wf_queue **out, int64_t limit) {
+weft_status wf_queue_open(wf_queue **out, int64_t limit, wf_lag_fn count_lagging, void *user) {
     *out = NULL;
     wf_queue *queue;
     WF_TRY(WF_NEW(queue, 1));
     queue->limit = limit;
+    queue->count_lagging = count_lagging;
+    queue->user = user;
     pthread_mutex_init(&queue->lock, NULL);
-    pthread_cond_init(&queue->submitted_one, NULL);
+    wf_condition_init(&queue->submitted_one);
     wf_condition_init(&queue->finished_one);
 
     weft_status status = WF_NEW(queue->jobs, limit);

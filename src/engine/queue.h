@@ -1,6 +1,9 @@
 /* The engine's thread and the bounded queue that feeds it. Jobs run one at a time, in order, and
  * everything but wf_queue_is_own_thread is for the one thread that submits them.
  *
+ * A job that has returned may have left work on a device. It is unfinished, and keeps its place in
+ * the queue, until that is done too; meanwhile the next ones run.
+ *
  * Once a job fails, the jobs behind it are abandoned and nothing more is accepted until the failure
  * has been taken. */
 #ifndef WF_ENGINE_QUEUE_H
@@ -11,7 +14,11 @@
 typedef struct wf_queue wf_queue;
 typedef weft_status (*wf_job_fn)(void *context);
 
-weft_status wf_queue_open(wf_queue **out, int64_t limit);
+/* Says, without waiting, how many of the latest jobs to have returned are unfinished. The queue's
+ * thread asks after each job, and often while any is. */
+typedef int64_t (*wf_lag_fn)(void *user);
+
+weft_status wf_queue_open(wf_queue **out, int64_t limit, wf_lag_fn count_lagging, void *user);
 
 /* Finishes the jobs first. */
 void wf_queue_close(wf_queue *queue);

@@ -93,6 +93,7 @@ static weft_status save(void *context) {
     WF_CHECK(wf_engine_check_whole(engine));
     WF_CHECK(choose_folder(&folder, engine, request->options.folder));
     WF_CHECK(settle_metrics(engine->journal, !request->options.folder));
+    wf_ledger_fetch_loss(&engine->step_totals, &engine->executor.ledger);
     WF_CHECK(wf_snapshot_write(&state, engine));
     WF_CHECK(wf_islands_write_state(state, engine));
     wf_islands_use_own(engine, false);
@@ -161,6 +162,7 @@ static void adopt(weft_engine *engine, wf_snapshot *snapshot, const wf_checkpoin
     snapshot->totals.batches = saved->micro_step;
     WF_SWAP(engine->step_totals, snapshot->totals);
     WF_SWAP(engine->spikes, snapshot->spikes);
+    wf_ledger_resume(&engine->executor.ledger, engine->applied_updates, &engine->spikes);
     WF_SWAP(engine->recorded, snapshot->recorded);
     wf_totals_clear(&engine->eval_totals);
     wf_islands_adopt(engine, snapshot);

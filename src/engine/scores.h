@@ -23,9 +23,8 @@ typedef struct wf_scoring {
     int64_t cells;
 
     float *grids[WF_COLUMNS]; /* for the caller's use */
-    float *own[WF_COLUMNS];   /* [pass.outputs] each */
-    float *gathered;          /* [share->outputs], or every feature rank's scores */
-    float *part_logshare, *part_entropy_slope; /* [pass.outputs]: see join_vocabulary */
+    float *own;               /* [pass.outputs]: a column on its way to or from the device */
+    float *gathered;          /* [share->outputs] */
 } wf_scoring;
 
 /* Collective. It fails unless every rank has the same batch. */
@@ -37,10 +36,10 @@ weft_status wf_scoring_begin(wf_scoring *out, wf_score_memory *memory, wf_execut
 bool wf_scoring_can_skip_ahead(const wf_scoring *scoring);
 
 /* Runs wf_stage bits, and fills the grids of `out` that are there, with 0 where there is no target.
- */
+ * Only for those does it wait for the device. */
 weft_status wf_scoring_run(const weft_scores *out, wf_scoring *scoring, unsigned stages);
 
-/* Takes the derivatives for the backward stage from the last three of `grids`. */
+/* Gives the pass its derivatives, from the last three of `grids`. */
 void wf_scoring_send(wf_scoring *scoring);
 
 #endif

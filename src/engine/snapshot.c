@@ -36,11 +36,12 @@ static weft_status write_sums(json_t *state, const wf_sums *sums) {
     return status;
 }
 
-static weft_status write_spikes(json_t *state, const wf_spike_guard *guard) {
+static weft_status write_spikes(json_t *state, const wf_spike_window *window) {
     json_t *recent = json_array();
     WF_TRY(wf_json_set(state, "recent_steps", recent));
-    for (int64_t i = 0; i < guard->count; i++)
-        WF_TRY(wf_json_append(recent, json_pack("[ff]", guard->recent[i][0], guard->recent[i][1])));
+    for (int64_t i = 0; i < window->count; i++)
+        WF_TRY(
+            wf_json_append(recent, json_pack("[ff]", window->recent[i][0], window->recent[i][1])));
     return WEFT_OK;
 }
 
@@ -155,14 +156,14 @@ static weft_status read_expert_tokens(wf_totals *out, const json_t *list,
     return WEFT_OK;
 }
 
-static weft_status read_spikes(wf_spike_guard *out, const json_t *recent,
-                               const wf_spike_guard *like) {
-    WF_TRY(wf_spike_guard_open(out, like->factor, like->window));
+static weft_status read_spikes(wf_spike_window *out, const json_t *recent,
+                               const wf_spike_window *like) {
+    WF_TRY(wf_spike_window_open(out, like->size));
     for (size_t i = 0; i < json_array_size(recent); i++) {
-        double measures[WF_SPIKE_MEASURES];
+        double measures[WF_MEASURES];
         if (json_unpack(json_array_get(recent, i), "[FF]", &measures[0], &measures[1]) != 0)
             return wf_fail(WEFT_ERROR_FORMAT, "its state has malformed recent_steps");
-        wf_spike_guard_add(out, measures);
+        wf_spike_window_add(out, measures);
     }
     return WEFT_OK;
 }
@@ -254,6 +255,6 @@ void wf_snapshot_release(wf_snapshot *snapshot) {
     wf_totals_release(&snapshot->totals);
     weft_metrics_free(snapshot->recorded);
     weft_metrics_free(snapshot->last_row);
-    wf_spike_guard_close(&snapshot->spikes);
+    wf_spike_window_close(&snapshot->spikes);
     *snapshot = (wf_snapshot){0};
 }

@@ -15,7 +15,7 @@ typedef struct wf_snapshot {
     int64_t steps_apart; /* of islands */
     wf_totals totals;
     weft_metrics *recorded, *last_row;
-    wf_spike_guard spikes;
+    wf_spike_window spikes;
 } wf_snapshot;
 
 /* Refuses a saved config that is of another model. */

@@ -17,8 +17,9 @@ typedef struct wf_totals {
     bool has_terms;    /* and that is not yet summed over the ranks; see engine/terms.h */
     uint64_t checksum; /* the sum of an evaluation's batches', for islands to compare */
     wf_sums sums;
-    weft_metrics *extras;  /* from the loss and the routers */
-    double *expert_tokens; /* [routers, experts]: how many chose each; NULL before any has */
+    const double *loss_on_device; /* unless NULL, it stands for sums.loss; see engine/ledger.h */
+    weft_metrics *extras;         /* from the loss and the routers */
+    double *expert_tokens;        /* [routers, experts]: how many chose each; NULL before any has */
     size_t expert_count;
 } wf_totals;
 

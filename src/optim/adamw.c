@@ -25,7 +25,8 @@ void wf_adamw_apply(const wf_update *update) {
                           .beta1 = update->settings->beta1,
                           .beta2 = update->settings->beta2,
                           .epsilon = update->settings->eps,
-                          .weight_decay = update->weight_decay};
+                          .weight_decay = update->weight_decay,
+                          .verdict = update->verdict};
     wf_device *device = update->weight->device;
     device->kernels->adamw(device, &args);
     wf_span_count(0, 7 * sizeof(float) * (double)args.count); /* it reads four, and writes three */

@@ -14,8 +14,9 @@ typedef struct wf_update {
     const wf_optimizer_settings *settings;
     const wf_tensor *weight, *gradient;
     const wf_tensor *slots[WF_MAX_SLOTS];
-    int64_t updates;       /* this one included, skipped steps not */
-    double gradient_scale; /* the loss's denominator and the clip */
+    int64_t updates;           /* this one included, skipped steps not */
+    double gradient_scale;     /* the loss's denominator and the clip */
+    const wf_verdict *verdict; /* on the device, or NULL. For `apply` it stands for those two. */
     double learning_rate;
     double weight_decay; /* already 0 for a parameter that does not decay */
 } wf_update;

@@ -17,7 +17,8 @@ static void apply(const wf_update *update) {
                         .count = wf_layout_local_elements(&update->weight->layout),
                         .gradient_scale = update->gradient_scale,
                         .learning_rate = update->learning_rate,
-                        .weight_decay = update->weight_decay};
+                        .weight_decay = update->weight_decay,
+                        .verdict = update->verdict};
     wf_device *device = update->weight->device;
     device->kernels->sgd(device, &args);
     wf_span_count(0, 3 * sizeof(float) * (double)args.count); /* it reads two, and writes one */

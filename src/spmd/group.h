@@ -53,6 +53,10 @@ void wf_request_close(wf_request *request);
 void wf_request_start(wf_request *request, const wf_collective *collective);
 weft_status wf_request_wait(wf_request *request);
 
+/* Gathers a pass's or a step's results where they are. `parts` is [size, floats], with this rank's
+ * filled in. The floats are only moved, so they may hold other bits. It counts as a small thing. */
+weft_status wf_request_gather_results(wf_request *request, void *parts, int64_t floats);
+
 /* Lets every outstanding collective advance. It costs next to nothing when there is none. */
 void wf_collectives_progress(void);
 

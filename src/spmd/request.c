@@ -20,8 +20,9 @@ struct wf_request {
     wf_mpi_parts send_parts, receive_parts; /* all four arrays are one allocation */
     wf_mpi_pending pending;
     float tokens[2];
-    int ticket; /* from the device's links, or -1 */
-    wf_collective_kind kind;
+    int ticket;             /* from the device's links, or -1 */
+    int64_t *result_counts; /* [size] */
+    const char *wait_name;
     wf_event in_profile;
 };
 
@@ -35,8 +36,13 @@ static const struct {
 static void count_start(wf_request *request, const wf_collective *collective) {
     int64_t bytes = wf_collective_bytes_sent(collective, wf_group_rank(request->group),
                                              wf_group_size(request->group));
+    if (collective->receive_counts == request->result_counts) {
+        wf_traffic_add_host_call();
+        request->wait_name = "wait: other ranks";
+        return;
+    }
     wf_traffic_add_collective(collective->kind, bytes);
-    request->kind = collective->kind;
+    request->wait_name = NAMES[collective->kind].wait;
     request->in_profile = wf_profile_start_collective(NAMES[collective->kind].collective);
     request->in_profile.bytes = (double)bytes;
 }
@@ -84,15 +90,19 @@ weft_status wf_request_open(wf_request **out, wf_group *group, wf_device *device
     *out = NULL;
     size_t size = (size_t)wf_group_size(group);
     int *arrays;
+    int64_t *result_counts;
     WF_TRY(WF_NEW(arrays, 4 * size));
-    if (WF_NEW(*out, 1) != WEFT_OK) {
+    if (WF_NEW(result_counts, size) != WEFT_OK || WF_NEW(*out, 1) != WEFT_OK) {
+        wf_free(result_counts);
         wf_free(arrays);
         return WEFT_ERROR_MEMORY;
     }
     **out = (wf_request){.group = group,
                          .device = device,
                          .send_parts = {arrays, arrays + size},
-                         .receive_parts = {arrays + 2 * size, arrays + 3 * size}};
+                         .receive_parts = {arrays + 2 * size, arrays + 3 * size},
+                         .result_counts = result_counts,
+                         .wait_name = "wait: other ranks"};
     return WEFT_OK;
 }
 
@@ -105,6 +115,7 @@ void wf_request_close(wf_request *request) {
     wf_request_wait(request);
     wf_failure_take(&earlier);
     wf_free(request->send_parts.counts);
+    wf_free(request->result_counts);
     wf_free(request);
 }
 
@@ -332,12 +343,22 @@ weft_status wf_request_wait(wf_request *request) {
     request->started = false;
     if (!started || wf_group_size(request->group) == 1)
         return WEFT_OK;
-    wf_span span = wf_span_begin(NAMES[request->kind].wait);
+    wf_span span = wf_span_begin(request->wait_name);
     weft_status status = finish(request);
     wf_span_end(span);
     wf_profile_finish_collective(request->in_profile);
     request->in_profile.name = NULL;
     return status;
+}
+
+weft_status wf_request_gather_results(wf_request *request, void *parts, int64_t floats) {
+    for (int rank = 0; rank < wf_group_size(request->group); rank++)
+        request->result_counts[rank] = floats;
+    float *own = (float *)parts + wf_group_rank(request->group) * floats;
+    if (floats > 0)
+        wf_request_start(request, &(wf_collective){WF_ALL_GATHER, own, parts,
+                                                   .receive_counts = request->result_counts});
+    return wf_request_wait(request);
 }
 
 void wf_collectives_progress(void) {

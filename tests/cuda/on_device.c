@@ -17,6 +17,16 @@ wf_device *open_gpu_or_skip(void) {
     return gpu;
 }
 
+void need_harness(void) {
+    wf_device *gpu = open_gpu_or_skip();
+    bool is_harness = strstr(gpu->description, "harness");
+    gpu->methods->close(gpu);
+    if (!is_harness) {
+        print_message("skipped: a real GPU cannot be made to go wrong, or to list its work\n");
+        skip();
+    }
+}
+
 void *on_device_copy(on_device *d, const void *host, int64_t bytes) {
     assert_true(d->count < WF_COUNT(d->arrays));
     void *data;

@@ -7,6 +7,9 @@
 /* The GPU, or under ctest the harness. Skips the test where there is neither. */
 wf_device *open_gpu_or_skip(void);
 
+/* Skips the test on a real GPU. */
+void need_harness(void);
+
 typedef struct on_device {
     wf_device *device;
     struct {

@@ -8,16 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void need_harness(void) {
-    wf_device *gpu = open_gpu_or_skip();
-    bool is_harness = strstr(gpu->description, "harness");
-    gpu->methods->close(gpu);
-    if (!is_harness) {
-        print_message("skipped: a real GPU cannot be made to go wrong\n");
-        skip();
-    }
-}
-
 static int forget_options(void **state) {
     (void)state;
     static const char *const names[] = {"HARNESS_EAGER", "HARNESS_FAIL_CALL", "HARNESS_DEVICES",

@@ -85,6 +85,12 @@ def test_several_gpus(weft, on_ranks, precision, model, mesh):
     compare(run, precision, model=model, on_gpu=axes, weft=weft)
 
 
+@pytest.mark.parametrize("axis", ["tensor", "fsdp", pytest.param("data", marks=slow)])
+def test_several_gpus_queue_dense_steps_without_a_wait(harness, mpirun, axis):
+    result = mpirun(2, mpirun.build / "tests" / "cuda_queueing", f"mesh.{axis}=2")
+    assert (result.stdout + result.stderr).count("PASSED  ] 1 test") == 2
+
+
 def compare_columns(run, settings, *names):
     run("train", *settings, "run.dir=cpu", "run.device=cpu")
     run("train", *settings, "run.dir=gpu", "run.device=cuda", "model.precision=fp32")

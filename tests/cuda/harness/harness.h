@@ -12,8 +12,8 @@
  *   HARNESS_FAIL_CALL=N  the Nth call fails, and all after it, as after a kernel's fault
  *   HARNESS_WRONG=1      matmuls come out a tenth too large
  *   HARNESS_UNGUARDED=1  the host may touch device memory, which saves time where waits are many
- *   HARNESS_TRACE=FILE   gets a line when work is queued or runs, and when the host waits: the
- *                        device, "queue", "run" or "wait", a name, and the calls so far */
+ *   HARNESS_TRACE=FILE   gets a line when work is queued or runs, and when the host waits:
+ *                        "queue", "run" or "wait", a name, and the calls so far */
 #ifndef WF_TESTS_CUDA_HARNESS_HARNESS_H
 #define WF_TESTS_CUDA_HARNESS_HARNESS_H
 

@@ -25,14 +25,12 @@ long harness_option(const char *name, long otherwise) {
 }
 
 void harness_trace(const char *kind, const char *what) {
-    static FILE *file;
     const char *path = getenv("HARNESS_TRACE");
     if (!path)
         return;
-    file = file ? file : fopen(path, "a");
-    HARNESS_REQUIRE(file &&
-                        fprintf(file, "%d %s %s %ld\n", current_device, kind, what, calls) > 0 &&
-                        fflush(file) == 0,
+    FILE *file = fopen(path, "a");
+    HARNESS_REQUIRE(file && fprintf(file, "%s %s %ld\n", kind, what, calls) > 0 &&
+                        fclose(file) == 0,
                     "the trace cannot be written");
 }
 

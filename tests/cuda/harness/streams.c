@@ -30,7 +30,8 @@ struct CUstream_st {
 struct CUevent_st {
     point recorded;
     int device;
-    uint64_t asked_at; /* `queued_anywhere` when it was last asked in vain, or 0 */
+    uint64_t asked_at; /* what `queued_anywhere` was */
+    int times_asked;   /* then */
 };
 
 static cudaStream_t streams;
@@ -146,18 +147,19 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     HARNESS_REQUIRE(event && stream && event->device == stream->device,
                     "the event and the stream are not of one device");
     event->recorded = (point){stream, stream->queued};
-    event->asked_at = 0;
+    event->times_asked = 0;
     return cudaSuccess;
 }
 
-/* Asking again, with nothing queued since, is polling, which is a wait. */
+/* Asking a third time, with nothing queued meanwhile, is polling, which is a wait. */
 cudaError_t cudaEventQuery(cudaEvent_t event) {
     HARNESS_CALL(cudaErrorLaunchFailure);
-    if (event->asked_at == queued_anywhere && !is_reached(event->recorded)) {
+    event->times_asked = event->asked_at == queued_anywhere ? event->times_asked + 1 : 1;
+    event->asked_at = queued_anywhere;
+    if (event->times_asked > 2 && !is_reached(event->recorded)) {
         harness_trace("wait", __func__);
         run_to(event->recorded);
     }
-    event->asked_at = queued_anywhere;
     return is_reached(event->recorded) ? cudaSuccess : cudaErrorNotReady;
 }
 
