@@ -112,6 +112,7 @@ weft_status wf_weights_fill(uint64_t *frozen_checksum, const wf_tensor *weights,
     const weft_model *model = sources->model;
     filler f = {.model = model, .seed = seed, .sources = sources};
     weft_status status = WEFT_OK;
+    wf_tensors_place(weights, model->outline.parameter_count);
     for (size_t i = 0; i < model->stored.count; i++) {
         const wf_stored_tensor *stored = &model->stored.items[i];
         if (wf_shape_elements(&stored->shape) > chunk)

@@ -101,6 +101,7 @@ weft_status weft_run_inference_settings(weft_settings **out, const weft_settings
     WF_CHECK(wf_settings_forget_islands(*out));
     WF_CHECK(follow_run(*out, world));
     WF_CHECK(weft_settings_set(*out, "run.dir", NULL));
+    (*out)->run.profile = false;
     (*out)->is_for_inference = true;
     return WEFT_OK;
 done:

@@ -105,6 +105,15 @@ void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, in
     }
 }
 
+void wf_tensors_place(const wf_tensor *tensors, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const wf_tensor *t = &tensors[i];
+        int64_t bytes = wf_layout_local_elements(&t->layout) * wf_dtype_size(t->layout.type);
+        if (t->device->methods->place)
+            t->device->methods->place(t->device, t->data, bytes);
+    }
+}
+
 weft_status wf_tensor_status(const wf_tensor *tensor) {
     return tensor->device->methods->status(tensor->device);
 }

@@ -66,6 +66,9 @@ void wf_tensor_read_local(float *out, const wf_tensor *tensor, int64_t first, in
 void wf_tensor_write_local(const wf_tensor *tensor, const float *values, int64_t first,
                            int64_t count);
 
+/* For tensors that have not been used yet: see the device's `place`. */
+void wf_tensors_place(const wf_tensor *tensors, size_t count);
+
 /* Whether what has been read is real: a failed device gives zeros. Ask before storing it. */
 weft_status wf_tensor_status(const wf_tensor *tensor);
 

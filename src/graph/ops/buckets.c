@@ -165,6 +165,15 @@ static void narrow_run(const wf_call *call) {
     }
 }
 
+static double narrow_bytes(const wf_call *call) {
+    wf_bucket bucket = call->attributes->bucket;
+    int64_t bytes = 0;
+    for (size_t p = bucket.first; p < bucket.end; p++)
+        bytes += shard_elements(call->graph, bucket, p, fsdp_axis(call->graph)->coordinate) *
+                 wf_dtype_size(call->pass->weights[p].layout.type);
+    return (double)bytes + wf_operand_bytes(&call->out[0]);
+}
+
 /* Its input, if it has one, is the part once narrowed. */
 static wf_collective describe_gather(const wf_call *call) {
     return (wf_collective){.kind = WF_ALL_GATHER,
@@ -220,13 +229,18 @@ static void keep_run(const wf_call *call) {
     move_gradients(call, false, pass->accumulate && !has_them_already);
 }
 
+static double keep_bytes(const wf_call *call) {
+    return 2 * wf_operand_bytes(&call->in[0]);
+}
+
 /* The node is there to begin the value's life. The gaps in it travel as they are, and are never
  * kept. */
 static void open_run(const wf_call *call) {
     (void)call;
 }
 
-static const wf_op narrow = {.name = "narrow_weights", .output_count = 1, .run = narrow_run};
+static const wf_op narrow = {
+    .name = "narrow_weights", .output_count = 1, .run = narrow_run, .bytes = narrow_bytes};
 static const wf_op gather = {.name = "gather_weights",
                              .output_count = 1,
                              .run = wf_call_start,
@@ -243,7 +257,8 @@ static const wf_op unpack = {
     .name = "unpack_weights", .input_count = 1, .output_count = 1, .run = unpack_run};
 static const wf_op pack = {
     .name = "pack_gradients", .input_count = 1, .output_count = 1, .run = pack_run};
-static const wf_op keep = {.name = "keep_gradients", .input_count = 1, .run = keep_run};
+static const wf_op keep = {
+    .name = "keep_gradients", .input_count = 1, .run = keep_run, .bytes = keep_bytes};
 static const wf_op open_gradients = {.name = "open_gradients", .output_count = 1, .run = open_run};
 
 /* `elements` is the size of the op's output, if it has one. */

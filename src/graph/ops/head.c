@@ -103,11 +103,16 @@ static void pick_run(const wf_call *call) {
     call->device->kernels->gather(call->device, &args);
 }
 
+static double pick_bytes(const wf_call *call) {
+    return 2 * wf_operand_bytes(&call->out[0]);
+}
+
 static const wf_op pick = {.name = "pick_outputs",
                            .input_count = 1,
                            .output_count = 1,
                            .shape = pick_shape,
-                           .run = pick_run};
+                           .run = pick_run,
+                           .bytes = pick_bytes};
 
 /* (logits) -> () */
 static bool distribution_shape(const wf_signature *s) {
