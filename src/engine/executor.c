@@ -360,9 +360,14 @@ weft_status wf_executor_allocate_training_state(wf_executor *executor) {
         status = allocate_set(&executor->slots[i], executor, executor->slot_layouts);
     if (status == WEFT_OK)
         status = wf_preconditioner_allocate(&executor->preconditioner);
-    if (status != WEFT_OK)
+    if (status != WEFT_OK) {
         release_training_state(executor);
-    return status;
+        return status;
+    }
+    wf_tensors_place(executor->gradients.tensors, executor->gradients.count);
+    for (size_t i = 0; i < executor->optimizer->slot_count; i++)
+        wf_tensors_place(executor->slots[i].tensors, executor->slots[i].count);
+    return WEFT_OK;
 }
 
 weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purpose purpose,
