@@ -69,14 +69,6 @@ enum wf_reward_match {
     WF_MATCH_LAST_NUMBER
 };
 
-enum wf_optimizer_name {
-    WF_OPTIMIZER_ADAMW,
-    WF_OPTIMIZER_SGD,
-    WF_OPTIMIZER_MUON,
-    WF_OPTIMIZER_SHAMPOO,
-    WF_OPTIMIZER_SOAP
-};
-
 extern const char *const wf_optimizer_names[];
 
 enum wf_check_runner {
@@ -135,7 +127,7 @@ typedef struct wf_slurm_settings {
 } wf_slurm_settings;
 
 typedef struct wf_optimizer_settings {
-    int name;  /* enum wf_optimizer_name */
+    int name;  /* an index into wf_optimizer_names */
     double lr; /* or WF_AUTO */
     double beta1;
     double beta2;

@@ -98,9 +98,6 @@ static weft_status open_executor(weft_engine *engine, weft_world *world) {
     wf_executor *executor = &engine->executor;
     if (!executor->device)
         WF_TRY(wf_device_choose(&executor->device, settings, world));
-    if (settings->sync.dtype == WF_SYNC_DTYPE_AUTO && settings->sync.dir &&
-        settings->model.precision == WF_PRECISION_BF16)
-        settings->sync.dtype = WF_SYNC_DTYPE_BF16;
     return wf_executor_open(executor, engine->model, settings, executor->device, 0);
 }
 

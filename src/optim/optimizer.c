@@ -3,13 +3,20 @@
 #include "base/memory.h"
 #include "optim/block_method.h"
 
+#include <string.h>
+
+extern const wf_optimizer wf_adamw, wf_muon, wf_shampoo, wf_soap;
+
+static const wf_optimizer *const optimizers[] = {&wf_adamw, &wf_sgd, &wf_muon, &wf_shampoo,
+                                                 &wf_soap};
+
+/* The settings accept only these names. */
 const wf_optimizer *wf_optimizer_for(const wf_optimizer_settings *settings) {
-    static const wf_optimizer *const optimizers[] = {
-        [WF_OPTIMIZER_ADAMW] = &wf_adamw, [WF_OPTIMIZER_SGD] = &wf_sgd,
-        [WF_OPTIMIZER_MUON] = &wf_muon,   [WF_OPTIMIZER_SHAMPOO] = &wf_shampoo,
-        [WF_OPTIMIZER_SOAP] = &wf_soap,
-    };
-    return optimizers[settings->name];
+    size_t i = 0;
+    while (i + 1 < WF_COUNT(optimizers) &&
+           strcmp(optimizers[i]->name, wf_optimizer_names[settings->name]) != 0)
+        i++;
+    return optimizers[i];
 }
 
 weft_status wf_optimizer_resolve(wf_optimizer_settings *settings) {

@@ -43,7 +43,8 @@ typedef struct wf_optimizer {
     const struct wf_block_method *matrices;
 } wf_optimizer;
 
-extern const wf_optimizer wf_adamw, wf_sgd, wf_muon, wf_shampoo, wf_soap;
+/* It also takes the step along a direction that a matrix optimizer has found. */
+extern const wf_optimizer wf_sgd;
 
 double wf_adamw_default_rate(int64_t width, wf_regime regime);
 void wf_adamw_apply(const wf_update *update);

@@ -52,7 +52,6 @@ static void choices_match_their_enums(void **state) {
     EXPECT_CHOICE(data.packing, "none", WF_PACKING_NONE);
     EXPECT_CHOICE(data.overlong, "drop", WF_OVERLONG_DROP);
     EXPECT_CHOICE(data.overlong, "error", WF_OVERLONG_ERROR);
-    EXPECT_CHOICE(optimizer.name, "sgd", WF_OPTIMIZER_SGD);
     EXPECT_CHOICE(optimizer.schedule, "cosine", WF_SCHEDULE_COSINE);
     EXPECT_CHOICE(optimizer.schedule, "linear", WF_SCHEDULE_LINEAR);
     EXPECT_CHOICE(optimizer.schedule, "wsd", WF_SCHEDULE_WSD);

@@ -2,8 +2,13 @@
 
 #include "base/memory.h"
 
-wf_optimizer_settings rig_settings(int name) {
-    return (wf_optimizer_settings){.name = name,
+#include <string.h>
+
+wf_optimizer_settings rig_settings(const char *name) {
+    int index = 0;
+    while (strcmp(wf_optimizer_names[index], name) != 0)
+        index++;
+    return (wf_optimizer_settings){.name = index,
                                    .beta1 = 0.9,
                                    .beta2 = 0.95,
                                    .eps = 1e-8,

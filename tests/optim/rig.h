@@ -25,7 +25,7 @@ typedef struct rig {
 } rig;
 
 /* Blocks of 8, decomposed at steps 2, 3, 6, 9 and so on. */
-wf_optimizer_settings rig_settings(int name);
+wf_optimizer_settings rig_settings(const char *name);
 
 weft_status rig_open(rig *r);
 void rig_close(rig *r);

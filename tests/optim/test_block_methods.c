@@ -15,9 +15,9 @@ enum {
     CELLS = ROWS * COLUMNS
 };
 
-static const int names[] = {WF_OPTIMIZER_MUON, WF_OPTIMIZER_SHAMPOO, WF_OPTIMIZER_SOAP};
+static const char *const names[] = {"muon", "shampoo", "soap"};
 
-static void open_small(rig *r, int name) {
+static void open_small(rig *r, const char *name) {
     *r = (rig){.layouts = {{.shape = {2, {ROWS, COLUMNS}}}}, .settings = rig_settings(name)};
     assert_ok(rig_open(r));
 }
@@ -87,7 +87,7 @@ static wf_tensor *state_named(rig *r, const char *name) {
 }
 
 /* With a broken factor from `broken` on, it is as one that is not due again after that. */
-static void check_fallback(int name, int64_t broken, int64_t start, int64_t failures) {
+static void check_fallback(const char *name, int64_t broken, int64_t start, int64_t failures) {
     rig failing, idle;
     open_small(&failing, name);
     open_small(&idle, name);
@@ -109,14 +109,14 @@ static void check_fallback(int name, int64_t broken, int64_t start, int64_t fail
 
 static void a_failed_decomposition_keeps_the_last_and_is_counted(void **state) {
     (void)state;
-    check_fallback(WF_OPTIMIZER_SHAMPOO, 3, 2, 2);
-    check_fallback(WF_OPTIMIZER_SOAP, 3, 2, 2);
+    check_fallback("shampoo", 3, 2, 2);
+    check_fallback("soap", 3, 2, 2);
 }
 
 static void without_any_decomposition_it_is_adam(void **state) {
     (void)state;
-    check_fallback(WF_OPTIMIZER_SHAMPOO, 1, 1000, 3);
-    check_fallback(WF_OPTIMIZER_SOAP, 1, 1000, 3);
+    check_fallback("shampoo", 1, 1000, 3);
+    check_fallback("soap", 1, 1000, 3);
 }
 
 /* The blocks are large enough for LAPACK to work in the BLAS's buffers, on every thread at once. */
@@ -144,8 +144,16 @@ static void threads_and_buckets_change_no_bit(void **state) {
     }
 }
 
+static void every_name_in_the_settings_has_its_optimizer(void **state) {
+    (void)state;
+    for (int i = 0; wf_optimizer_names[i]; i++)
+        assert_string_equal(wf_optimizer_for(&(wf_optimizer_settings){.name = i})->name,
+                            wf_optimizer_names[i]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_name_in_the_settings_has_its_optimizer),
         cmocka_unit_test(a_rank_one_gradient_is_followed),
         cmocka_unit_test(no_gradient_moves_nothing_and_a_later_one_does),
         cmocka_unit_test(a_failed_decomposition_keeps_the_last_and_is_counted),

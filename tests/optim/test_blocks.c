@@ -24,9 +24,11 @@ static void the_largest_goes_to_the_least_loaded(void **state) {
     static char name[] = "matrix";
     for (size_t i = 0; i < WF_COUNT(parameters); i++)
         parameters[i].name = name;
+    wf_optimizer_settings muon = rig_settings("muon");
     wf_block_table table;
-    assert_ok(wf_block_table_make(&table, &(wf_block_plan){parameters, WF_COUNT(parameters), &mesh,
-                                                           wf_muon.matrices, 4, 1000}));
+    assert_ok(
+        wf_block_table_make(&table, &(wf_block_plan){parameters, WF_COUNT(parameters), &mesh,
+                                                     wf_optimizer_for(&muon)->matrices, 4, 1000}));
     assert_int_equal(table.count, WF_COUNT(rows));
     for (size_t i = 0; i < table.count; i++)
         assert_int_equal(table.blocks[i].owner, owners[table.blocks[i].parameter - 3]);
@@ -114,7 +116,7 @@ static void every_layout_gives_the_unsplit_update(void **state) {
          .bucket_elements = 150},
         {.layouts = {{.shape = {2, {3, 7}}, .placements = {CUT(0, 0)}}}},
     };
-    const int names[] = {WF_OPTIMIZER_MUON, WF_OPTIMIZER_SHAMPOO, WF_OPTIMIZER_SOAP};
+    const char *const names[] = {"muon", "shampoo", "soap"};
     for (int first = 1; first <= ranks; first++) {
         for (size_t i = 0; ranks % first == 0 && i < WF_COUNT(choices) * WF_COUNT(names); i++) {
             rig many = choices[i / WF_COUNT(names)];
@@ -129,7 +131,7 @@ static void every_rank_hears_of_one_owners_failure(void **state) {
     (void)state;
     rig r = {.mesh = {1, {{"ranks", ranks}}},
              .layouts = {{.shape = {2, {8, 8}}}},
-             .settings = rig_settings(WF_OPTIMIZER_SHAMPOO)};
+             .settings = rig_settings("shampoo")};
     assert_ok(wf_mesh_connect(&r.mesh, world));
     assert_ok(rig_open(&r));
     float values[64] = {INFINITY};

@@ -9,7 +9,7 @@ WEFT_API weft_status probe_train(bool is_soap, float *values, float *weights, in
 weft_status probe_train(bool is_soap, float *values, float *weights, int steps, int rows,
                         int columns, const double *numbers) {
     rig r = {.layouts = {{.shape = {2, {rows, columns}}}},
-             .settings = {.name = is_soap ? WF_OPTIMIZER_SOAP : WF_OPTIMIZER_SHAMPOO,
+             .settings = {.name = rig_settings(is_soap ? "soap" : "shampoo").name,
                           .beta1 = numbers[1],
                           .beta2 = numbers[2],
                           .eps = numbers[3],
