@@ -130,6 +130,12 @@ with weft.World() as world, weft.Receiver("sync") as receiver:
 """
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_version_has_the_runs_precision_unless_told_otherwise(precision):
+    with trainer({"model.precision": precision}) as engine:
+        assert step_and_stage(engine).dtype == precision
+
+
 def test_a_mesh_adopts_a_version(mpirun):
     with trainer({"sync.dtype": "bf16"}) as engine:
         step_and_stage(engine)
