@@ -12,6 +12,7 @@ typedef struct wf_decoding wf_decoding;
 typedef struct pass {
     const wf_decoding *stage;
     const wf_token_list *in;
+    size_t *room; /* for what all the stages insert */
     wf_token_list out;
     wf_buffer bytes;
     wf_matcher *matcher;
@@ -110,8 +111,10 @@ static weft_status replace_in_token(pass *p, wf_bytes token, bool drops) {
         WF_TRY(wf_buffer_append(&p->out.bytes, token.data + copied, match.start - copied));
         if (!match.found)
             return end_token(&p->out);
-        if (!drops)
-            WF_TRY(wf_buffer_append(&p->out.bytes, p->stage->text.data, p->stage->text.length));
+        if (drops)
+            continue;
+        WF_TRY(wf_room_take(p->room, p->stage->text.length));
+        WF_TRY(wf_buffer_append(&p->out.bytes, p->stage->text.data, p->stage->text.length));
     }
 }
 
@@ -219,11 +222,12 @@ void wf_decoder_release(wf_decoder *decoder) {
 }
 
 weft_status wf_decoder_apply(wf_token_list *tokens, const wf_decoder *decoder) {
+    size_t room = wf_room_to_grow(tokens->bytes.length + tokens->count);
     for (size_t i = 0;; i++) {
         WF_TRY(wf_buffer_append(&tokens->bytes, "", 0)); /* so that even no text has an address */
         if (i == decoder->count)
             return WEFT_OK;
-        pass p = {&decoder->stages[i], tokens};
+        pass p = {&decoder->stages[i], tokens, &room};
         weft_status status = p.stage->apply(&p);
         wf_buffer_release(&p.bytes);
         wf_matcher_close(p.matcher);

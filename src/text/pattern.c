@@ -8,6 +8,12 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+/* How far one search may backtrack. */
+enum {
+    SPARE_STEPS = 1000000,
+    STEPS_PER_BYTE = 100
+};
+
 struct wf_pattern {
     pcre2_code *code;
     wf_buffer source;
@@ -120,8 +126,6 @@ weft_status wf_matcher_open(wf_matcher **out) {
         wf_matcher_close(matcher);
         return wf_fail(WEFT_ERROR_MEMORY, "out of memory while preparing to match patterns");
     }
-    /* The usual limit would take one pass over a very long run of spaces for a runaway. */
-    pcre2_set_match_limit(matcher->context, UINT32_MAX);
     matcher->range = pcre2_get_ovector_pointer(matcher->data);
     *out = matcher;
     return WEFT_OK;
@@ -138,6 +142,9 @@ void wf_matcher_close(wf_matcher *matcher) {
 /* Machine code has 32 KiB of stack. A match that needs more goes to the interpreter's heap. */
 static int search(wf_matcher *matcher, const wf_pattern *pattern, wf_bytes text, size_t from) {
     PCRE2_SPTR subject = (PCRE2_SPTR)text.data;
+    /* A fixed limit would take one pass over a very long run of spaces for a runaway. */
+    int64_t steps = SPARE_STEPS + STEPS_PER_BYTE * (int64_t)(text.length - from);
+    pcre2_set_match_limit(matcher->context, (uint32_t)wf_min(steps, UINT32_MAX));
     if (pattern->has_machine_code) {
         int result = pcre2_jit_match(pattern->code, subject, text.length, from, 0, matcher->data,
                                      matcher->context);

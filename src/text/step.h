@@ -93,11 +93,17 @@ weft_status wf_split_prepare(wf_step *step);
 extern const char wf_gpt2_pattern[];
 extern const char wf_learned_pattern[];
 
+/* Replacements in a chain multiply, so a short file could ask for any amount of memory. These give
+ * the bytes that may be inserted into a text of some length, and take from those. */
+size_t wf_room_to_grow(size_t length);
+weft_status wf_room_take(size_t *room, size_t bytes);
+
 /* The piece that a step is writing. */
 typedef struct wf_rewrite {
     wf_buffer text;
     wf_span *spans;
     size_t span_capacity;
+    size_t *room; /* the run's */
 } wf_rewrite;
 
 /* One thread's way through some steps. */
@@ -109,6 +115,7 @@ struct wf_run {
     void *user;
 
     bool starts_document;
+    size_t room; /* for the bytes that the steps insert */
     wf_matcher *matcher;
     wf_rewrite original; /* spans only */
     wf_rewrite rewrites[WF_MOST_STEPS];
