@@ -168,7 +168,7 @@ static const char *text_at(const json_t *object, const char *key) {
 static bool parse_count(int64_t *out, const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
     *out = json_integer_value(value);
-    return json_is_integer(value) && *out >= 0;
+    return json_is_integer(value) && wf_manifest_allows_count(*out);
 }
 
 static int compare_files(const void *a, const void *b) {

@@ -8,6 +8,11 @@
 #define WF_MANIFEST_NAME "manifest.json"
 #define WF_SEQUENCE_UNKNOWN INT64_MAX
 
+/* Whether a count of steps or rows is one that a run can go on adding to. */
+static inline bool wf_manifest_allows_count(int64_t count) {
+    return count >= 0 && count < INT64_C(1) << 53;
+}
+
 typedef struct wf_manifest_file {
     const char *name;
     uint64_t header_checksum;

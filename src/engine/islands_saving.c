@@ -1,6 +1,7 @@
 #include "engine/islands_saving.h"
 
 #include "base/memory.h"
+#include "engine/checkpoint_manifest.h"
 #include "engine/terms.h"
 
 #include <stdio.h>
@@ -132,7 +133,7 @@ static weft_status find_islands(saved_islands *out, const json_t *state) {
         return WEFT_OK;
     if (json_unpack(saved, "{ss sI so}", "precision", &out->precision, "steps_apart",
                     &out->steps_apart, "islands", &states) != 0 ||
-        json_array_size(states) < 2 || out->steps_apart < 0)
+        json_array_size(states) < 2 || !wf_manifest_allows_count(out->steps_apart))
         return wf_fail(WEFT_ERROR_FORMAT, "its state has malformed islands");
     out->states = states;
     out->count = (int)json_array_size(states);

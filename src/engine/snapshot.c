@@ -1,6 +1,7 @@
 #include "engine/snapshot.h"
 
 #include "base/memory.h"
+#include "engine/checkpoint_manifest.h"
 #include "model/experts.h"
 #include "model/family.h"
 
@@ -240,7 +241,9 @@ weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_e
     WF_TRY(wf_snapshot_check_frozen(state, engine));
     out->applied_updates = updates;
     out->totals.has_gradient = has_gradient;
-    out->totals.rows = wf_max(json_integer_value(json_object_get(state, "rows")), 0);
+    out->totals.rows = json_integer_value(json_object_get(state, "rows"));
+    if (!wf_manifest_allows_count(updates) || !wf_manifest_allows_count(out->totals.rows))
+        return wf_fail(WEFT_ERROR_FORMAT, "its state has a malformed count of updates or rows");
     out->totals.has_terms = json_is_true(json_object_get(state, "has_terms"));
     WF_TRY(read_sums(&out->totals.sums, sums));
     WF_TRY(read_expert_tokens(&out->totals, json_object_get(state, "expert_tokens"),
