@@ -207,6 +207,9 @@ weft_status wf_system_map_file(void **out, int descriptor, int64_t bytes, bool i
     if (*out != MAP_FAILED) /* NOLINT(performance-no-int-to-ptr): inside the system's macro */
         return WEFT_OK;
     *out = NULL;
+    if (errno == ENOMEM)
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory: cannot map a file of %s",
+                       wf_label_bytes(bytes).text);
     return wf_fail_system(errno, "cannot map a file of %s", wf_label_bytes(bytes).text);
 }
 

@@ -2,7 +2,6 @@
 
 #include "io/json.h"
 
-#include <errno.h>
 #include <string.h>
 #include <strings.h>
 
@@ -55,13 +54,10 @@ weft_status wf_fields_append_text(wf_buffer *out, const json_t *value, const cha
 
 weft_status wf_fields_unquote(json_t **out, const json_t *value) {
     *out = NULL;
-    if (json_is_string(value)) {
-        errno = 0;
-        *out =
-            json_loadb(json_string_value(value), json_string_length(value), JSON_ALLOW_NUL, NULL);
-        if (!*out && errno == ENOMEM)
-            return wf_fail(WEFT_ERROR_MEMORY, "out of memory while parsing the record");
-    }
+    json_error_t error;
+    if (json_is_string(value))
+        WF_TRY(wf_json_decode(out, &error, json_string_value(value), json_string_length(value),
+                              JSON_ALLOW_NUL));
     if (!*out)
         *out = json_incref((json_t *)value);
     return WEFT_OK;

@@ -3,6 +3,7 @@
 #include "data/reader.h"
 
 #include "base/memory.h"
+#include "io/json.h"
 
 #include <string.h>
 
@@ -174,9 +175,6 @@ static weft_status copy_with_nulls(wf_buffer *out, const wf_record *record) {
 
 static weft_status refuse(const json_error_t *error) {
     switch (json_error_code(error)) {
-    case json_error_out_of_memory:
-    case json_error_unknown:
-        return wf_fail(WEFT_ERROR_MEMORY, "out of memory while parsing the record");
     case json_error_stack_overflow:
         return wf_fail(WEFT_ERROR_FORMAT, TOO_DEEP, JSON_PARSER_MAX_DEPTH);
     case json_error_premature_end_of_input:
@@ -197,14 +195,15 @@ static weft_status parse_record(json_t **fields, const wf_record *record,
     (void)columns;
     const size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY;
     json_error_t error = {0};
-    *fields = json_loadb(record->bytes, record->length, flags, &error);
+    WF_TRY(wf_json_decode(fields, &error, record->bytes, record->length, flags));
     if (!*fields) {
         /* Python writes NaN, and integers beyond 64 bits, mostly in fields that Weft never reads.
          */
         wf_buffer copy = {0};
         weft_status status = copy_with_nulls(&copy, record);
         if (status == WEFT_OK)
-            *fields = json_loadb(copy.data, copy.length, flags | JSON_DECODE_INT_AS_REAL, &error);
+            status = wf_json_decode(fields, &error, copy.data, copy.length,
+                                    flags | JSON_DECODE_INT_AS_REAL);
         wf_buffer_release(&copy);
         WF_TRY(status);
     }

@@ -5,9 +5,6 @@
 #include "io/file.h"
 #include "io/path.h"
 
-#include <errno.h>
-#include <sys/mman.h>
-
 /* One fault maps no more than the huge page around its address. */
 enum {
     WINDOW_SIZE = 2 << 20
@@ -22,9 +19,10 @@ weft_status wf_mapping_open(wf_mapping *out, const char *folder, const char *nam
     WF_CHECK(wf_file_open(&file, path, WF_FILE_READ));
     WF_CHECK(wf_file_size(&out->size, &file));
     if (out->size > 0) {
-        void *bytes = mmap(NULL, (size_t)out->size, PROT_READ, MAP_SHARED, file.descriptor, 0);
-        if (bytes == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr): inside the system's macro */
-            WF_CHECK(wf_fail_system(errno, "cannot map %s into memory", path));
+        void *bytes;
+        status = wf_system_map_file(&bytes, file.descriptor, out->size, false);
+        if (status != WEFT_OK)
+            wf_error_prefix("%s", path);
         out->bytes = bytes;
     }
 done:
@@ -35,7 +33,7 @@ done:
 
 void wf_mapping_close(wf_mapping *mapping) {
     if (mapping->bytes)
-        munmap((void *)mapping->bytes, (size_t)mapping->size);
+        wf_system_unmap((void *)mapping->bytes, mapping->size);
     *mapping = (wf_mapping){0};
 }
 

@@ -28,7 +28,8 @@ static weft_status read_cell(json_t **out, const char *name, const char *cell, w
     *out = takes_list && kind != WF_FIELD_EITHER && !*start ? json_null() : NULL;
     if (takes_list && *start == '[') {
         json_error_t error;
-        *out = json_loads(cell, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
+        WF_TRY(wf_json_decode(out, &error, cell, strlen(cell),
+                              JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES));
         if (!*out &&
             (kind == WF_FIELD_LIST || (kind == WF_FIELD_EITHER && starts_as_messages(start))))
             return wf_fail(WEFT_ERROR_FORMAT,

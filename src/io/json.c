@@ -14,6 +14,16 @@ enum {
     LARGEST_FILE = 1 << 30
 };
 
+weft_status wf_json_decode(json_t **out, json_error_t *error, const char *bytes, size_t size,
+                           size_t flags) {
+    errno = 0;
+    *out = json_loadb(bytes, size, flags, error);
+    /* Jansson reports most failed allocations as bad syntax, or with no reason at all. */
+    if (!*out && (errno == ENOMEM || error->text[0] == '\0'))
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory while reading JSON");
+    return WEFT_OK;
+}
+
 static weft_status parse(json_t **out, const char *bytes, size_t size, const char *origin,
                          size_t flags) {
     *out = NULL;
@@ -24,10 +34,8 @@ static weft_status parse(json_t **out, const char *bytes, size_t size, const cha
     if (size == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "%s is empty", origin);
     json_error_t error;
-    errno = 0;
-    json_t *value = json_loadb(bytes, size, flags, &error);
-    /* Jansson reports most failed allocations as bad syntax, or with no reason at all. */
-    if (!value && (errno == ENOMEM || error.text[0] == '\0'))
+    json_t *value;
+    if (wf_json_decode(&value, &error, bytes, size, flags) != WEFT_OK)
         return wf_fail(WEFT_ERROR_MEMORY, "out of memory while reading %s", origin);
     if (!value)
         return wf_fail(WEFT_ERROR_FORMAT, "%s, line %d: not valid JSON: %s", origin, error.line,

@@ -21,6 +21,11 @@ weft_status wf_json_parse_reals(json_t **out, const char *bytes, size_t size, co
 /* As wf_json_parse, but a key that is repeated or a NUL in a string is an error too. */
 weft_status wf_json_parse_strict(json_t **out, const char *bytes, size_t size, const char *origin);
 
+/* As json_loadb, for callers with their own words for bad syntax. That only leaves `*out` NULL: the
+ * one failure here is a lack of memory. */
+weft_status wf_json_decode(json_t **out, json_error_t *error, const char *bytes, size_t size,
+                           size_t flags);
+
 /* Appends JSON text, the same in any locale. `flags` are those of json_dumps. A number has few
  * digits yet reads back exactly, no fraction if it is whole, and is null if it is not finite. */
 weft_status wf_json_format(wf_buffer *out, const json_t *value, size_t flags);

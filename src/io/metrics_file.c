@@ -72,7 +72,7 @@ static weft_status read_plain(bool *was_plain, reader *in, char *line, size_t le
 /* `*owner` holds the names. */
 static weft_status read_json(json_t **owner, reader *in, const char *line, size_t length) {
     json_error_t error;
-    *owner = json_loadb(line, length, JSON_DECODE_INT_AS_REAL, &error);
+    WF_TRY(wf_json_decode(owner, &error, line, length, JSON_DECODE_INT_AS_REAL));
     if (!json_is_object(*owner))
         return wf_fail(WEFT_ERROR_FORMAT, "not a JSON object%s%s", *owner ? "" : ": ",
                        *owner ? "" : error.text);

@@ -1,6 +1,7 @@
 #include "text/learner.h"
 
 #include "base/log.h"
+#include "io/json.h"
 #include "text/pair_counts.h"
 #include "text/parts.h"
 #include "text/unicode.h"
@@ -120,17 +121,14 @@ static json_t *describe_config(void) {
                      "model_input_names", "input_ids", "attention_mask");
 }
 
-static int append_json(const char *bytes, size_t size, void *buffer) {
-    return wf_buffer_append(buffer, bytes, size) == WEFT_OK ? 0 : -1;
-}
-
 /* Takes `json`. */
 static weft_status add_file(wf_tokenizer_files *files, const char *name, json_t *json) {
     wf_buffer *contents;
     weft_status status;
     WF_CHECK(wf_tokenizer_files_add(&contents, files, name));
-    if (!json || json_dump_callback(json, append_json, contents, JSON_INDENT(2)) != 0)
+    if (!json)
         WF_CHECK(out_of_memory());
+    WF_CHECK(wf_json_format(contents, json, JSON_INDENT(2)));
     status = wf_buffer_append(contents, "\n", 1);
 done:
     json_decref(json);

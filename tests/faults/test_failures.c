@@ -16,7 +16,7 @@
 enum {
     QUICK_CASES = 8,
     MOST_CALLS = 1 << 17,
-    CALLER_DEPTH = 8
+    CALLER_DEPTH = 13
 };
 
 /* How a child exits when all is well. */

@@ -178,8 +178,11 @@ WRAP(int, renameat2,
                : note_rename(__real_renameat2(from_folder, from, folder, to, how), to);
 }
 
+/* Jansson's lexer does not check whether its buffer has doubled, and goes on without a byte. No
+ * caller can tell, so sizes that could be that buffer's are spared. */
 static void *allocate_for_json(size_t size) {
-    return is_due(FAULT_JSON_ALLOCATION) ? fail_memory() : hold(__real_malloc(size));
+    bool is_spared = size >= 32 && (size & (size - 1)) == 0;
+    return !is_spared && is_due(FAULT_JSON_ALLOCATION) ? fail_memory() : hold(__real_malloc(size));
 }
 
 __attribute__((constructor)) static void route_json(void) {

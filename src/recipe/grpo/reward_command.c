@@ -40,7 +40,10 @@ static weft_status take_line(exchange *e, char *line) {
     if (e->taken == e->count)
         return wf_fail(WEFT_ERROR_FORMAT, "it printed more than a line for each of %zu completions",
                        e->count);
-    json_t *parsed = json_loads(line, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *parsed;
+    json_error_t error;
+    WF_TRY(wf_json_decode(&parsed, &error, line, strlen(line),
+                          JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL));
     const json_t *value = json_is_object(parsed) ? json_object_get(parsed, "reward") : parsed;
     bool is_reward = json_is_number(value) || json_is_null(value);
     if (is_reward)
