@@ -50,7 +50,7 @@ static long likeness(const char *word, const char *name) {
 }
 
 weft_status cli_find_command(const cli_command **out, const char *word) {
-    *out = cli_commands[0];
+    *out = &cli_train;
     for (size_t i = 0; cli_commands[i]; i++) {
         if (strcmp(word, cli_commands[i]->name) == 0) {
             *out = cli_commands[i];

@@ -22,6 +22,7 @@ static const char introduction[] =
     "```\n\n"
     "- `null` restores a default. So does `auto`, for a number or choice that Weft works out.\n"
     "- An unknown key, a value out of range and a key that a file sets twice are errors.\n"
+    "- A file may give `version: 1` for [its format](compatibility.md), as `config.yaml` does.\n"
     "- Relative paths start at the working folder, also when a file gives them. `~/` is the\n"
     "  home folder.\n"
     "- `model.path`, `model.config` and `model.preset` exclude one another, as do `train.steps` "
