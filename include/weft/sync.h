@@ -134,8 +134,9 @@ WEFT_API void weft_weights_free(weft_weights *weights);
 
 /* Waits for the queue, and replaces all of the engine's weights, or on failure none. Keys and
  * values that were cached before belong to the old weights. An engine of one rank that has not
- * trained computes straight from fp32 `weights` and keeps them alive; any other copies them. Either
- * way the caller may free them at once. On a mesh every rank passes the same version. */
+ * trained computes straight from `weights` of the type that it holds (fp32, unless it is a server's
+ * in bf16), and keeps them alive; any other copies them. Either way the caller may free them at
+ * once. On a mesh every rank passes the same version. */
 WEFT_API weft_status weft_engine_adopt_weights(weft_engine *engine, const weft_weights *weights);
 
 /* As weft_engine_open and then the above, but the model is the one that the version's config

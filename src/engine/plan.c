@@ -62,6 +62,13 @@ static int64_t staging_bytes(const weft_model *model, const weft_settings *setti
                             wf_dtype_size(wf_staged_dtype(settings)));
 }
 
+/* The reference model never trains, so it holds every weight in the type that computes. */
+static int64_t reference_bytes(const wf_executor *executor) {
+    const weft_model *model = executor->model;
+    int64_t in_fp32 = wf_tensor_set_bytes(model->layouts, model->outline.parameter_count);
+    return in_fp32 / (int64_t)sizeof(float) * wf_dtype_size(executor->options.types.compute);
+}
+
 static bool keeps_reference(const weft_settings *settings) {
     return settings->train.objective == WF_OBJECTIVE_GRPO && settings->grpo.beta > 0;
 }
@@ -114,7 +121,7 @@ static weft_status measure(wf_plan *out, const wf_executor *executor,
     out->checkpoint_copy += out->outer.saved_bytes;
     const wf_memory_needs *needs = &out->needs;
     out->staging = staging_bytes(executor->model, settings);
-    out->reference = keeps_reference(settings) ? needs->weights : 0;
+    out->reference = keeps_reference(settings) ? reference_bytes(executor) : 0;
     const int64_t parts[] = {needs->weights,     needs->gradients,     needs->optimizer,
                              needs->activations, needs->communication, out->process,
                              needs->outer,       out->staging,         out->reference};

@@ -4,9 +4,17 @@ import json
 import math
 from pathlib import Path
 
-
 import pytest
-from runs import MODEL, ON_IDS, assert_refused, assert_same_run, column, weights_file
+from runs import (
+    MODEL,
+    ON_IDS,
+    ON_TEXT,
+    assert_refused,
+    assert_same_run,
+    column,
+    weights_file,
+    write_records,
+)
 
 MOE = {"model_type": "qwen3_moe", "head_dim": 8, "num_experts": 4, "num_experts_per_tok": 2}
 MOE |= {"moe_intermediate_size": 16, "router_aux_loss_coef": 0.01}
@@ -121,3 +129,21 @@ def test_a_model_is_scored_as_its_run_scored_it(weft):
     weft("train", *STEPS, BF16, "eval.path=ids.jsonl", "run.dir=run")
     scored = weft("eval", "model.path=run", *ON_IDS[1:], BF16)
     assert json.loads(scored.stdout)["loss"] == pytest.approx(column("run", "eval_loss")[-1], 1e-6)
+
+
+@pytest.mark.parametrize("adapter", [pytest.param((), marks=slow), (LORA,)], ids=["full", "lora"])
+def test_references_score_as_the_starting_policy_does(weft, adapter):
+    weft("train", *ON_TEXT, "train.steps=2", "run.dir=base")
+    job = ("train", "model.path=base", "data.seq_len=32", "train.batch_size=2", "run.threads=1")
+    job += ("train.steps=3", *RATE, BF16, *adapter)
+    write_records("prompts.jsonl", ({"prompt": "the loom " * i} for i in (1, 2, 1, 2)))
+    grpo = ("train.objective=grpo", "data.path=prompts.jsonl", "reward.pattern=[a-h]")
+    weft(*job, *grpo, "grpo.beta=0.1", "grpo.max_tokens=4", "run.dir=grpo")
+    assert column("grpo", "kl")[0] == 0 < column("grpo", "kl")[-1]
+    assert column("grpo", "logprob_gap") == [0] * 3
+    pairs = ({"prompt": "the loom ", "chosen": "wool", "rejected": "and " * i} for i in range(1, 7))
+    write_records("pairs.jsonl", pairs)
+    weft(*job, "train.objective=dpo", "data.path=pairs.jsonl", "run.dir=dpo")
+    first, *_, last = column("dpo", "loss")
+    assert first == pytest.approx(math.log(2), abs=1e-6)
+    assert last < first

@@ -38,6 +38,19 @@ def test_a_worker_that_starts_first_says_so_and_catches_up(model):
         assert server.complete(prompt="the loom", seed=0)["choices"][0]["text"]
 
 
+@pytest.mark.parametrize("staged", ["auto", "fp32"])
+def test_a_worker_in_bf16_gives_its_trainers_bits(model, staged):
+    """It computes from a bf16 version as it lies, and rounds one in fp32."""
+    settings = {"model.precision": "bf16", "sync.dtype": staged}
+    with (
+        serving("sync.source=staged", "model.precision=bf16") as server,
+        closing(Trainer(model, "staged", **settings)) as trainer,
+    ):
+        for version in (1, 2):
+            trainer.stage()
+            assert version_served(server, trainer, min_weight_version=version) == version
+
+
 def test_a_killed_worker_rejoins_over_http_on_its_port(model, monkeypatch):
     monkeypatch.delenv("WEFT_TOKEN", raising=False)
     with closing(Trainer(model, "staged", **{"sync.listen": "0"})) as trainer:
