@@ -91,10 +91,10 @@ static weft_status run_job(void *context) {
     if (engine->islands)
         engine->islands->failure_has_crossed = false;
     wf_profile_begin_job(engine->profile, job->submitted);
-    weft_status status = job->run(job->context);
-    if (status == WEFT_OK)
-        status = wf_failure_take(&engine->late_failure);
-    status = wf_executor_agree(&engine->executor, status);
+    wf_failure_keep(&engine->late_failure,
+                    job->run(job->context)); /* unless an earlier job's waits */
+    weft_status status =
+        wf_executor_agree(&engine->executor, wf_failure_take(&engine->late_failure));
     wf_profile_end_job();
     return status == WEFT_OK ? status : wf_engine_agree(engine, status);
 }

@@ -166,23 +166,44 @@ static void a_skipped_step_leaves_no_mark_on_those_queued_behind_it(void **state
     assert_ok(weft_engine_close(engines[1]));
 }
 
-/* Both steps are on the GPU before the first one's row meets the full disk. */
+enum {
+    LARGEST_FILE = 1 << 16 /* the stand-in for NCCL writes files too */
+};
+
+static void fill_the_disk_with_a_row(weft_engine *engine) {
+    weft_metrics *metrics;
+    assert_ok(weft_metrics_new(&metrics));
+    char name[65];
+    for (int i = 0; i < LARGEST_FILE / 64; i++) {
+        snprintf(name, sizeof name, "m%063d", i);
+        assert_ok(weft_metrics_add_scalar(metrics, name, 0, WEFT_REDUCE_LAST));
+    }
+    assert_ok(weft_engine_record(engine, metrics));
+    weft_metrics_free(metrics);
+    take_step(engine, 0);
+}
+
+/* Both steps are on the GPU before the first one's row fails, which only rank 0 sees. */
 static void rows_that_cannot_be_written_are_reported_and_kept(void **state) {
     (void)state;
     weft_engine *engine = open_on_gpu(8, "run.dir=run");
-    take_step(engine, 0);
+    fill_the_disk_with_a_row(engine);
     close_gate(engine);
-    take_step(engine, 1);
-    take_step(engine, 2);
+    for (uint64_t seed = 1; seed <= 2; seed++) {
+        small_fwd_bwd(engine, "4|6", seed);
+        update(engine);
+    }
     struct rlimit usual;
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
     signal(SIGXFSZ, SIG_IGN);
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, usual.rlim_max}), 0);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){LARGEST_FILE, usual.rlim_max}), 0);
     sem_post(&gate);
     weft_status status = weft_engine_wait(engine);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
     assert_fails(status, WEFT_ERROR_IO, "step 2 is done, but its metrics are not");
     assert_ok(weft_engine_close(engine));
+    if (weft_world_rank(world) > 0)
+        return;
     FILE *file = fopen("run/metrics.jsonl", "r");
     assert_non_null(file);
     int lines = 0;
@@ -212,7 +233,7 @@ int main(int count, char **arguments) {
     };
     if (count > 1) {
         mesh = arguments[1];
-        cmocka_set_test_filter("dense_steps*");
+        cmocka_set_skip_filter("the_limit*"); /* the stand-in for NCCL runs work early */
     }
     setenv("HARNESS_UNGUARDED", "1", 1);
     return cmocka_run_group_tests(tests, open_world, close_world);
