@@ -198,14 +198,12 @@ static int64_t end_of_sight(const wf_attention_shape *shape, int64_t tokens, int
 static void pair_blocks(const wf_cpu *cpu, const void *context, int64_t index, wf_worker *worker) {
     const round_job *job = context;
     const wf_attention_shape *shape = &job->args->shape;
-    pairing p;
+    pairing p = {.isa = cpu->isa};
     if (!find_blocks(&p, job, index))
         return;
-    p.isa = cpu->isa;
     p.pair = (wf_tile_pair){.key_pitch = wf_tile_pitch(shape->head_size),
                             .window = wf_attention_window(shape),
                             .ahead = &worker->ahead};
-    p.gradients = (wf_pair_gradients){0};
     lay_out(&p, (float *)job->args->workspace + worker->index * buffer_floats(shape->head_size));
     for (int64_t i = 0; i < p.key_tiles; i++)
         load_keys(&p, &p.keys[i]);
