@@ -40,7 +40,7 @@ WF_SPECIALISED vec find_scales(const float *from, int64_t words) {
     norm = vec_min(norm, pair * 6.0F); /* also a bound, where squares overflow or vanish */
     vec scale = vec_max(pair * (1.0F / LARGEST_PAIR), norm * (1.0F / LARGEST_NORM));
     vec either = squares[0] + squares[1];
-    return (vec)((vec_bits)vec_max(vec_splat(FLT_MIN), scale) | (vec_bits)(either != either));
+    return (vec)((vec_bits)vec_max(vec_splat(FLT_MIN), scale) | vec_is_nan(either));
 }
 
 /* Writes the words of LANES blocks, `stride` apart, with `offset` added to each byte. `sums`,

@@ -49,9 +49,13 @@ WF_SPECIALISED void vec_store_some(float *to, vec value, int64_t left) {
         vec_store_part(to, value, left);
 }
 
+WF_SPECIALISED vec_bits vec_is_nan(vec value) {
+    return (vec_bits)(value != value); /* NOLINT(misc-redundant-expression) */
+}
+
 /* The upper half of each lane becomes the nearest bf16, of two the even one. A NaN stays one. */
 WF_SPECIALISED vec vec_round_halves(vec value) {
-    vec_bits bits = (vec_bits)value, is_nan = (vec_bits)(value != value);
+    vec_bits bits = (vec_bits)value, is_nan = vec_is_nan(value);
     return (vec)((bits + ((0x7fff + (bits >> 16 & 1)) & ~is_nan)) | (is_nan & 0x400000));
 }
 
