@@ -54,7 +54,7 @@ static weft_status print_setting(const weft_setting_info *info) {
 }
 
 weft_status cli_print_manual(void) {
-    CLI_TRY(output_format(".TH WEFT 1 \"\" \"Weft %s\"\n.nh\n.ad l\n"
+    CLI_TRY(output_format(".TH WEFT 1 \"\" \"Weft %s\"\n.nr HY 0\n.ad l\n"
                           ".SH NAME\nweft \\- train language models\n"
                           ".SH SYNOPSIS\n.B weft\n" CLI_USAGE "\n.SH COMMANDS\n",
                           weft_version()));

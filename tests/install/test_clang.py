@@ -53,13 +53,14 @@ def test_it_keeps_the_promises(command):
     ("words", "environment", "message"),
     [
         (SYNTHETIC, {"OMPI_COMM_WORLD_SIZE": "2"}, "built without MPI"),
-        ([*SYNTHETIC, "run.device=cuda"], {}, "run.device=cuda cannot be used"),
-        ([*SYNTHETIC, "optimizer.name=soap"], {}, "needs LAPACKE, and Weft was built without it"),
+        ([*SYNTHETIC, "run.device=cuda"], {"LD_LIBRARY_PATH": "."}, "built without CUDA"),
+        ([*SYNTHETIC, "optimizer.name=soap"], {}, "built without LAPACKE"),
         ([*TRAIN, "data.path=a.parquet"], {"WEFT_DUCKDB": "nowhere.so"}, "needs DuckDB"),
     ],
 )
 def test_it_refuses_what_it_lacks(command, words, environment, message):
-    Path("a.parquet").write_bytes(b"PAR1" + bytes(16) + b"PAR1")
+    run("cc", "-shared", "-xc", os.devnull, "-o", "libcuda.so.1")  # stands for a GPU's driver
+    Path("a.parquet").write_bytes(b"PAR1\x15\0")
     result = subprocess.run(
         [command, *words], env=BARE | environment, capture_output=True, text=True
     )
