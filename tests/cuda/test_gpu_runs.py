@@ -85,7 +85,9 @@ def test_several_gpus(weft, on_ranks, precision, model, mesh):
     compare(run, precision, model=model, on_gpu=axes, weft=weft)
 
 
-@pytest.mark.parametrize("axis", ["tensor", *(pytest.param(axis, marks=slow) for axis in ("data", "fsdp", "sequence"))])
+@pytest.mark.parametrize(
+    "axis", ["tensor", *(pytest.param(axis, marks=slow) for axis in ("data", "fsdp", "sequence"))]
+)
 def test_the_hosts_of_several_gpus_run_ahead(harness, mpirun, axis):
     result = mpirun(2, mpirun.build / "tests" / "cuda_queueing", f"mesh.{axis}=2")
     assert (result.stdout + result.stderr).count("PASSED  ] 3 test") == 2
