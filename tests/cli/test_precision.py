@@ -147,3 +147,13 @@ def test_references_score_as_the_starting_policy_does(weft, adapter):
     first, *_, last = column("dpo", "loss")
     assert first == pytest.approx(math.log(2), abs=1e-6)
     assert last < first
+
+
+@slow
+def test_a_mesh_stages_frozen_weights_as_one_rank_does(weft, mpirun):
+    choose("moe")
+    job = ("train", *STEPS, BF16, LORA, "optimizer.lr=0")
+    weft(*job, "run.dir=one", "sync.dir=by-one")
+    mpirun(3, weft.binary, *job, "mesh.fsdp=3", "run.dir=many", "sync.dir=by-many")
+    one, many = (Path(folder, "latest/manifest.json") for folder in ("by-one", "by-many"))
+    assert json.loads(many.read_text())["digest"] == json.loads(one.read_text())["digest"]

@@ -16,6 +16,10 @@ from weft import Batch, Engine
 BF16 = {"model.precision": "bf16"}
 
 
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 @pytest.fixture
 def rows(weft):
     reference.write_documents("data.jsonl", RAGGED)
@@ -62,7 +66,7 @@ def assert_as_near_as_pytorch(model, rows, settings, rename=lambda tensors: tens
         assert error(ours, [name]) < 2 * error(theirs, [name]), name
 
 
-@pytest.mark.parametrize("family", ["llama_biases", "qwen3", "gemma3", "gpt2"])
+@pytest.mark.parametrize("family", ["qwen3", *(slow(name) for name in ("llama_biases", "gemma3", "gpt2"))])
 def test_dense_gradients(rows, family):
     assert_as_near_as_pytorch(make_family("model", family), rows, {"model.path": "model"})
 
@@ -75,7 +79,7 @@ def test_the_experts_gradients(rows):
     assert_as_near_as_pytorch(model, rows, settings, lambda tensors: by_expert(model, tensors))
 
 
-@pytest.mark.parametrize("family", ["qwen2", "phi3"])
+@pytest.mark.parametrize("family", ["qwen2", slow("phi3")])
 def test_an_adapters_gradients(rows, family):
     torch.manual_seed(0)
     config = peft.LoraConfig(

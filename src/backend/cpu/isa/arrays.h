@@ -193,20 +193,22 @@ static void normalize_backward(const wf_rms_norm_backward_args *args, int64_t to
 WF_SPECIALISED void rotate_as(wf_dtype type, wf_rotary_args a, int64_t token) {
     const int64_t turned = a.head_size - a.unturned, half = turned / 2;
     const float *angles = a.table + a.positions[token] * turned, direction = a.inverse ? -1 : 1;
-    for (int64_t head = token * a.heads; head < (token + 1) * a.heads; head++) {
-        for (int64_t i = 0, at = head * a.head_size; i < half; i += LANES, at += LANES) {
-            int64_t left = half - i;
-            vec cosine = vec_load_some(angles + i, left);
-            vec sine = vec_load_some(angles + half + i, left) * direction;
+    const int64_t start = token * a.heads * a.head_size, end = start + a.heads * a.head_size;
+    for (int64_t i = 0; i < half; i += LANES) {
+        int64_t left = half - i;
+        vec cosine = vec_load_some(angles + i, left);
+        vec sine = vec_load_some(angles + half + i, left) * direction;
+        for (int64_t at = start + i; at < end; at += a.head_size) {
             vec first = vec_load_as(type, a.x, at, left);
             vec second = vec_load_as(type, a.x, at + half, left);
             vec_store_as(type, a.out, at, first * cosine - second * sine, left);
             vec_store_as(type, a.out, at + half, second * cosine + first * sine, left);
         }
-        for (int64_t i = turned; a.out != a.x && i < a.head_size; i += LANES) {
-            int64_t at = head * a.head_size + i, left = a.head_size - i;
+    }
+    for (int64_t i = turned; a.out != a.x && i < a.head_size; i += LANES) {
+        int64_t left = a.head_size - i;
+        for (int64_t at = start + i; at < end; at += a.head_size)
             vec_store_as(type, a.out, at, vec_load_as(type, a.x, at, left), left);
-        }
     }
 }
 
