@@ -66,7 +66,9 @@ def assert_as_near_as_pytorch(model, rows, settings, rename=lambda tensors: tens
         assert error(ours, [name]) < 2 * error(theirs, [name]), name
 
 
-@pytest.mark.parametrize("family", ["qwen3", *(slow(name) for name in ("llama_biases", "gemma3", "gpt2"))])
+@pytest.mark.parametrize(
+    "family", ["qwen3", *(slow(name) for name in ("llama_biases", "gemma3", "gpt2"))]
+)
 def test_dense_gradients(rows, family):
     assert_as_near_as_pytorch(make_family("model", family), rows, {"model.path": "model"})
 
