@@ -22,6 +22,11 @@ const kernel_case kernel_cases[] = {
     CASE(case_matmul, TRANSPOSE_A | ADDEND | LARGE, 100, 67, 790),
     CASE(case_matmul, LARGE, 52, 1100, 40),
     CASE(case_matmul, LARGE, 192, 128, 64),
+    CASE(case_matmul, TRANSPOSE_A | LARGE, 30, 40, 900),
+    CASE(case_matmul, ADDEND | LARGE, 3, 5, 37000),
+    CASE(case_matmul, TRANSPOSE_B | LARGE, 20, 19, 1024),
+    CASE(case_matmul, ADDEND | LARGE, 1030, 5, 3),
+    CASE(case_matmul, TRANSPOSE_B | LARGE, 3, 2100, 5),
 
     CASE(case_grouped_matmul, TRANSPOSE_B, 5, 3, 2, 0, 0),
     CASE(case_grouped_matmul, TRANSPOSE_A, 5, 3, 2, 0, 0),

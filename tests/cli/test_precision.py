@@ -1,4 +1,4 @@
-"""Whole runs in bf16 on the CPU."""
+"""Whole runs in bf16 and int8 on the CPU."""
 
 import json
 import math
@@ -27,6 +27,7 @@ RATE = ("optimizer.lr=0.01", "optimizer.warmup_steps=0")
 STEPS = (*ON_IDS, "train.steps=4", *RATE)
 FINE_TUNE = ("model.path=base/model", *STEPS[1:], LORA)
 slow = pytest.mark.slow
+in_either = pytest.mark.parametrize("precision", ["bf16", "int8"])
 
 
 def choose(model):
@@ -41,21 +42,23 @@ def assert_within_a_hundredth(folder, reference):
     assert first == pytest.approx(expected, rel=0.01)
 
 
+@in_either
 @pytest.mark.parametrize("adapter", [(), (LORA,)], ids=["full", "lora"])
 @pytest.mark.parametrize("model", MODELS)
-def test_how_the_work_is_divided_hardly_matters(weft, model, adapter):
+def test_how_the_work_is_divided_hardly_matters(weft, model, adapter, precision):
     choose(model)
     weft("train", *STEPS, *adapter, "run.dir=fp32")
-    job = ("train", *STEPS, *adapter, BF16)
-    weft(*job, "run.dir=bf16")
-    assert_within_a_hundredth("bf16", "fp32")
-    assert column("bf16", "loss") != pytest.approx(column("fp32", "loss"), rel=1e-6)
+    job = ("train", *STEPS, *adapter, f"model.precision={precision}")
+    weft(*job, "run.dir=low")
+    assert_within_a_hundredth("low", "fp32")
+    assert column("low", "loss") != pytest.approx(column("fp32", "loss"), rel=1e-6)
     weft(*job, "run.dir=same", "run.threads=3", "model.recompute=1")
-    assert_same_run("same", "bf16")
+    assert_same_run("same", "low")
     weft(*job, "run.dir=near", "train.micro_batch_size=1", "model.compile=false")
-    assert_within_a_hundredth("near", "bf16")
+    assert_within_a_hundredth("near", "low")
 
 
+@in_either
 @pytest.mark.parametrize(
     ("model", "mesh", "settings"),
     [
@@ -68,23 +71,24 @@ def test_how_the_work_is_divided_hardly_matters(weft, model, adapter):
         pytest.param("moe", {"sequence": 2, "tensor": 2}, [], marks=slow),
     ],
 )
-def test_a_mesh_hardly_matters(weft, mpirun, model, mesh, settings):
+def test_a_mesh_hardly_matters(weft, mpirun, model, mesh, settings, precision):
     choose(model)
-    job = ("train", *STEPS, BF16, *settings)
+    job = ("train", *STEPS, f"model.precision={precision}", *settings)
     weft(*job, "run.dir=one")
     axes = [f"mesh.{axis}={size}" for axis, size in mesh.items()]
     mpirun(math.prod(mesh.values()), weft.binary, *job, *axes, "run.dir=many")
     assert_within_a_hundredth("many", "one")
 
 
+@in_either
 @pytest.mark.parametrize("adapter", [(), (LORA,)], ids=["full", "lora"])
-def test_a_run_resumes_exactly_and_keeps_its_precision(weft, adapter):
-    job = ("train", *STEPS, *adapter)
-    weft(*job, BF16, "run.dir=whole")
-    weft(*job, BF16, "run.dir=cut", "train.stop_at=2", check=False)
+def test_a_run_resumes_exactly_and_keeps_its_precision(weft, adapter, precision):
+    job, chosen = ("train", *STEPS, *adapter), f"model.precision={precision}"
+    weft(*job, chosen, "run.dir=whole")
+    weft(*job, chosen, "run.dir=cut", "train.stop_at=2", check=False)
     assert len(column("cut", "loss")) == 2
     changed = weft(*job, "run.dir=cut", "model.precision=fp32", check=False)
-    assert_refused(changed, 2, "model.precision was bf16 and is now fp32")
+    assert_refused(changed, 2, f"model.precision was {precision} and is now fp32")
     weft(*job, "run.dir=cut")
     assert_same_run("cut", "whole")
 
@@ -131,11 +135,12 @@ def test_a_model_is_scored_as_its_run_scored_it(weft):
     assert json.loads(scored.stdout)["loss"] == pytest.approx(column("run", "eval_loss")[-1], 1e-6)
 
 
+@in_either
 @pytest.mark.parametrize("adapter", [pytest.param((), marks=slow), (LORA,)], ids=["full", "lora"])
-def test_references_score_as_the_starting_policy_does(weft, adapter):
+def test_references_score_as_the_starting_policy_does(weft, adapter, precision):
     weft("train", *ON_TEXT, "train.steps=2", "run.dir=base")
     job = ("train", "model.path=base", "data.seq_len=32", "train.batch_size=2", "run.threads=1")
-    job += ("train.steps=3", *RATE, BF16, *adapter)
+    job += ("train.steps=3", *RATE, f"model.precision={precision}", *adapter)
     write_records("prompts.jsonl", ({"prompt": "the loom " * i} for i in (1, 2, 1, 2)))
     grpo = ("train.objective=grpo", "data.path=prompts.jsonl", "reward.pattern=[a-h]")
     weft(*job, *grpo, "grpo.beta=0.1", "grpo.max_tokens=4", "run.dir=grpo")

@@ -49,6 +49,16 @@ cases:
     settings: {train.micro_batch_size: 4, run.threads: 2}
     checks: *as-dense
 
+  # A difference in the last bit can send a value to the next level, so these have no baselines.
+  bf16:
+    settings: {model.precision: bf16}
+    checks: &near-dense
+      - {metric: [loss, eval_loss], same_as: dense, relative: 1.0e-2}
+
+  int8:
+    settings: {model.precision: int8}
+    checks: *near-dense
+
   mesh-data:
     settings: {mesh.data: 2}
     checks: *as-dense
