@@ -6,6 +6,7 @@ import numbers
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,6 +50,16 @@ def _as_item(key: str, value: object) -> str:
     return text if re.fullmatch(r"\w[\w./-]*", text) else json.dumps(text, ensure_ascii=False)
 
 
+def _load(native: Owned, path: bytes) -> None:
+    file = Path(os.fsdecode(path))
+    if file.is_dir() or not (file.exists() or file.suffix in (".yaml", ".yml")):
+        raise SettingsError(
+            f"{file} is not a YAML file of settings; name a model or data in a mapping, as in "
+            f"{ {'model.path': str(file)} }"
+        )
+    lib.weft_settings_load(native, path)
+
+
 def to_native(sources: Iterable[Settings]) -> Owned:
     """Applies each source on top of those before it. None restores a key's default."""
     native = Owned(_abi.settings_p(), lib.weft_settings_free)
@@ -59,7 +70,7 @@ def to_native(sources: Iterable[Settings]) -> Owned:
                 text = None if value is None else _convert.text(_as_text(key, value), key)
                 lib.weft_settings_set(native, _convert.text(key, "a setting's key"), text)
         else:
-            lib.weft_settings_load(native, _convert.path(source, "the settings' path"))
+            _load(native, _convert.path(source, "the settings' path"))
     return native
 
 

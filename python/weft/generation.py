@@ -30,6 +30,9 @@ class Sample:
 def add_prompts(
     options: _abi.weft_generate_options, prompts: Iterable[ArrayLike], stop_ids: ArrayLike | None
 ) -> None:
+    prompts = list(prompts)
+    if any(isinstance(prompt, str) for prompt in prompts):
+        raise ArgumentError("a prompt is token ids, not text: give [tokenizer.encode(text)]")
     arrays = [_convert.ids(prompt, f"prompts[{i}]", 1) for i, prompt in enumerate(prompts)]
     options.prompt_count = len(arrays)
     options.prompts = (_abi.ids_p * len(arrays))(*(_convert.pointer(a, _abi.ids_p) for a in arrays))

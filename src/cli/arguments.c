@@ -6,6 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+enum {
+    LONGEST_KEY = 256 /* longer than any, so one that is cut short stays unknown */
+};
+
 typedef struct command_line {
     const cli_command *command;
     int count;
@@ -74,7 +78,7 @@ static void add_operand(cli_operands *operands, const char *argument, bool is_se
 static weft_status apply_setting(weft_settings *settings, cli_operands *operands,
                                  const command_line *line, const char *argument) {
     const char *equals = strchr(argument, '=');
-    char key[256]; /* longer than any key, so one that is cut short stays unknown */
+    char key[LONGEST_KEY];
     snprintf(key, sizeof key, "%.*s", (int)(equals - argument), argument);
     weft_setting_info info = WEFT_INIT(weft_setting_info);
     CLI_TRY(weft_setting_find(&info, key));
@@ -86,15 +90,68 @@ static weft_status apply_setting(weft_settings *settings, cli_operands *operands
     return info.decides ? displace_rivals(settings, line, &info) : WEFT_OK;
 }
 
-static weft_status apply_file(weft_settings *settings, const char *path) {
+static bool is_key(const char *word) {
+    weft_setting_info info = WEFT_INIT(weft_setting_info);
+    return weft_setting_find(&info, word) == WEFT_OK;
+}
+
+static bool holds(const char *folder, const char *name) {
+    char path[4096];
+    int length = snprintf(path, sizeof path, "%s/%s", folder, name);
+    return length < (int)sizeof path && access(path, F_OK) == 0;
+}
+
+/* Says what was probably meant by a word that would not load as a file of settings. */
+static weft_status refuse_word(const command_line *line, int index) {
+    const char *word = line->arguments[index];
+    char reason[1024];
+    snprintf(reason, sizeof reason, "%s", weft_last_error());
+    bool exists = access(word, F_OK) == 0, is_run = holds(word, "config.yaml");
+    if (!exists && is_key(word))
+        return cli_fail(WEFT_ERROR_SETTINGS,
+                        "%s has no value; write %s=VALUE, with no space around the =", word, word);
+    if (is_run && (line->command->id & (WEFT_COMMAND_TRAIN | WEFT_COMMAND_SUBMIT)))
+        return cli_fail(WEFT_ERROR_SETTINGS,
+                        "%s is a run's folder; %s/config.yaml resumes that run, and model.path=%s "
+                        "starts another from its model",
+                        word, word, word);
+    if (is_run || holds(word, "config.json"))
+        return cli_fail(WEFT_ERROR_SETTINGS, "%s is a folder; name it as model.path=%s", word,
+                        word);
+    const char *before = index > 0 ? line->arguments[index - 1] : "";
+    const char *equals = strchr(before, '=');
+    if (!exists && equals && !strpbrk(word, "./"))
+        return cli_fail(WEFT_ERROR_SETTINGS,
+                        "%s is neither key=value nor a file; a value with spaces needs quotes, as "
+                        "in %.*s=\"%s %s\"",
+                        word, (int)(equals - before), before, equals + 1, word);
+    bool is_prompt = line->command->id == WEFT_COMMAND_GENERATE;
+    const char *quote = strchr(word, ' ') ? "\"" : "";
+    return cli_fail(WEFT_ERROR_SETTINGS,
+                    "%s is neither key=value, as in %s=%s%s%s, nor a YAML file of settings (%s)",
+                    word, is_prompt ? "prompt" : "data.path", quote, word, quote, reason);
+}
+
+static weft_status apply_file(weft_settings *settings, const command_line *line, int index) {
+    const char *path = line->arguments[index];
     weft_status status = weft_settings_load(settings, path);
     if (status == WEFT_OK || status == WEFT_ERROR_MEMORY)
         return status;
-    if (names_yaml(path))
-        return WEFT_ERROR_SETTINGS;
+    return names_yaml(path) ? WEFT_ERROR_SETTINGS : refuse_word(line, index);
+}
+
+static weft_status refuse_option(const command_line *line, const char *argument) {
+    const char *name = argument + strspn(argument, "-");
+    char key[LONGEST_KEY];
+    snprintf(key, sizeof key, "%.*s", (int)strcspn(name, "="), name);
+    if (is_key(key))
+        return cli_fail(WEFT_ERROR_SETTINGS,
+                        "unknown option %s; settings are written key=value, as in %s%s", argument,
+                        name, strchr(name, '=') ? "" : "=VALUE");
     return cli_fail(WEFT_ERROR_SETTINGS,
-                    "%s is neither key=value, as in data.path=%s, nor a YAML file of settings (%s)",
-                    path, path, weft_last_error());
+                    "unknown option %s; settings are written key=value, and `weft %s --help` lists "
+                    "them",
+                    argument, line->command->name);
 }
 
 /* One file serves every command, so most of what it has for others goes unremarked. But whoever
@@ -122,10 +179,7 @@ weft_status cli_read_arguments(weft_settings *settings, cli_operands *operands,
     for (int i = 0; i < count; i++) {
         const char *argument = arguments[i];
         if (argument[0] == '-')
-            return cli_fail(WEFT_ERROR_SETTINGS,
-                            "unknown option %s; settings are written key=value, and "
-                            "`weft %s --help` lists them",
-                            argument, command->name);
+            return refuse_option(&line, argument);
         /* A sweep's folders have names like lr=0.1/. */
         bool is_file = !strchr(argument, '=') ||
                        ((command->operands || names_yaml(argument)) && access(argument, F_OK) == 0);
@@ -134,7 +188,7 @@ weft_status cli_read_arguments(weft_settings *settings, cli_operands *operands,
         else if (command->operands)
             add_operand(operands, argument, false);
         else
-            CLI_TRY(apply_file(settings, argument));
+            CLI_TRY(apply_file(settings, &line, i));
     }
     if (command->operands && operands->count == 0)
         return cli_fail(WEFT_ERROR_SETTINGS, "usage: weft %s %s [key=value ...]", command->name,

@@ -139,7 +139,11 @@ static weft_status complete(generation *job) {
     if (job->print_status != WEFT_OK)
         return cli_fail(job->print_status, "%s", job->print_error);
     CLI_TRY(print_new_text(job, true));
-    return output_format("\n");
+    CLI_TRY(output_format("\n"));
+    if (job->count == prompt_length)
+        console_line("note: the model ended the text at once%s",
+                     job->chat ? "" : "; to ask a chat model a question, add chat=true");
+    return WEFT_OK;
 }
 
 /* The JSON of a chat in which the user says `text`, for the caller to free; NULL on failure. */

@@ -49,6 +49,22 @@ static long likeness(const char *word, const char *name) {
     return score;
 }
 
+/* What other tools call a command, or NULL. */
+static const cli_command *usual_meaning(const char *word) {
+    static const struct {
+        const char *word;
+        const cli_command *command;
+    } meanings[] = {{"finetune", &cli_train}, {"fine-tune", &cli_train}, {"pretrain", &cli_train},
+                    {"sft", &cli_train},      {"lora", &cli_train},      {"dpo", &cli_train},
+                    {"grpo", &cli_train},     {"resume", &cli_train},    {"run", &cli_train},
+                    {"chat", &cli_generate},  {"sample", &cli_generate}, {"infer", &cli_generate},
+                    {"merge", &cli_export},   {"convert", &cli_export}};
+    for (size_t i = 0; i < sizeof meanings / sizeof *meanings; i++)
+        if (strcmp(word, meanings[i].word) == 0)
+            return meanings[i].command;
+    return NULL;
+}
+
 weft_status cli_find_command(const cli_command **out, const char *word) {
     *out = &cli_train;
     for (size_t i = 0; cli_commands[i]; i++) {
@@ -59,6 +75,8 @@ weft_status cli_find_command(const cli_command **out, const char *word) {
         if (likeness(word, cli_commands[i]->name) > likeness(word, (*out)->name))
             *out = cli_commands[i];
     }
+    if (usual_meaning(word))
+        *out = usual_meaning(word);
     if (strpbrk(word, "=./") || word[0] == '-')
         return cli_fail(WEFT_ERROR_SETTINGS,
                         "expected a command, such as train, before %s; see `weft --help`", word);

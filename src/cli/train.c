@@ -21,6 +21,7 @@ typedef struct display {
     int64_t first_step;
     int64_t steps;
     double start_time;
+    int64_t seconds_shown; /* of the wait for the first step */
     /* Sums over recent steps, in which older ones fade. */
     double recent_steps;
     double recent_seconds;
@@ -87,8 +88,21 @@ static weft_status on_step(const weft_metrics *metrics, void *user) {
     return WEFT_OK;
 }
 
+/* A large model's first step can take minutes, and until it ends there is no speed to show. */
+static void show_first_wait(display *view) {
+    double seconds = floor(console_seconds() - view->start_time);
+    if (view->steps == 0 || view->recent_steps > 0 || seconds <= (double)view->seconds_shown)
+        return;
+    view->seconds_shown = (int64_t)seconds;
+    char elapsed[48], text[96];
+    format_duration(elapsed, sizeof elapsed, seconds);
+    snprintf(text, sizeof text, "training: %s so far", elapsed);
+    console_progress(text);
+}
+
+/* The run asks several times a second while it waits. */
 static bool should_stop(void *user) {
-    (void)user;
+    show_first_wait(user);
     return signals_received();
 }
 

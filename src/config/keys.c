@@ -35,15 +35,23 @@ static const char *last_part(const char *key) {
 
 /* Of a name that several sections have, or that is no spelling of Weft's. */
 static const char *usual_meaning(const char *key) {
-    static const char *const meanings[][2] = {
-        {"learning_rate", "optimizer.lr"}, {"lr", "optimizer.lr"},
-        {"precision", "model.precision"},  {"temperature", "generate.temperature"},
-        {"top_p", "generate.top_p"},       {"max_tokens", "generate.max_tokens"}};
+    static const char *const meanings[][2] = {{"learning_rate", "optimizer.lr"},
+                                              {"lr", "optimizer.lr"},
+                                              {"precision", "model.precision"},
+                                              {"temperature", "generate.temperature"},
+                                              {"top_p", "generate.top_p"},
+                                              {"max_tokens", "generate.max_tokens"},
+                                              {"model.name", "model.path"},
+                                              {"model_name", "model.path"},
+                                              {"model_name_or_path", "model.path"},
+                                              {"dataset", "data.path"},
+                                              {"output_dir", "run.dir"},
+                                              {"max_new_tokens", "generate.max_tokens"}};
     for (size_t i = 0; i < wf_setting_table_size; i++)
         if (edit_distance(key, wf_setting_table[i].key) <= 2)
             return key; /* only a slip in the section's name */
     for (size_t i = 0; i < WF_COUNT(meanings); i++)
-        if (strcmp(last_part(key), meanings[i][0]) == 0)
+        if (strcmp(key, meanings[i][0]) == 0 || strcmp(last_part(key), meanings[i][0]) == 0)
             return meanings[i][1];
     return key;
 }

@@ -7,7 +7,7 @@
 
 #define SPACES " \t\r\n"
 
-static bool is_variant(const char *key, const char *name) {
+bool wf_fields_is_variant(const char *key, const char *name) {
     size_t length = strlen(name);
     key += strspn(key, SPACES);
     return strncasecmp(key, name, length) == 0 && !key[length + strspn(key + length, SPACES)];
@@ -19,7 +19,7 @@ const json_t *wf_fields_find(const json_t *fields, const char *name) {
         return found;
     const char *key;
     json_object_foreach((json_t *)fields, key, value) {
-        if (!is_variant(key, name))
+        if (!wf_fields_is_variant(key, name))
             continue;
         if (found)
             return NULL;

@@ -6,8 +6,10 @@
 
 #include <jansson.h>
 
-/* The field of that name, or failing that the only one that differs from it just in case and in
- * spaces around it. */
+/* Whether `key` differs from `name` at most in case and in spaces around it. */
+bool wf_fields_is_variant(const char *key, const char *name);
+
+/* The field of that name, or failing that the only one that is such a variant of it. */
 const json_t *wf_fields_find(const json_t *fields, const char *name);
 
 /* The same, but NULL for null: tables that are written as JSON give every record every column. */

@@ -4,7 +4,6 @@
 #include "io/json.h"
 
 #include <string.h>
-#include <strings.h>
 
 static const json_t *either(const json_t *message, const char *name, const char *other) {
     const json_t *value = wf_fields_value(message, name);
@@ -31,7 +30,7 @@ static const char *usual_role(const char *role) {
                                            {"function", "tool"},
                                            {"function_response", "tool"}};
     for (size_t i = 0; i < WF_COUNT(roles); i++)
-        if (strcasecmp(role, roles[i][0]) == 0)
+        if (wf_fields_is_variant(role, roles[i][0]))
             return roles[i][1];
     return role;
 }
@@ -135,7 +134,7 @@ static weft_status add_message(json_t *messages, const json_t *given) {
                                           "or a \"from\" and a \"value\"");
     const json_t *content = either(given, "content", "value");
     const json_t *calls = either(given, "tool_calls", "function_call");
-    if (strcasecmp(role, "function_call") == 0) {
+    if (wf_fields_is_variant(role, "function_call")) {
         calls = content;
         content = NULL;
     }

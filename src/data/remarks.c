@@ -64,6 +64,11 @@ void wf_remarks_report(const wf_remarks *remarks, const wf_sources *sources) {
 
 weft_status wf_remarks_explain_nothing(const wf_remarks *remarks, const wf_sources *sources) {
     const struct wf_remark *skipped = &remarks->kinds[WF_REMARK_SKIPPED];
+    if (skipped->count == 0 && remarks->kinds[WF_REMARK_UNFILLED].count > 0)
+        return wf_fail(WEFT_ERROR_FORMAT,
+                       "%s has no row with anything in the columns that are read; data.columns.* "
+                       "names others",
+                       sources->path);
     if (skipped->count == 0)
         return WEFT_OK;
     wf_error_set("%s (skipping bad records, %s in all, leaves no data)", remarks->skip_reason,

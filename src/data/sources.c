@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "config/paths.h"
+#include "io/hub.h"
 #include "io/path.h"
 #include "io/publish.h"
 
@@ -157,12 +158,27 @@ static weft_status refuse_nothing_found(const wf_sources *sources, const wf_skip
                       : wf_fail(WEFT_ERROR_FORMAT, "the folder %s is empty", path);
 }
 
+/* What else a path that names nothing may have been meant as. */
+static weft_status hint_at_missing(const char *path) {
+    if (strstr(path, "://") || (wf_hub_is_id(path) && !strchr(path, '.')))
+        wf_error_set("%s. If that is a data set on the web, download its files first: Weft "
+                     "fetches only models",
+                     weft_last_error());
+    else if (strchr(path, ','))
+        wf_error_set("%s. Several paths go in brackets, as in '[%s]'", weft_last_error(), path);
+    return WEFT_ERROR_NOT_FOUND;
+}
+
 static weft_status add_source(wf_sources *sources, const char *path) {
     size_t before = sources->count;
     bool is_pattern = strpbrk(path, WILDCARDS) && !wf_path_exists(path);
     wf_skipped earlier[WF_SKIP_REASONS];
     memcpy(earlier, sources->skipped, sizeof earlier);
-    WF_TRY(is_pattern ? add_matches(sources, path) : add_path(sources, path, "", NULL));
+    weft_status status =
+        is_pattern ? add_matches(sources, path) : add_path(sources, path, "", NULL);
+    if (status == WEFT_ERROR_NOT_FOUND && !is_pattern && !wf_path_exists(path))
+        return hint_at_missing(path);
+    WF_TRY(status);
     return sources->count > before ? WEFT_OK
                                    : refuse_nothing_found(sources, earlier, path, is_pattern);
 }

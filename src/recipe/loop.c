@@ -15,7 +15,8 @@
 
 enum {
     CHECKPOINT_SECONDS = 180,
-    MOST_BAD_STEPS = 20
+    MOST_BAD_STEPS = 20,
+    FLAT_STEPS_TO_WARN = 10
 };
 
 /* The metadata of a checkpoint taken when a stop cut its step's validation short. */
@@ -119,6 +120,20 @@ static weft_status watch_for_divergence(wf_loop *loop, const weft_metrics *metri
     return WEFT_OK;
 }
 
+/* A reward that the model never earns looks like training, and teaches nothing. */
+static void watch_rewards(wf_loop *loop, const weft_metrics *metrics) {
+    double flat_share, reward;
+    if (!loop->grpo || weft_metrics_value(&flat_share, metrics, "no_signal_share") != WEFT_OK)
+        return;
+    bool is_earned = weft_metrics_value(&reward, metrics, "reward") == WEFT_OK && reward != 0;
+    loop->flat_steps = flat_share < 1 || is_earned ? 0 : loop->flat_steps + 1;
+    if (loop->flat_steps == wf_min(FLAT_STEPS_TO_WARN, loop->settings->train.steps))
+        wf_log_warning("no completion has earned a reward for %" PRId64 " step%s, so there is "
+                       "nothing to learn from; check the reward and grpo.max_tokens, or start from "
+                       "a model that sometimes succeeds",
+                       loop->flat_steps, loop->flat_steps == 1 ? "" : "s");
+}
+
 static weft_status check_divergence(const wf_loop *loop) {
     if (loop->diverged_step == 0)
         return WEFT_OK;
@@ -173,6 +188,7 @@ static weft_status report_steps(wf_loop *loop, stopper *stop, unsigned flags) {
         const weft_metrics *metrics = weft_history_at(history, i);
         if (options->on_step && stop->failure.status == WEFT_OK)
             wf_failure_keep(&stop->failure, options->on_step(metrics, options->user));
+        watch_rewards(loop, metrics);
         status = watch_for_divergence(loop, metrics);
     }
     weft_history_free(history);
@@ -271,6 +287,8 @@ weft_status wf_loop_run(bool *finished, wf_loop *loop) {
     WF_TRY(report_steps(loop, &stop, WEFT_METRICS_WAIT));
     WF_TRY(check_divergence(loop));
     WF_TRY(stage_weights(loop, &feed, &stop));
+    if (!feed.stopped)
+        wf_log_progress("saving a checkpoint and the model");
     if (loop->saved_step != loop->step)
         WF_TRY(save(loop, true));
     WF_TRY(weft_engine_wait(loop->team.engine));

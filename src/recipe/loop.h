@@ -19,6 +19,7 @@ typedef struct wf_loop {
     bool validation_due;   /* `step` has yet to be validated */
     int64_t bad_steps;     /* the latest steps in a row that were not finite */
     int64_t diverged_step; /* at which those became too many, or 0 */
+    int64_t flat_steps;    /* under grpo, the latest in a row in which no reward was earned */
     bool has_trained;      /* some step since this start has changed the weights */
     wf_references *train_references, *eval_references; /* for dpo */
     wf_grpo *grpo;                                     /* for grpo */

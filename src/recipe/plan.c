@@ -155,9 +155,11 @@ weft_status wf_plan_announce(const wf_loop *loop) {
     if (loop->grpo)
         announce_rollouts(settings);
     double epochs = (double)settings->train.steps / (double)data.steps_per_epoch;
-    wf_log_info("plan:    %" PRId64 " steps of %" PRId64 " %s (%.4g epoch%s), learning rate %.3g",
-                settings->train.steps, settings->train.batch_size, loop->grpo ? "prompts" : "rows",
-                epochs, epochs == 1 ? "" : "s", settings->optimizer.lr);
+    int64_t steps = settings->train.steps, rows = settings->train.batch_size;
+    wf_log_info("plan:    %" PRId64 " step%s of %" PRId64
+                " %s%s (%.4g epoch%s), learning rate %.3g",
+                steps, steps == 1 ? "" : "s", rows, loop->grpo ? "prompt" : "row",
+                rows == 1 ? "" : "s", epochs, epochs == 1 ? "" : "s", settings->optimizer.lr);
     if (loop->step > 0)
         wf_log_info("folder:  %s, resuming after step %" PRId64, settings->run.dir, loop->step);
     else

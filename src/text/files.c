@@ -79,11 +79,22 @@ done:
     return status;
 }
 
+/* A run's folder stands for its model, as it does in model.path. */
+static weft_status load_folder_or_run(wf_tokenizer_files *out, const char *folder) {
+    if (wf_folder_has(folder, file_names[0]) || !wf_folder_has(folder, "model/tokenizer.json"))
+        return load_folder(out, folder, 0);
+    char *model;
+    WF_TRY(wf_path_join(&model, folder, "model"));
+    weft_status status = load_folder(out, model, 0);
+    wf_free(model);
+    return status;
+}
+
 weft_status wf_tokenizer_files_load(wf_tokenizer_files *out, const char *source) {
     if (wf_hub_is_id(source))
         return load_from_hub(out, source);
     if (wf_path_is_folder(source))
-        return load_folder(out, source, 0);
+        return load_folder_or_run(out, source);
     WF_TRY(load_file(out, file_names[0], source));
     char *folder;
     WF_TRY(wf_path_parent(&folder, source));
