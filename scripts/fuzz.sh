@@ -4,18 +4,16 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
+export FUZZ_SECONDS=${FUZZ_SECONDS:-120}
 build=${WEFT_BUILD:-$PWD/build}/fuzz
 seeds=$PWD/tests/fuzz/seeds
 (($#)) || set -- "$seeds"/*
 scratch=$(mktemp -d -p /dev/shm 2>/dev/null || mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# libFuzzer's own limit is on the clock, which means little on a busy machine. Here the system
-# signals when the CPU time is spent, and the program then ends in good order.
 search() {
     mkdir -p "$build/corpus/$1" "$build/found" "$scratch/$1"
     cd "$scratch/$1"
-    ulimit -S -t "${FUZZ_SECONDS:-120}"
     # A template may take 512 MiB by design, and some seconds under the sanitizers.
     FUZZ_TARGET=$1 TMPDIR=$PWD HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 \
         ASAN_OPTIONS=quarantine_size_mb=32:malloc_context_size=8:${ASAN_OPTIONS:-} \

@@ -66,6 +66,8 @@ static json_t *describe_frozen(const weft_engine *engine) {
 
 weft_status wf_snapshot_check_frozen(const json_t *state, const weft_engine *engine) {
     json_t *own = describe_frozen(engine);
+    if (!own)
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory");
     bool is_same = json_equal(own, json_object_get(state, "lora"));
     json_decref(own);
     if (is_same)

@@ -90,10 +90,10 @@ static weft_status read_run(wf_run_folder *folder) {
     if (!settings)
         return WEFT_OK;
     folder->exported_step = json_integer_value(json_object_get(folder->record, "exported_step"));
-    if (wf_settings_from_json(&folder->stored, settings) != WEFT_OK)
-        return wf_fail_within(WEFT_ERROR_FORMAT, "cannot resume from %s/" WF_RUN_RECORD,
-                              folder->path);
-    return WEFT_OK;
+    weft_status status = wf_settings_from_json(&folder->stored, settings);
+    if (status == WEFT_OK || status == WEFT_ERROR_MEMORY)
+        return status;
+    return wf_fail_within(WEFT_ERROR_FORMAT, "cannot resume from %s/" WF_RUN_RECORD, folder->path);
 }
 
 weft_status wf_run_folder_open(wf_run_folder *out, const char *path) {

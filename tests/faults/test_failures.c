@@ -1,5 +1,6 @@
 /* Each allocation and each change to the disk fails in turn, through a whole run. Outside a soak,
- * a seeded few of them do. Arguments narrow it to the tests of a pattern, and to one call. */
+ * a seeded few of them do. Arguments narrow it to the tests of a pattern, and to one call or a
+ * range. */
 #include "short_run.h"
 
 #include "base/memory.h"
@@ -25,7 +26,8 @@ enum {
     GOT_OVER
 };
 
-static int64_t only_call;
+/* The calls that the arguments name, or zeros. */
+static int64_t first_named, last_named;
 
 static size_t count_open_files(void) {
     wf_names names;
@@ -89,19 +91,16 @@ typedef enum choice {
 
 static void sweep(fault planned, choice which) {
     int64_t calls, cases = 0, stops = 0, wrong = 0;
-    bool skips_repeats = is_soaking() && which == FIRST_FROM_EACH_CALLER;
+    bool skips_repeats = is_soaking() && !first_named && which == FIRST_FROM_EACH_CALLER;
     assert_ok(short_run_go(&calls,
                            (fault){planned.kind, .on_call = skips_repeats ? note_callers : NULL}));
     assert_in_range(calls, QUICK_CASES, MOST_CALLS - 1);
-    int64_t stride = is_soaking() ? 1 : calls / QUICK_CASES;
-    for (int64_t first = 1; first <= calls; first += stride) {
+    int64_t stride = is_soaking() || first_named ? 1 : calls / QUICK_CASES;
+    int64_t last = first_named ? last_named : calls;
+    for (int64_t first = wf_max(first_named, 1); first <= last; first += stride) {
         planned.at = first + (int64_t)(wf_random_bits(1, (uint64_t)first) % (uint64_t)stride);
         if (skips_repeats && !has_new_callers(planned.at))
             continue;
-        if (only_call > 0) {
-            planned.at = only_call;
-            first = calls;
-        }
         int status = short_run_fork(try_failure, planned);
         int outcome = WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
         cases++;
@@ -155,6 +154,7 @@ int main(int count, char **arguments) {
                                         short_run_leave),
     };
     cmocka_set_test_filter(count > 1 ? arguments[1] : NULL);
-    only_call = count > 2 ? strtoll(arguments[2], NULL, 10) : 0;
+    first_named = count > 2 ? strtoll(arguments[2], NULL, 10) : 0;
+    last_named = count > 3 ? strtoll(arguments[3], NULL, 10) : first_named;
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
 int LLVMFuzzerInitialize(const int *count, char ***arguments);
@@ -12,12 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
 
 static const fuzz_target *target;
-
-/* libFuzzer takes this signal as a request to finish. */
-static void finish(int signal_number) {
-    (void)signal_number;
-    raise(SIGUSR1);
-}
+static double seconds;
 
 int LLVMFuzzerInitialize(const int *count, char ***arguments) {
     (void)count;
@@ -32,7 +28,8 @@ int LLVMFuzzerInitialize(const int *count, char ***arguments) {
     }
     /* Outside a test, cmocka would exit without saying which assertion failed. */
     setenv("CMOCKA_TEST_ABORT", "1", 1);
-    sigaction(SIGXCPU, &(struct sigaction){.sa_handler = finish, .sa_flags = SA_RESTART}, NULL);
+    const char *limit = getenv("FUZZ_SECONDS");
+    seconds = limit ? strtod(limit, NULL) : 0;
     if (target->open)
         target->open();
     return 0;
@@ -40,6 +37,10 @@ int LLVMFuzzerInitialize(const int *count, char ***arguments) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_run(target, (wf_bytes){(const char *)data, size});
+    /* libFuzzer's own limit is on the clock, which means little on a busy machine. It takes this
+     * signal as a request to finish. */
+    if (seconds > 0 && (double)clock() > seconds * CLOCKS_PER_SEC)
+        raise(SIGUSR1);
     return 0;
 }
 
