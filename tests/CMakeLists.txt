@@ -32,14 +32,14 @@ if(TARGET weft-mpi)
 endif()
 
 target_compile_definitions(fuzz_replay PRIVATE FUZZ_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/fuzz")
-option(WEFT_FUZZ "Build the program fuzzer, which needs clang" OFF)
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/libfuzzer/main.c)
+target_link_libraries(fuzzer PRIVATE fuzz_helpers)
+option(WEFT_FUZZ "Prepare the library for the program fuzzer, which needs clang" OFF)
 if(WEFT_FUZZ)
   # Coverage of the arithmetic would only slow the search and mislead it.
   set(guided ${library_sources})
   list(FILTER guided EXCLUDE REGEX "/src/(backend|graph|optim|spmd)/")
   set_property(SOURCE ${guided} TARGET_DIRECTORY weft_internal
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
-  add_executable(fuzzer fuzz/libfuzzer/main.c)
-  target_link_libraries(fuzzer PRIVATE fuzz_helpers)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()

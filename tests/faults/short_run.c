@@ -72,6 +72,14 @@ weft_status short_run_go(int64_t *calls, fault planned) {
     return status;
 }
 
+/* LLVM's OpenMP starts afresh in a child, and forgets what it had allocated. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the sanitizer's name */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) {
+    return "leak:libomp.so";
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
 int short_run_fork(int (*work)(fault planned), fault planned) {
     fflush(NULL);
     pid_t child = fork();
@@ -145,7 +153,7 @@ static weft_status describe_outcome(wf_buffer *out) {
         "work/run/model/generation_config.json", "work/run/model/tokenizer.json",
         "work/run/model/tokenizer_config.json",  "work/run/config.yaml",
         "work/exported/model.safetensors",       "work/exported/config.json",
-        STAGED "/latest/model.safetensors"};
+        (STAGED "/latest/model.safetensors")};
     for (size_t i = 0; i < WF_COUNT(paths); i++) {
         wf_buffer bytes = {0};
         weft_status status = wf_file_load(&bytes, paths[i], SIZE_MAX);

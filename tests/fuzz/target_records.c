@@ -73,7 +73,7 @@ static weft_status run(wf_bytes input) {
     wf_bytes extension = fuzz_take_part(&input);
     char path[16] = "data.";
     for (size_t i = 0; i < extension.length && i < 8; i++)
-        path[5 + i] = extension.data[i] >= 'a' ? extension.data[i] : '.';
+        path[5 + i] = (char)(extension.data[i] >= 'a' ? extension.data[i] : '.');
     if (input.length >= 4 && memcmp(input.data, "PAR1", 4) == 0)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "Parquet is DuckDB's to parse");
     fuzz_write(path, input);
