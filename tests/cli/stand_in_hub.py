@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import os
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 from loopback import http_server
@@ -111,3 +114,17 @@ class Handler(BaseHTTPRequestHandler):
 def serving(hub, role):
     """Gives the server's address."""
     return http_server(Handler, hub=hub, role=role)
+
+
+@contextmanager
+def in_place_of_the_hub(monkeypatch, files):
+    """A hub that holds `files`, and the only one that the programs which the test starts know."""
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    hub = Hub()
+    hub.push(files)
+    with serving(hub, "hub") as hub.address, serving(hub, "storage") as hub.storage:
+        monkeypatch.setenv("HF_ENDPOINT", hub.address + "/")
+        monkeypatch.setenv("HF_HOME", str(Path("home").resolve()))
+        yield hub

@@ -1,12 +1,11 @@
 """Models by id, from a stand-in hub that each test starts."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
 from runs import ON_TEXT, assert_refused, assert_same_run, started, write_inputs
-from stand_in_hub import REPOSITORY, Hub, etag, serving
+from stand_in_hub import REPOSITORY, etag, in_place_of_the_hub
 
 MODEL = f"model.path={REPOSITORY}"
 DATA = ("data.path=text.txt", "data.seq_len=16", "train.batch_size=4", "run.threads=1")
@@ -32,14 +31,8 @@ def files(folder):
 
 @pytest.fixture
 def hub(models, monkeypatch, off_the_hub):
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    hub = Hub()
-    hub.push({**files(models[0]), "README.md": b"", "pytorch_model.bin": b"unwanted"})
-    with serving(hub, "hub") as hub.address, serving(hub, "storage") as hub.storage:
-        monkeypatch.setenv("HF_ENDPOINT", hub.address + "/")
-        monkeypatch.setenv("HF_HOME", str(Path("home").resolve()))
+    unwanted = {"README.md": b"", "pytorch_model.bin": b"unwanted"}
+    with in_place_of_the_hub(monkeypatch, files(models[0]) | unwanted) as hub:
         yield hub
 
 

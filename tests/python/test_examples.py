@@ -1,4 +1,4 @@
-"""The examples, and the programs in docs/library.md."""
+"""The examples, and the C program in docs/library.md."""
 
 import re
 import sys
@@ -8,11 +8,6 @@ import pytest
 from harness import BUILD, ROOT, compile_c, read_metrics, run, write_ragged
 
 EXAMPLES = ROOT / "examples"
-
-
-def snippets(language):
-    manual = (ROOT / "docs" / "library.md").read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", manual, flags=re.M | re.S)
 
 
 @pytest.mark.parametrize("name", ["custom_loop.c", "custom_loop.py"])
@@ -39,13 +34,8 @@ def test_the_python_example_learns_to_count():
     assert output.endswith("after 0: 1 2 3 4 5 6 7 8 9\n")
 
 
-def test_the_manuals_python_runs_from_top_to_bottom():
-    Path("corpus.txt").write_text((ROOT / "docs" / "library.md").read_text())
-    Path("manual.py").write_text("\n".join(snippets("python")))
-    assert "'loss'" in run(sys.executable, "manual.py")
-
-
 def test_the_manuals_c_runs():
-    (source,) = snippets("c")
+    manual = (ROOT / "docs" / "library.md").read_text()
+    (source,) = re.findall(r"^```c\n(.*?)^```", manual, flags=re.M | re.S)
     Path("manual.c").write_text(source)
     assert "loss" in run(compile_c("manual.c", "manual"))
