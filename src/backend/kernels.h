@@ -118,7 +118,7 @@ typedef struct wf_matmul_args {
     bool transpose_a, transpose_b;
     wf_dtype type;     /* of a and b */
     wf_dtype out_type; /* of out and addend: the same, or fp32 */
-    bool in_int8;
+    bool in_int8;      /* round a and b as cpu/product.h says; only on the CPU, and from fp32 */
 } wf_matmul_args;
 
 /* out = x x^T + addend, or x^T x + addend when transposed, at about half a matmul's cost. */
@@ -363,7 +363,7 @@ typedef struct wf_head_args {
     bool accumulate;
     void *workspace;
     wf_dtype type; /* of the logits too */
-    bool in_int8;
+    bool in_int8;  /* as a matmul's, going backward; the logits and targets' terms stay fp32 */
 } wf_head_args;
 
 /* out = x / temperature - logsumexp(x / temperature), by row, bit for bit as the head scores it. */
