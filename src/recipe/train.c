@@ -37,10 +37,15 @@ typedef struct briefing {
 } briefing;
 
 /* The engine judges the mesh, but only after the data is tokenized, which may take hours. */
-static weft_status require_launcher(const wf_mesh_settings *mesh, int ranks) {
-    int64_t needed = wf_size_multiply(wf_max(wf_island_ranks(mesh), 1), mesh->diloco);
-    if (ranks > 1 || needed == 1)
+static weft_status require_launcher(const weft_settings *settings, int ranks) {
+    const wf_mesh_settings *mesh = &settings->mesh;
+    int64_t needed = wf_size_multiply(wf_island_ranks(mesh), mesh->diloco);
+    if (ranks > 1 || wf_island_ranks(mesh) <= 1)
         return WEFT_OK;
+    /* No launcher would mend a mesh that the model cannot take, which a plan refuses. */
+    char *plan;
+    WF_TRY(weft_plan(&plan, settings));
+    weft_free(plan);
     return wf_fail(WEFT_ERROR_SETTINGS,
                    "the mesh needs %" PRId64 " ranks, and this is one process; start it with "
                    "`mpirun -n %" PRId64 "`, or leave mesh.* out",
@@ -90,7 +95,7 @@ static weft_status lead(briefing *out, training *run, const weft_settings *given
     WF_TRY(wf_run_folder_open(&run->folder, given->run.dir));
     WF_TRY(wf_settings_adopt(run->settings, run->folder.stored,
                              weft_world_size(run->loop.team.world)));
-    WF_TRY(require_launcher(&run->settings->mesh, weft_world_size(run->loop.team.world)));
+    WF_TRY(require_launcher(run->settings, weft_world_size(run->loop.team.world)));
     WF_TRY(read_inputs(run));
     if (wf_hub_is_commit(run->settings->model.revision))
         snprintf(out->commit, sizeof out->commit, "%s", run->settings->model.revision);
