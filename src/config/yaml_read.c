@@ -24,11 +24,26 @@ typedef struct reader {
     size_t *lines; /* for each row of the table, the line that set it, or 0 */
 } reader;
 
+/* libyaml does not name the character that it stopped at, and a tab cannot be seen. */
+static const char *syntax_hint(const yaml_parser_t *parser) {
+    if (parser->error != YAML_SCANNER_ERROR || parser->buffer.pointer >= parser->buffer.last)
+        return "";
+    switch (*parser->buffer.pointer) {
+    case '\t':
+        return "; indent with spaces, not tabs";
+    case '`':
+        return "; remove the Markdown fence, or quote the value";
+    default:
+        return "";
+    }
+}
+
 static weft_status fail_syntax(const yaml_parser_t *parser, const char *path) {
     if (parser->error == YAML_MEMORY_ERROR)
         return wf_fail(WEFT_ERROR_MEMORY, "out of memory reading %s", path);
-    return wf_fail(WEFT_ERROR_SETTINGS, "%s:%zu: not valid YAML: %s", path,
-                   parser->problem_mark.line + 1, parser->problem ? parser->problem : "bad syntax");
+    return wf_fail(WEFT_ERROR_SETTINGS, "%s:%zu: not valid YAML: %s%s", path,
+                   parser->problem_mark.line + 1, parser->problem ? parser->problem : "bad syntax",
+                   syntax_hint(parser));
 }
 
 static weft_status begin_parser(yaml_parser_t *parser, const char *bytes, size_t size) {
@@ -178,8 +193,14 @@ static weft_status read_pair(reader *in, const char *section, const yaml_node_pa
     char *key;
     WF_TRY(wf_text_format(&key, "%s%s%s", section, *section ? "." : "", wf_yaml_scalar(name)));
     weft_status status;
+    const char *text = wf_yaml_scalar(value);
     if (is_group(section, key, value))
         status = read_mapping(in, key, value);
+    else if (text && strpbrk(text, ":=") && wf_setting_is_section(key))
+        status = wf_fail(WEFT_ERROR_SETTINGS,
+                         "%s:%zu: under %s, write `key: value`, with an ordinary space after the "
+                         "colon, in place of %.200s",
+                         in->path, value->start_mark.line + 1, key, text);
     else if ((status = read_value(in, key, value, line)) != WEFT_OK)
         status = wf_fail_within(status, "%s:%zu", in->path, line);
     wf_free(key);
