@@ -24,6 +24,9 @@ static weft_status take_failure(weft_engine *engine) {
     if (status != WEFT_OK) {
         wf_engine_catch_up(engine);
         engine->has_unmet_work = true; /* however much this rank had queued */
+        /* The same again is no news: a device's failure stays, and a row is tried once more. */
+        if (engine->late_failure.status == status)
+            engine->late_failure.status = WEFT_OK;
     }
     return status;
 }
@@ -76,9 +79,10 @@ int64_t wf_engine_count_lagging(void *context) {
         wf_job *job = engine->oldest_lagging;
         engine->oldest_lagging = job->next_lagging;
         engine->lagging--;
-        wf_failure_keep(&engine->late_failure, job->ended.step > 0
-                                                   ? wf_engine_conclude_step(job)
-                                                   : device->methods->status(device));
+        weft_status status = wf_group_check_device(wf_engine_ranks(engine), device);
+        if (status == WEFT_OK && job->ended.step > 0)
+            status = wf_engine_conclude_step(job);
+        wf_failure_keep(&engine->late_failure, status);
     }
     return engine->lagging;
 }
@@ -91,8 +95,8 @@ static weft_status run_job(void *context) {
     if (engine->islands)
         engine->islands->failure_has_crossed = false;
     wf_profile_begin_job(engine->profile, job->submitted);
-    wf_failure_keep(&engine->late_failure,
-                    job->run(job->context)); /* unless an earlier job's waits */
+    /* An earlier job's failure comes first. */
+    wf_failure_keep(&engine->late_failure, job->run(job->context));
     weft_status status =
         wf_executor_agree(&engine->executor, wf_failure_take(&engine->late_failure));
     wf_profile_end_job();
@@ -108,41 +112,55 @@ static weft_status run_now(weft_engine *engine, wf_job_fn job, void *context) {
     return take_failure(engine);
 }
 
-typedef struct island_call {
+typedef struct call {
     weft_engine *engine;
     wf_job_fn job;
     void *context;
     bool reads_model, runs_once;
-} island_call;
+    bool runs_after_failure; /* even one that the caller has yet to hear of */
+} call;
 
-static weft_status run_between_meetings(void *context) {
-    const island_call *call = context;
-    weft_engine *engine = call->engine;
+static weft_status run_between_meetings(const call *c) {
+    weft_engine *engine = c->engine;
     WF_TRY(wf_islands_report(engine, NULL));
-    if (call->reads_model) {
+    if (c->reads_model) {
         WF_TRY(wf_engine_check_whole(engine));
         WF_TRY(wf_islands_use_merged(engine));
     }
-    bool runs_here = !call->runs_once || wf_own_island(engine) == 0;
-    return wf_engine_agree(engine, runs_here ? call->job(call->context) : WEFT_OK);
+    bool runs_here = !c->runs_once || wf_own_island(engine) == 0;
+    return wf_engine_agree(engine, runs_here ? c->job(c->context) : WEFT_OK);
 }
 
-static weft_status make_call(island_call call) {
-    WF_TRY(check_caller(call.engine));
-    return call.engine->islands ? run_now(call.engine, run_between_meetings, &call)
-                                : run_now(call.engine, call.job, call.context);
+/* A late failure is shared first, or the call would take effect and yet return that. Queued jobs
+ * begin with a comparison too, so a call that only some ranks make meets one, and fails. */
+static weft_status check_may_call(weft_engine *engine) {
+    WF_TRY(wf_failure_take(&engine->late_failure));
+    return wf_executor_check_same(&engine->executor, "call", sizeof "call", "order of calls");
+}
+
+static weft_status run_call(void *context) {
+    const call *c = context;
+    weft_engine *engine = c->engine;
+    if (!c->runs_after_failure)
+        WF_TRY(check_may_call(engine));
+    return engine->islands ? run_between_meetings(c) : c->job(c->context);
+}
+
+static weft_status make_call(call c) {
+    WF_TRY(check_caller(c.engine));
+    return run_now(c.engine, run_call, &c);
 }
 
 weft_status wf_engine_call(weft_engine *engine, wf_job_fn job, void *context) {
-    return make_call((island_call){engine, job, context});
+    return make_call((call){engine, job, context});
 }
 
 weft_status wf_engine_call_merged(weft_engine *engine, wf_job_fn job, void *context) {
-    return make_call((island_call){engine, job, context, .reads_model = true});
+    return make_call((call){engine, job, context, .reads_model = true});
 }
 
 weft_status wf_engine_call_once(weft_engine *engine, wf_job_fn job, void *context) {
-    return make_call((island_call){engine, job, context, .reads_model = true, .runs_once = true});
+    return make_call((call){engine, job, context, .reads_model = true, .runs_once = true});
 }
 
 static weft_status refuse(void *failure) {
@@ -201,7 +219,7 @@ static weft_status sync_journal(void *engine) {
 }
 
 weft_status weft_engine_wait(weft_engine *engine) {
-    WF_TRY(wf_engine_call(engine, sync_journal, engine));
+    WF_TRY(make_call((call){engine, sync_journal, engine, .runs_after_failure = true}));
     WF_TRY(wf_checkpoint_wait(engine->writer));
     return wf_stager_wait(engine->stager);
 }

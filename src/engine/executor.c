@@ -277,7 +277,7 @@ weft_status wf_executor_connect(wf_executor *executor, int64_t spike_window) {
 
 weft_status wf_executor_agree(wf_executor *executor, weft_status status) {
     /* Whatever else went wrong after the device had failed is only a symptom. */
-    weft_status of_device = executor->device->methods->status(executor->device);
+    weft_status of_device = wf_group_check_device(executor->all_ranks, executor->device);
     status = of_device == WEFT_OK ? status : of_device;
     if (!executor->failure_is_shared)
         status = wf_group_agree(executor->all_ranks, status);

@@ -202,6 +202,7 @@ static weft_status finish_evaluation(void *context) {
     WF_TRY(wf_islands_check_same(engine, &totals->checksum, sizeof totals->checksum,
                                  "evaluation's batches (discard drops them)"));
     wf_ledger_fetch_loss(totals, &engine->executor.ledger);
+    WF_TRY(wf_executor_agree(&engine->executor, WEFT_OK)); /* a failed device gives zeros */
     WF_TRY(weft_metrics_new(&request->result));
     weft_metrics *result = request->result;
     WF_TRY(weft_metrics_add_sum(result, "loss", totals->sums.loss, totals->sums.weight));

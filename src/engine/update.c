@@ -142,7 +142,6 @@ weft_status wf_engine_conclude_step(wf_job *job) {
     weft_engine *engine = job->engine;
     const wf_verdict *verdict = &job->verdict;
     int64_t step = job->ended.step;
-    WF_TRY(engine->executor.device->methods->status(engine->executor.device));
     engine->applied_updates = verdict->updates;
     if (verdict->skip == WF_NOT_SKIPPED || verdict->skip == WF_SKIP_SPIKE)
         wf_spike_window_add(&engine->spikes, verdict->measures);
@@ -155,6 +154,14 @@ weft_status wf_engine_conclude_step(wf_job *job) {
     if (status != WEFT_OK)
         return wf_fail_within(status, "step %" PRId64 " is done, but its metrics are not", step);
     return WEFT_OK;
+}
+
+/* Islands may meet over a step's results. In the other cases the host is going to wait inside a
+ * later job, and would hear of this step, and so time it, only after that. */
+static bool concludes_at_once(const weft_engine *engine) {
+    return engine->islands || engine->loss.definition.callback ||
+           engine->model->config.experts.layers > 0 ||
+           engine->executor.preconditioner.table.count > 0;
 }
 
 weft_status wf_engine_run_update(void *context) {
@@ -173,8 +180,7 @@ weft_status wf_engine_run_update(void *context) {
     WF_TRY(wf_group_max(engine->executor.all_ranks, &job->ended.peak_memory, 1));
     engine->finished_steps = job->ended.step = step;
     wf_profile_end_step(step);
-    /* Islands may meet over the step's results, so they wait for them here. */
-    if (engine->islands && (status = read_verdict(job)) == WEFT_OK)
+    if (concludes_at_once(engine) && (status = read_verdict(job)) == WEFT_OK)
         status = wf_engine_conclude_step(job);
     wf_totals_clear(&engine->step_totals);
     return status;

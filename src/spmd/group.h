@@ -60,14 +60,9 @@ weft_status wf_request_gather_results(wf_request *request, void *parts, int64_t 
 /* Lets every outstanding collective advance. It costs next to nothing when there is none. */
 void wf_collectives_progress(void);
 
-/* What this process has done so far in groups of more than one. */
-typedef struct wf_traffic {
-    int64_t collectives[WF_COLLECTIVE_KINDS];
-    int64_t bytes_sent[WF_COLLECTIVE_KINDS]; /* by wf_collective_bytes_sent */
-    int64_t host_calls;                      /* the small things below, and making groups */
-} wf_traffic;
-
-wf_traffic wf_traffic_read(void);
+/* The device's status. Other ranks' devices that are linked to a failed one would wait for it in
+ * vain, and their hosts for them, so there a failure ends the job as a lost rank does. */
+weft_status wf_group_check_device(const wf_group *group, wf_device *device);
 
 /* ---- Small things on the host, blocking ---- */
 

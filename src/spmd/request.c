@@ -226,14 +226,18 @@ static void start_on_links(wf_request *request, const wf_collective *collective)
     count_start(request, collective);
 }
 
-/* The other GPUs would wait for a failed one in vain, so it ends the job as a lost rank does. */
+weft_status wf_group_check_device(const wf_group *group, wf_device *device) {
+    weft_status status = device->methods->status(device);
+    bool is_linked = device->links && wf_group_size(group) > 1;
+    return status != WEFT_OK && is_linked ? wf_mpi_give_up() : status;
+}
+
 static weft_status follow_links(const wf_request *request) {
     wf_device *device = request->device;
     if (request->ticket >= 0)
         device->links->follow(device, request->ticket);
-    if (device->methods->status(device) == WEFT_OK && request->ticket >= 0)
-        return WEFT_OK;
-    return wf_mpi_give_up();
+    WF_TRY(wf_group_check_device(request->group, device));
+    return request->ticket >= 0 ? WEFT_OK : wf_mpi_give_up();
 }
 
 /* ---- Either way ---- */

@@ -16,15 +16,6 @@ void wf_traffic_add_host_call(void) {
     host_calls++;
 }
 
-wf_traffic wf_traffic_read(void) {
-    wf_traffic traffic = {.host_calls = host_calls};
-    for (int kind = 0; kind < WF_COLLECTIVE_KINDS; kind++) {
-        traffic.collectives[kind] = collectives[kind];
-        traffic.bytes_sent[kind] = bytes[kind];
-    }
-    return traffic;
-}
-
 weft_status weft_traffic_get(weft_traffic *out) {
     weft_traffic traffic = {.struct_size = sizeof traffic,
                             .all_reduces = collectives[WF_ALL_REDUCE],

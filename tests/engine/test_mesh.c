@@ -1,6 +1,7 @@
 /* Every mesh against one process. Under mpirun this takes all the meshes of that many ranks, and
  * each rank computes the lone reference for itself. */
 #include "engine/against_one.h"
+#include "support/traffic.h"
 
 #include "base/memory.h"
 #include "config/settings.h"
@@ -102,12 +103,12 @@ static void compare_traffic(weft_engine *alone, weft_engine *meshed) {
     int32_t ids[SMALL_CELLS] = {0};
     weft_batch batch = {sizeof batch, .rows = row_ranks, .row_length = 24, .input_ids = ids,
                         .targets = ids};
-    wf_traffic before = wf_traffic_read();
+    test_traffic before = test_traffic_read();
     for (int pass = 0; pass < 2; pass++)
         assert_ok(weft_engine_fwd_bwd(meshed, &batch));
     assert_ok(weft_engine_update(meshed, NULL));
     assert_ok(weft_engine_wait(meshed));
-    wf_traffic after = wf_traffic_read();
+    test_traffic after = test_traffic_read();
 
     static const char *const kinds[] = {"all_reduce", "all_gather", "reduce_scatter", "all_to_all"};
     json_t *report = json_loads(text, 0, NULL), *rows = json_object_get(report, "traffic");
@@ -225,6 +226,22 @@ static void a_call_that_one_rank_refuses_fails_on_all(void **state) {
     assert_ok(weft_engine_close(engine));
 }
 
+static void a_call_that_only_one_rank_makes_fails_on_all(void **state) {
+    (void)state;
+    weft_engine *engine;
+    small_batch b;
+    small_batch_fill(&b, "9", 1);
+    assert_ok(open_on_world(&engine, "mesh.timeout=60"));
+    small_step(engine, "9", 1);
+    if (weft_world_size(world) > 1)
+        assert_fails(is_last_rank() ? weft_engine_export(engine, "model")
+                                    : outcome_of(weft_engine_fwd_bwd(engine, &b.batch), engine),
+                     WEFT_ERROR_ARGUMENT, "every rank must have the same");
+    small_step(engine, "9", 1);
+    assert_near(small_metric(engine, "step"), 2, 0);
+    assert_ok(weft_engine_close(engine));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(training_matches_one_process),
@@ -233,6 +250,7 @@ int main(void) {
         test_in_scratch(each_rank_loads_its_part_of_fused_tensors),
         test_in_scratch(one_ranks_failure_is_everyones),
         test_in_scratch(a_call_that_one_rank_refuses_fails_on_all),
+        test_in_scratch(a_call_that_only_one_rank_makes_fails_on_all),
     };
     return cmocka_run_group_tests(tests, open_world, close_world);
 }

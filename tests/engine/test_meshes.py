@@ -17,6 +17,16 @@ def test_experts_on_every_mesh_match_one_process(mpirun, ranks):
     assert (result.stdout + result.stderr).count("PASSED") == ranks
 
 
+def test_a_late_failure_on_one_rank_reaches_the_other(mpirun):
+    result = mpirun(2, mpirun.build / "tests" / "engine_lagging")
+    assert (result.stdout + result.stderr).count("PASSED") == 2
+
+
+def test_a_linked_device_that_fails_while_its_host_idles_ends_the_job(mpirun):
+    result = mpirun(2, mpirun.build / "tests" / "engine_lagging", "lose", check=False)
+    assert result.returncode == 7, result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("ranks", [3, 4])
 def test_ranks_save_together_and_any_mesh_resumes(mpirun, ranks):
     result = mpirun(ranks, mpirun.build / "tests" / "engine_mesh_checkpoints")

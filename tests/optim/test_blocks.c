@@ -1,5 +1,6 @@
 /* Blocks over ranks. CTest runs this as one process, and test_block_ranks.py under mpirun. */
 #include "optim/rig.h"
+#include "support/traffic.h"
 
 #include "base/memory.h"
 #include "base/random.h"
@@ -44,12 +45,12 @@ static void step(rig *r, float *values) {
 /* The collectives of one more step, without the rig's own gathering. */
 static void check_traffic(rig *r) {
     wf_preconditioner *p = &r->preconditioner;
-    wf_traffic before = wf_traffic_read();
+    test_traffic before = test_traffic_read();
     int64_t failures;
     assert_ok(wf_preconditioner_run(
         &failures, p, r->gradients.tensors,
         &(wf_update){.settings = &r->settings, .updates = ++r->updates, .gradient_scale = 1}));
-    wf_traffic after = wf_traffic_read();
+    test_traffic after = test_traffic_read();
     const wf_exchange_needs *needs = &p->needs.exchange;
     const int64_t calls[WF_COLLECTIVE_KINDS] = {
         [WF_ALL_TO_ALL] = p->table.shards > 1 ? 2 * needs->buckets : 0,

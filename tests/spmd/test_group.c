@@ -1,4 +1,5 @@
 #include "spmd/ranks.h"
+#include "support/traffic.h"
 
 #include "base/memory.h"
 #include "base/random.h"
@@ -63,10 +64,10 @@ static void run(wf_collective collective, int64_t elements_sent) {
     collective.scratch = filled(scratch, 0);
     wf_request *request;
     assert_ok(wf_request_open(&request, wf_world_group(world), device));
-    wf_traffic before = wf_traffic_read();
+    test_traffic before = test_traffic_read();
     wf_request_start(request, &collective);
     assert_ok(wf_request_wait(request));
-    wf_traffic after = wf_traffic_read();
+    test_traffic after = test_traffic_read();
     wf_collective_kind kind = collective.kind;
     assert_int_equal(after.collectives[kind] - before.collectives[kind], ranks > 1);
     double sent = (double)(after.bytes_sent[kind] - before.bytes_sent[kind]);

@@ -1,6 +1,7 @@
 /* Random shapes between random placements on random meshes, through the public API. What each rank
  * must hold, and the least that could be sent, are worked out here one element at a time. */
 #include "spmd/ranks.h"
+#include "support/traffic.h"
 
 #include "base/memory.h"
 #include "base/random.h"
@@ -158,7 +159,7 @@ static void check_value(const weft_tensor *tensor, const placement *p, const flo
     assert_int_equal(held, info.local_elements);
 }
 
-static int64_t total_bytes(const wf_traffic *traffic) {
+static int64_t total_bytes(const test_traffic *traffic) {
     int64_t bytes = 0;
     for (int kind = 0; kind < WF_COLLECTIVE_KINDS; kind++)
         bytes += traffic->bytes_sent[kind];
@@ -176,9 +177,9 @@ static void trial(weft_mesh *mesh) {
     float whole[MOST_ELEMENTS] = {0};
     weft_tensor *tensor = make(mesh, &from, whole), *moved, *direct;
 
-    wf_traffic before = wf_traffic_read();
+    test_traffic before = test_traffic_read();
     assert_ok(weft_tensor_reshard(&moved, tensor, &to.spec));
-    wf_traffic after = wf_traffic_read();
+    test_traffic after = test_traffic_read();
     double sent = (double)(total_bytes(&after) - total_bytes(&before));
     assert_ok(wf_group_sum(wf_world_group(world), &sent, 1));
     int64_t least = 0;

@@ -1,4 +1,5 @@
 #include "spmd/ranks.h"
+#include "support/traffic.h"
 
 #include "base/memory.h"
 #include "spmd/spec.h"
@@ -21,11 +22,11 @@ static void data_with_no_spec_is_read_back_in_silence(void **state) {
     const float values[4] = {1, -0.0F, NAN, 1e-42F};
     float local[4], whole[4];
     weft_tensor *tensor;
-    wf_traffic before = wf_traffic_read();
+    test_traffic before = test_traffic_read();
     assert_ok(weft_tensor_from_whole(&tensor, mesh, values, 2, (int64_t[]){2, 2}, NULL));
     assert_ok(weft_tensor_read_local(local, 4, tensor));
     assert_ok(weft_tensor_gather(whole, 4, tensor));
-    wf_traffic after = wf_traffic_read();
+    test_traffic after = test_traffic_read();
     assert_memory_equal(&after, &before, sizeof after);
     assert_memory_equal(local, values, sizeof values);
     assert_memory_equal(whole, values, sizeof values);

@@ -101,6 +101,17 @@ static void invite(wf_invitation *out, wf_device *device) {
         memcpy(out, &id, sizeof id);
 }
 
+/* Only NCCL sees that two ranks have one GPU: where a scheduler confines each task to its own, all
+ * of them may call theirs 0. */
+static bool check_joined(wf_cuda *cuda, ncclResult_t result) {
+    if (result == ncclInvalidUsage)
+        wf_cuda_fail(cuda, WEFT_ERROR_UNSUPPORTED,
+                     "NCCL refuses these GPUs, most likely since two ranks have the same one; let "
+                     "CUDA_VISIBLE_DEVICES show as many as the host has ranks, or each rank a "
+                     "different one (NCCL_DEBUG=WARN tells more)");
+    return check(cuda, result, "ncclCommInitRank");
+}
+
 static wf_link *join(wf_device *device, uint64_t key, const wf_invitation *invitation, int rank,
                      int size, double timeout) {
     wf_cuda *cuda = wf_cuda_of(device);
@@ -110,7 +121,7 @@ static wf_link *join(wf_device *device, uint64_t key, const wf_invitation *invit
     if (WF_NEW(link, 1) != WEFT_OK)
         wf_cuda_fail(cuda, WEFT_ERROR_MEMORY, "out of memory");
     if (!link || !prepare(cuda) ||
-        !NCCL(cuda, ncclCommInitRank, &link->communicator, size, id, rank)) {
+        !check_joined(cuda, cuda->links->ncclCommInitRank(&link->communicator, size, id, rank))) {
         wf_free(link);
         return NULL;
     }
