@@ -268,9 +268,12 @@ weft_status wf_executor_connect(wf_executor *executor, int64_t spike_window) {
     WF_TRY(wf_mesh_group(&executor->feature_ranks, mesh, WF_FEATURE_AXES));
     WF_TRY(wf_mesh_group(&executor->all_ranks, mesh, WF_ALL_AXES));
     WF_TRY(wf_group_agree(executor->all_ranks, join_groups(executor, spike_window)));
-    /* Ranks may have found different amounts of memory. */
+    return wf_executor_take_fewest_rows(executor, executor->all_ranks);
+}
+
+weft_status wf_executor_take_fewest_rows(wf_executor *executor, wf_group *ranks) {
     double fewest = -(double)executor->rows;
-    WF_TRY(wf_group_max(executor->all_ranks, &fewest, 1));
+    WF_TRY(wf_group_max(ranks, &fewest, 1));
     executor->rows = (int64_t)-fewest;
     return WEFT_OK;
 }
@@ -287,9 +290,13 @@ weft_status wf_executor_agree(wf_executor *executor, weft_status status) {
 
 weft_status wf_executor_check_same(wf_executor *executor, const void *bytes, size_t size,
                                    const char *what) {
-    int other;
     WF_TRY(wf_executor_agree(executor, WEFT_OK));
-    WF_TRY(wf_group_compare(&other, executor->all_ranks, bytes, size));
+    return wf_check_same_among(executor->all_ranks, bytes, size, what);
+}
+
+weft_status wf_check_same_among(wf_group *ranks, const void *bytes, size_t size, const char *what) {
+    int other;
+    WF_TRY(wf_group_compare(&other, ranks, bytes, size));
     if (other < 0)
         return WEFT_OK;
     return wf_fail(WEFT_ERROR_ARGUMENT,

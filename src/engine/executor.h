@@ -73,6 +73,9 @@ void wf_executor_close(wf_executor *executor);
 /* Collective. Joins the groups of the model's mesh. Whatever compiles or runs is collective too. */
 weft_status wf_executor_connect(wf_executor *executor, int64_t spike_window);
 
+/* Collective. Ranks may have found different amounts of memory, but are given the same batches. */
+weft_status wf_executor_take_fewest_rows(wf_executor *executor, wf_group *ranks);
+
 /* How one rank's failure becomes everyone's. A rank that fails returns straight to the end of its
  * job, where it calls this once; that call meets the others' next. So in a job, this must come
  * between anything that can fail and the next collective. After a failure has been shared, it
@@ -82,6 +85,9 @@ weft_status wf_executor_agree(wf_executor *executor, weft_status status);
 /* Agrees, then fails unless every rank has these same bytes. */
 weft_status wf_executor_check_same(wf_executor *executor, const void *bytes, size_t size,
                                    const char *what);
+
+/* The comparison alone, among ranks that have just agreed. */
+weft_status wf_check_same_among(wf_group *ranks, const void *bytes, size_t size, const char *what);
 
 /* Fails, saying what to change, if training at the present capacity would not fit in memory. */
 weft_status wf_executor_check_training(wf_executor *executor);

@@ -40,10 +40,7 @@ weft_status wf_islands_connect(weft_engine *engine, weft_world *world) {
     WF_TRY(wf_mesh_group(&islands->counterparts, &islands->mesh, WF_AXIS(WF_AXIS_ISLANDS)));
     WF_TRY(wf_mesh_group(&own, &islands->mesh, WF_AXIS(AXIS_RANKS)));
     islands->own = wf_group_rank(islands->counterparts);
-    /* Islands may have found different amounts of memory, but they are given the same batches. */
-    double fewest = -(double)engine->executor.rows;
-    WF_TRY(wf_group_max(islands->counterparts, &fewest, 1));
-    engine->executor.rows = (int64_t)-fewest;
+    WF_TRY(wf_executor_take_fewest_rows(&engine->executor, islands->counterparts));
     return wf_mesh_connect_to(&engine->model->mesh, own);
 }
 
@@ -188,13 +185,8 @@ weft_status wf_islands_check_same(weft_engine *engine, const void *bytes, size_t
                                   const char *what) {
     if (!engine->islands)
         return WEFT_OK;
-    int other;
     WF_TRY(wf_engine_agree(engine, WEFT_OK));
-    WF_TRY(wf_group_compare(&other, engine->islands->everyone, bytes, size));
-    if (other < 0)
-        return WEFT_OK;
-    return wf_fail(WEFT_ERROR_ARGUMENT,
-                   "ranks 0 and %d differ in their %s; every rank must have the same", other, what);
+    return wf_check_same_among(engine->islands->everyone, bytes, size, what);
 }
 
 /* ---- Weights ---- */
