@@ -9,8 +9,9 @@
 #include <string.h>
 
 enum {
-    KEY_ARRAYS = 4,  /* k, v, d_k and d_v */
-    QUERY_ARRAYS = 5 /* q and d_out both ways round, and d_q */
+    KEY_ARRAYS = 4,      /* k, v, d_k and d_v */
+    QUERY_ARRAYS = 5,    /* q and d_out both ways round, and d_q */
+    BLOCK_FEATURES = 768 /* tiles times the head size: about a megabyte for each thread */
 };
 
 /* Between rounds a gradient is in fp32, so that it is rounded to `type` just once. */
@@ -45,9 +46,13 @@ typedef struct pairing {
     wf_pair_gradients gradients;
 } pairing;
 
+static int64_t most_tiles(int64_t head_size) {
+    return wf_min(wf_max(BLOCK_FEATURES / head_size, WF_MAX_BLOCK_TILES / 2), WF_MAX_BLOCK_TILES);
+}
+
 static int64_t buffer_floats(int64_t head_size) {
     return 2 * (int64_t)WF_SCORE_FLOATS +
-           (QUERY_ARRAYS + KEY_ARRAYS * WF_MAX_BLOCK_TILES) * wf_tile_floats(head_size);
+           (QUERY_ARRAYS + KEY_ARRAYS * most_tiles(head_size)) * wf_tile_floats(head_size);
 }
 
 /* The threads' parts, and then any partial gradients. */
@@ -240,11 +245,12 @@ void wf_cpu_attention_backward(wf_device *device, const wf_attention_backward_ar
     if (shape->tokens == 0)
         return;
     const int64_t keys = shape->tokens * shape->kv_heads, size = shape->head_size;
+    const int64_t tiles = wf_min(wf_attention_block_tiles(device, keys), most_tiles(size));
     round_job job = {.args = args,
                      .d_q = {args->d_q, args->d_q, args->type},
                      .d_k = {args->d_k, args->d_k, args->type},
                      .d_v = {args->d_v, args->d_v, args->type},
-                     .block_tokens = wf_attention_block_tiles(device, keys) * WF_TILE_HEADS};
+                     .block_tokens = tiles * WF_TILE_HEADS};
     if (args->type != WF_DTYPE_F32) {
         job.d_k.partial = (float *)args->workspace + device->threads * buffer_floats(size);
         job.d_v.partial = job.d_k.partial + keys * size;
