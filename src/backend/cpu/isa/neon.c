@@ -72,9 +72,15 @@ WF_SPECIALISED void vec_transpose(vec rows[LANES]) {
     rows[3] = vzip2q_f32(even.val[1], odd.val[1]);
 }
 
-/* An extension, which the compiler must not use for anything else in this file. */
-static inline vec vec_dot_bytes(vec sums, vec a, vec b) {
-    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+/* SDOT is an extension, which the compiler must not use for anything else in this file. It is given
+ * by its encoding: clang 14 cannot enable it with a directive, and under GCC one would take away
+ * what -mcpu has allowed in the rest of the file. */
+WF_SPECIALISED vec vec_dot_bytes(vec sums, vec a, vec b) {
+    __asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,"
+            "29,30,31\n\t.set .Lnumber_of_v\\n, \\n\n\t.endr\n\t"
+            ".inst 0x4e809400 | .Lnumber_of_%0 | (.Lnumber_of_%1 << 5) | (.Lnumber_of_%2 << 16)"
+            : "+w"(sums)
+            : "w"(a), "w"(b));
     return sums;
 }
 
