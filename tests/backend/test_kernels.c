@@ -49,6 +49,21 @@ static void threads_caches_and_layout_change_no_bit(void **state) {
     device->methods->close(device);
 }
 
+/* Work is then cut finer than on any number of threads that a test machine has cores for. */
+static void many_threads_change_no_bit(void **state) {
+    (void)state;
+    wf_device *one = open_or_skip(NULL, 1), *many = open_or_skip(NULL, 64);
+    for (const kernel_case *c = kernel_cases; c < kernel_cases + kernel_case_count; c++) {
+        trial first = run_case(c, (trial){.device = one});
+        trial t = run_case(c, (trial){.device = many, .aliased = true});
+        trial_check_identical(&t, &first);
+        trial_finish(&t);
+        trial_finish(&first);
+    }
+    one->methods->close(one);
+    many->methods->close(many);
+}
+
 static void works_when_granted_fewer_threads(void **state) {
     (void)state;
     wf_device *device = open_or_skip(NULL, 5);
@@ -136,6 +151,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         test_on_every_isa(agrees_with_formulas_and_plain_c),
         test_on_every_isa(threads_caches_and_layout_change_no_bit),
+        cmocka_unit_test(many_threads_change_no_bit),
         cmocka_unit_test(works_when_granted_fewer_threads),
         test_on_every_isa(gradients_match_finite_differences),
         test_on_every_isa(a_nan_reaches_just_what_depends_on_it),
