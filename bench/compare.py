@@ -1,8 +1,8 @@
 """Times Weft and PyTorch in turns, prints Markdown tables, and exits 1 if Weft misses a target.
 
-Every PyTorch build runs eagerly, and the fastest of them also under torch.compile; with experts, so
-does each of transformers' implementations. Weft's speed is held to the fastest peer's, and its
-memory to the leanest's. Figures are medians over all the turns. The trainers stay in memory between
+Every PyTorch build runs eagerly, on moe with each of transformers' implementations of experts. The
+fastest of these also runs under torch.compile. Weft's speed is held to the fastest peer's, and its
+memory to the leanest's. Speeds are medians over all the turns. The trainers stay in memory between
 turns, which on smol takes about 21 GB in all, or 16 with --no-compile.
 """
 
@@ -116,7 +116,8 @@ def summarize(contests: dict[str, Contest]) -> Table:
     table.notes += [
         "GFLOP/s counts useful work: matmuls, and causal attention within each document. The peak",
         "is that of bare multiply-adds on as many threads, measured in every round. Memory leaves",
-        "out the copy that a checkpoint takes.",
+        "out the copy that a checkpoint takes. The peers' malloc keeps freed memory, which makes",
+        "them faster and raises their peak.",
     ]
     if "packed" in contests:
         table.notes += [

@@ -8,6 +8,7 @@ this needs no idle machine.
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -67,7 +68,11 @@ class Experiment:
     row_length: int
 
     def weft(self, command: str, settings: Settings) -> str:
-        common = {"run.threads": self.arguments.threads, "data.seq_len": self.row_length}
+        common = {
+            "run.device": "cpu",
+            "run.threads": self.arguments.threads,
+            "data.seq_len": self.row_length,
+        }
         words = [f"{key}={value}" for key, value in {**common, **settings}.items()]
         line = [self.arguments.weft, command, f"data.cache_dir={self.training.parent}", *words]
         result = subprocess.run(line, capture_output=True, text=True, check=False)
@@ -99,6 +104,8 @@ class Experiment:
             own = statistics.mean(each.own for each in losses)
             in_fp32 = statistics.mean(each.in_fp32 for each in losses)
             baseline = baseline or own
+            if not math.isfinite(baseline):
+                raise RuntimeError(f"{title}: the loss in fp32 is not finite; lower the rate")
             verdicts = [
                 table.judge(f"{excess:+.2%}", f"{TARGET:.0%}", excess <= TARGET)
                 for excess in (own / baseline - 1, in_fp32 / baseline - 1)

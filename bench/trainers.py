@@ -180,7 +180,7 @@ class ResidentWeft(Weft):
 
 def peer_environment(threads: int) -> dict[str, str]:
     # These could hold the peer to an older processor's kernels.
-    limits = ("OPENBLAS_", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_", "DNNL_")
+    limits = ("OPENBLAS_", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_", "MKL_CBWR", "ONEDNN_", "DNNL_")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(limits)}
     return inherited | {
         "OMP_NUM_THREADS": str(threads),
