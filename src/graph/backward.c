@@ -4,11 +4,12 @@
 #include "graph/op.h"
 #include "graph/ops.h"
 
-/* Both arrays are indexed by the forward graph's values. */
+/* The arrays are indexed by the forward graph's values. */
 typedef struct backward_state {
     wf_graph *graph;
     wf_value_id *gradients; /* the sum of the contributions so far */
     wf_value_id *readable;  /* the value itself, or its recomputed twin */
+    size_t *remakers;       /* one more than the node that is to make it again, or 0 */
 } backward_state;
 
 static wf_node with_readable_values(const backward_state *state, wf_node node) {
@@ -19,23 +20,34 @@ static wf_node with_readable_values(const backward_state *state, wf_node node) {
     return node;
 }
 
-/* Repeats the whole layer that ends at node `last`; pruning removes what nothing reads. What the
- * layer has reported to the pass is not reported again. */
+/* Adds a twin of a forward node, whose first `outputs` stand for the original's from now on.
+ * Pruning removes it if nothing reads them. */
+static void repeat(backward_state *state, wf_node original, int outputs) {
+    wf_node twin = with_readable_values(state, original);
+    for (int i = 0; i < WF_MAX_OUTPUTS; i++)
+        twin.outputs[i] = WF_NO_VALUE;
+    twin = wf_graph_add(state->graph, twin);
+    for (int i = 0; i < outputs; i++) {
+        state->readable[original.outputs[i]] = twin.outputs[i];
+        state->remakers[original.outputs[i]] = 0;
+    }
+}
+
+/* The layer ends at node `last`. What it has reported to the pass is not reported again. */
 static void recompute_layer(backward_state *state, size_t last) {
-    wf_graph *graph = state->graph;
+    const wf_graph *graph = state->graph;
     size_t first = last;
     while (first > 0 && graph->nodes[first - 1].layer == graph->nodes[last].layer)
         first--;
-    for (size_t n = first; n <= last; n++) {
-        wf_node original = graph->nodes[n], twin = with_readable_values(state, original);
-        if (original.op->is_result)
-            continue;
-        for (int i = 0; i < WF_MAX_OUTPUTS; i++)
-            twin.outputs[i] = WF_NO_VALUE;
-        twin = wf_graph_add(graph, twin);
-        for (int i = 0; i < original.op->output_count; i++)
-            state->readable[original.outputs[i]] = twin.outputs[i];
-    }
+    for (size_t n = first; n <= last; n++)
+        if (!graph->nodes[n].op->is_result)
+            repeat(state, graph->nodes[n], graph->nodes[n].op->output_count);
+}
+
+static void remake_inputs(backward_state *state, wf_node node) {
+    for (int i = 0; i < node.op->input_count; i++)
+        if (state->remakers[node.inputs[i]] > 0)
+            repeat(state, state->graph->nodes[state->remakers[node.inputs[i]] - 1], 1);
 }
 
 static wf_value_id parameter_gradient(backward_state *state, wf_value_id id) {
@@ -78,6 +90,10 @@ weft_status wf_pass_backward(wf_graph *graph, int recomputed_layers) {
     WF_CHECK(WF_NEW(state.readable, graph->value_count));
     for (size_t id = 0; id < graph->value_count; id++)
         state.readable[id] = (wf_value_id)id;
+    WF_CHECK(WF_NEW(state.remakers, graph->value_count));
+    for (size_t n = 0; n < graph->node_count; n++)
+        if (graph->nodes[n].op->is_remade && graph->nodes[n].layer != WF_NO_LAYER)
+            state.remakers[graph->nodes[n].outputs[0]] = n + 1;
 
     graph->stage = WF_STAGE_BACKWARD;
     graph->layer = WF_NO_LAYER;
@@ -87,10 +103,12 @@ weft_status wf_pass_backward(wf_graph *graph, int recomputed_layers) {
         graph->layer = layer;
         if (enters_layer && layer < recomputed_layers)
             recompute_layer(&state, n);
+        remake_inputs(&state, graph->nodes[n]);
         WF_CHECK(differentiate(&state, graph->nodes[n]));
     }
 done:
     wf_free(state.gradients);
     wf_free(state.readable);
+    wf_free(state.remakers);
     return status;
 }

@@ -99,6 +99,10 @@ struct wf_op {
     /* Whether it writes to the pass, and so is needed even if no node reads its outputs. */
     bool is_result;
 
+    /* Whether the backward pass makes its first output again, from inputs that it keeps anyway: a
+     * pass through the cache costs about what fetching them from memory would. */
+    bool is_remade;
+
     /* For each output, the inputs whose memory it may take: WF_INPUT bits. */
     unsigned may_overwrite[WF_MAX_OUTPUTS];
 

@@ -172,6 +172,7 @@ static void activation_run(const wf_call *call) {
 }
 
 static const wf_op gated = {.name = "gated_activation",
+                            .is_remade = true,
                             .input_count = 2,
                             .output_count = 1,
                             .may_overwrite = {WF_INPUT(0)},
@@ -181,6 +182,7 @@ static const wf_op gated = {.name = "gated_activation",
                             .run = activation_run};
 
 static const wf_op plain = {.name = "activation",
+                            .is_remade = true,
                             .input_count = 1,
                             .output_count = 1,
                             .may_overwrite = {WF_INPUT(0)},

@@ -96,6 +96,7 @@ static void run(const wf_call *call) {
 }
 
 static const wf_op rms_norm = {.name = "rms_norm",
+                               .is_remade = true,
                                .fp32_outputs = WF_INPUT(1),
                                .input_count = 2,
                                .output_count = 2,
