@@ -122,7 +122,8 @@ def test_a_preempted_job_saves_and_resumes(weft, mpirun, slurm, partition):
 
 @pytest.mark.slow
 def test_slurms_own_warning_of_the_time_limit_requeues_each_time(weft, slurm):
-    job = weft(*JOB, ENDLESS, "slurm.time=2m", "slurm.signal_seconds=100").stdout.strip()
+    """Slurm warns up to 30 s early, and a warning is lost if the job's script has not begun."""
+    job = weft(*JOB, ENDLESS, "slurm.time=2m", "slurm.signal_seconds=80").stdout.strip()
     slurm.wait_until(lambda: log().count("requeuing") == 2)
     first, second = map(int, re.findall(r"stopped after step (\d+)", log())[:2])
     assert 0 < first < second and f"resuming after step {first}\n" in log()
