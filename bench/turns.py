@@ -20,7 +20,8 @@ from workloads import WORKLOADS, Workload
 EXPERTS_IMPLEMENTATIONS = ["eager", "grouped_mm"]
 
 # A peer whose warm-up and turns all took this much longer than another's takes no more turns.
-OUT_OF_THE_RUNNING = 1.3
+# Noise alone can make a turn a third longer.
+OUT_OF_THE_RUNNING = 1.8
 
 
 class Session(contextlib.ExitStack):
