@@ -19,9 +19,10 @@ typedef struct batch {
     wf_piece pieces[WF_MAX_PIECES];
 } batch;
 
-wf_grid wf_grid_of(const wf_piece *piece, int64_t panel_columns, int64_t widest, int64_t strip_rows,
-                   int64_t threads) {
+wf_grid wf_grid_of(const wf_piece *piece, int64_t panel_columns, int64_t widest,
+                   int64_t strip_rows) {
     const wf_matmul_args *args = &piece->args;
+    const int64_t threads = piece->threads;
     /* A thread reads least when its share of the output is square. */
     int64_t side = (int64_t)sqrt(2 * (double)args->m * (double)args->n / (double)threads);
     int64_t panels = wf_min(wf_divide_up(side + 1, panel_columns), widest / panel_columns);
@@ -40,13 +41,6 @@ wf_grid wf_grid_of(const wf_piece *piece, int64_t panel_columns, int64_t widest,
 
 static double arithmetic(const wf_piece *piece) {
     return (double)piece->args.m * (double)piece->args.n * (double)piece->args.k;
-}
-
-int64_t wf_piece_threads(const wf_cpu *cpu, const wf_piece *pieces, int64_t count, int64_t index) {
-    double total = 0;
-    for (int64_t i = 0; i < count; i++)
-        total += arithmetic(&pieces[i]);
-    return (int64_t)ceil(arithmetic(&pieces[index]) / total * cpu->device.threads);
 }
 
 static wf_piece whole_of(const wf_cpu *cpu, const wf_matmul_args *args) {
@@ -76,6 +70,11 @@ static wf_piece part_of(const wf_piece *whole, const int64_t at[3], const int64_
 }
 
 static void flush(batch *b) {
+    double total = 0;
+    for (const wf_piece *p = b->pieces; p < b->pieces + b->count; p++)
+        total += arithmetic(p);
+    for (wf_piece *p = b->pieces; p < b->pieces + b->count; p++)
+        p->threads = (int64_t)ceil(arithmetic(p) / total * b->cpu->device.threads);
     if (b->count > 0)
         (b->pieces[0].args.in_int8 ? wf_multiply_int8 : wf_multiply_floats)(b->cpu, b->pieces,
                                                                             b->count);
@@ -105,11 +104,6 @@ static void copy_addend(const wf_isa *isa, const void *job, int64_t first, int64
         memset(out, 0, bytes);
 }
 
-/* The largest multiple of `unit` that cuts `size` into the fewest, nearly equal parts. */
-static int64_t even_part(int64_t size, int64_t most, int64_t unit) {
-    return wf_min(wf_round_up(wf_divide_up(size, wf_divide_up(size, most)), unit), most);
-}
-
 static void add_product(batch *b, const wf_matmul_args *args) {
     if (args->m == 0 || args->n == 0 || args->k == 0) {
         if (args->addend != args->out)
@@ -119,11 +113,12 @@ static void add_product(batch *b, const wf_matmul_args *args) {
     const wf_piece whole = whole_of(b->cpu, args);
     int64_t most[3] = {args->m, args->n, args->k}, at[3];
     if (args->in_int8 || args->out_type != WF_DTYPE_F32) {
-        most[0] = even_part(args->m, WF_MAX_PIECE_SIZE / (args->in_int8 ? 1 : 2), WF_LINE_FLOATS);
-        most[1] = even_part(args->n, WF_MAX_PIECE_SIZE, WF_INT8_MOST_COLUMNS);
+        most[0] =
+            wf_even_part(args->m, WF_MAX_PIECE_SIZE / (args->in_int8 ? 1 : 2), WF_LINE_FLOATS);
+        most[1] = wf_even_part(args->n, WF_MAX_PIECE_SIZE, WF_INT8_MOST_COLUMNS);
     }
     if (args->in_int8)
-        most[2] = even_part(args->k, WF_MAX_PIECE_SIZE, WF_INT8_BLOCK);
+        most[2] = wf_even_part(args->k, WF_MAX_PIECE_SIZE, WF_INT8_BLOCK);
     for (at[2] = 0; at[2] < args->k; at[2] += most[2]) {
         if (at[2] > 0) /* these add to the ones before */
             flush(b);

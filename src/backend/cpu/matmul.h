@@ -15,6 +15,7 @@ typedef struct wf_piece {
     wf_matmul_args args;
     int64_t a_stride, b_stride, out_stride;
     int64_t slice_depth; /* the whole product's */
+    int64_t threads;     /* those that its share of the batch's arithmetic is worth, at least one */
     bool is_lower;       /* what lies above the diagonal may be left out */
     float *scratch;
 } wf_piece;
@@ -38,9 +39,9 @@ typedef struct wf_grid {
     int64_t first_task;
 } wf_grid;
 
-/* For `threads` threads, with at most `widest` columns in a block. */
-wf_grid wf_grid_of(const wf_piece *piece, int64_t panel_columns, int64_t widest, int64_t strip_rows,
-                   int64_t threads);
+/* With at most `widest` columns in a block. */
+wf_grid wf_grid_of(const wf_piece *piece, int64_t panel_columns, int64_t widest,
+                   int64_t strip_rows);
 
 static inline int64_t wf_grid_column(const wf_grid *grid, int64_t block) {
     int64_t panels = wf_divide_up(grid->columns, grid->panel_columns);
@@ -52,8 +53,10 @@ static inline int64_t wf_grid_row(const wf_grid *grid, int64_t strip) {
     return wf_min(tiles * strip / grid->strips * WF_TILE_ROWS, grid->rows);
 }
 
-/* How many of the threads the piece's part of the batch's arithmetic is worth, at least one. */
-int64_t wf_piece_threads(const wf_cpu *cpu, const wf_piece *pieces, int64_t count, int64_t index);
+/* The multiple of `unit`, up to `most`, that cuts `size` into the fewest, nearly equal parts. */
+static inline int64_t wf_even_part(int64_t size, int64_t most, int64_t unit) {
+    return wf_min(wf_round_up(wf_divide_up(size, wf_divide_up(size, most)), unit), most);
+}
 
 /* In floats, the depth is cut into slices that follow from k and the form alone. */
 int64_t wf_slice_depth(const wf_cpu *cpu, const wf_matmul_args *args);

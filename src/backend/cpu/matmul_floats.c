@@ -45,7 +45,7 @@ int64_t wf_cpu_strip_floats(void) {
 
 int64_t wf_slice_depth(const wf_cpu *cpu, const wf_matmul_args *args) {
     int64_t limit = args->transpose_a ? TRANSPOSED_DEPTH : cpu->isa->max_depth;
-    return wf_round_up(wf_divide_up(args->k, wf_divide_up(args->k, limit)), WF_LINE_FLOATS);
+    return wf_even_part(args->k, limit, WF_LINE_FLOATS);
 }
 
 /* `later` takes the same task of the next pass. Its depth is 0 or less if there is none. */
@@ -241,8 +241,7 @@ void wf_multiply_floats(const wf_cpu *cpu, const wf_piece *pieces, int64_t count
         list.items[list.count] =
             (pass){p, 0, depth,
                    wf_grid_of(p, cpu->isa->panel_columns, cpu->panel_floats / depth,
-                              p->args.transpose_a ? TRANSPOSED_STRIP_ROWS : STRIP_ROWS,
-                              wf_piece_threads(cpu, pieces, count, list.count))};
+                              p->args.transpose_a ? TRANSPOSED_STRIP_ROWS : STRIP_ROWS)};
     }
     for (; list.count > 0; advance(&list)) {
         int64_t tasks = 0, cost = 0;

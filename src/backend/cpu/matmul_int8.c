@@ -153,8 +153,7 @@ void wf_multiply_int8(const wf_cpu *cpu, const wf_piece *pieces, int64_t count) 
         }
         wf_grid *grid = &j.grids[i];
         *grid = wf_grid_of(&pieces[i], pair[1].width,
-                           cpu->panel_floats / pair[1].packed_stride * pair[1].width, STRIP_ROWS,
-                           wf_piece_threads(cpu, pieces, count, i));
+                           cpu->panel_floats / pair[1].packed_stride * pair[1].width, STRIP_ROWS);
         grid->first_task = strips;
         strips += grid->blocks * grid->strips;
         cost += grid->columns * pair->depth * (1 + grid->rows / WF_PRODUCTS_PER_COST) / 2;
