@@ -74,11 +74,14 @@ def test_pefts_adapter_gives_pefts_gradients_and_exports_both_ways(rows, case):
         engine.update(0.01)
         engine.eval_step(batch)
         live = engine.eval_finish()
+        scores = engine.score(batch)
         engine.export("merged")
         engine.export_adapter("ours")
     assert live["loss"] < loss.item() - 0.01
     for exported in (reference.load_llama("merged"), load_adapter("ours")):
         reference.assert_same_evaluation(reference.evaluate(exported, rows), live)
+        theirs = reference.target_logprobs(exported, rows).detach().numpy()
+        assert scores.logprobs[batch.targets != -100] == pytest.approx(theirs, abs=2e-5)
 
 
 @pytest.mark.parametrize(
