@@ -60,7 +60,6 @@ weft_status wf_idle_check_run(const weft_settings *s) {
          "with grpo.iterations=1: the clips bound how far a batch's later steps move from its "
          "first, so they need 2 or more"},
         {"grpo.max_staleness", !s->grpo.workers, in_process},
-        {"grpo.importance_cap", !s->grpo.workers, in_process},
         {"grpo.request_timeout", !s->grpo.workers, in_process},
         {"grpo.worker_patience", !s->grpo.workers, in_process},
         {"reward.timeout", !s->reward.command, "without reward.command"},
@@ -77,6 +76,8 @@ weft_status wf_idle_warn(const weft_settings *s) {
     const char *const plain_sgd = "under optimizer.name=sgd, which keeps no moments";
     const rule rules[] = {
         {"dpo.", s->train.objective != WF_OBJECTIVE_DPO, "without train.objective=dpo"},
+        /* A resume cannot change it, and may do without the workers. */
+        {"grpo.importance_cap", !s->grpo.workers, "without grpo.workers"},
         {"optimizer.beta", is_sgd, plain_sgd},
         {"optimizer.eps", is_sgd, plain_sgd},
         {"optimizer.final_lr_ratio", s->optimizer.schedule == WF_SCHEDULE_CONSTANT,

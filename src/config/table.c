@@ -224,7 +224,7 @@ const wf_setting wf_setting_table[] = {
      .help =
          "How many batches of rollouts the workers may sample ahead of training; 0 takes turns."},
     {FIELD(grpo.importance_cap), NUMBER("0, or a number from 1", 1, 1e30, .or_zero = true),
-     .initial = "2", .commands = TRAIN, FREE,
+     .initial = "2", .commands = TRAIN,
      .help = "The most weight that a token gets for being likelier now than to the worker that "
              "sampled it; 0 weighs all alike."},
     {FIELD(grpo.request_timeout), DURATION, .initial = "600", .commands = TRAIN, FREE,

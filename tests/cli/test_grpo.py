@@ -114,6 +114,14 @@ def test_a_resumed_run_is_the_same_run(weft, settings):
     assert column("cut", "kl")[-1] > 0
 
 
+def test_a_resume_keeps_the_importance_cap_even_without_workers(weft):
+    command = [*TRAIN, SEVENS, "run.dir=run"]
+    result = weft(*command, "grpo.importance_cap=3", "train.steps=1")
+    assert "grpo.importance_cap has no effect without grpo.workers" in result.stderr
+    result = weft(*command, "grpo.importance_cap=4", "train.steps=2", check=False)
+    assert_refused(result, 2, "grpo.importance_cap was 3 and is now 4")
+
+
 def test_iterations_reuse_a_batch_and_clip(weft):
     reward = grader("print(int('7' in rollout['completion']))")
     settings = ["grpo.iterations=4", "grpo.clip_high=0.05", "train.batch_size=100"]
