@@ -416,6 +416,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_history_at": (metrics_p, history_p, c_size_t),
     "weft_history_free": (None, history_p),
     "weft_model_get_info": (Status, POINTER(weft_model_info), model_p),
+    "weft_model_check_mesh": (Status, model_p, settings_p, c_int),
     "weft_engine_open_on": (Status, POINTER(engine_p), settings_p, world_p),
     "weft_engine_close": (Status, engine_p),
     "weft_engine_settings": (settings_p, engine_p),

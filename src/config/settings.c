@@ -90,11 +90,11 @@ const wf_setting *wf_setting_rival(const wf_setting *setting, const weft_setting
 }
 
 int64_t wf_island_ranks(const wf_mesh_settings *mesh) {
-    const int64_t sizes[] = {mesh->data, mesh->fsdp, mesh->sequence, mesh->tensor, mesh->expert};
+    const int64_t *sizes[] = WF_ISLAND_SIZES(mesh);
     int64_t product = 0;
     for (size_t i = 0; i < WF_COUNT(sizes); i++)
-        if (sizes[i] != WF_AUTO)
-            product = wf_size_multiply(wf_max(product, 1), sizes[i]);
+        if (*sizes[i] != WF_AUTO)
+            product = wf_size_multiply(wf_max(product, 1), *sizes[i]);
     return product;
 }
 

@@ -322,6 +322,10 @@ weft_status wf_settings_forget_islands(weft_settings *settings);
 /* A copy whose paths mean the same from any working folder. */
 weft_status wf_settings_anchor(weft_settings **out, const weft_settings *settings);
 
+/* An initializer: the addresses of the sizes within an island. */
+#define WF_ISLAND_SIZES(mesh)                                                                      \
+    { &(mesh)->data, &(mesh)->fsdp, &(mesh)->sequence, &(mesh)->tensor, &(mesh)->expert }
+
 /* The product of the sizes within an island, or 0 if none is given. */
 int64_t wf_island_ranks(const wf_mesh_settings *mesh);
 

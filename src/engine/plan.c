@@ -311,8 +311,7 @@ static weft_status write_report(json_t *report, weft_model *model, const weft_se
 
 static weft_status report_on(wf_buffer *out, weft_model *model, const weft_settings *given) {
     weft_settings settings = *given;
-    int64_t *sizes[] = {&settings.mesh.data, &settings.mesh.fsdp, &settings.mesh.sequence,
-                        &settings.mesh.tensor, &settings.mesh.expert};
+    int64_t *sizes[] = WF_ISLAND_SIZES(&settings.mesh);
     for (size_t i = 0; i < WF_COUNT(sizes); i++)
         *sizes[i] = wf_max(*sizes[i], 1);
     settings.run.threads = wf_system_threads(settings.run.threads);

@@ -103,8 +103,7 @@ static weft_status check_fit(const wf_mesh_settings *sizes, int64_t product,
 
 static weft_status resolve_island(wf_mesh_settings *sizes, const wf_model_config *config,
                                   int ranks) {
-    int64_t *each[] = {&sizes->data, &sizes->fsdp, &sizes->sequence, &sizes->tensor,
-                       &sizes->expert};
+    int64_t *each[] = WF_ISLAND_SIZES(sizes);
     bool any_given = false;
     int64_t product = 1;
     for (size_t i = 0; i < WF_COUNT(each); i++) {

@@ -324,6 +324,16 @@ weft_status weft_model_get_info(weft_model_info *out, const weft_model *model) {
     return WF_STRUCT_OUT(out, info);
 }
 
+weft_status weft_model_check_mesh(const weft_model *model, const weft_settings *settings,
+                                  int ranks) {
+    WF_REQUIRE(model);
+    WF_REQUIRE(settings);
+    if (ranks < 1)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "a mesh needs at least one rank, not %d", ranks);
+    wf_mesh_settings sizes = settings->mesh;
+    return wf_mesh_resolve(&sizes, &model->config, ranks);
+}
+
 void wf_model_build(wf_graph *out, const weft_model *model, wf_purpose purpose,
                     wf_capacity capacity) {
     wf_graph_begin(out, &model->mesh, purpose, capacity);

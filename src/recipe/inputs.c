@@ -9,6 +9,7 @@
 
 #include <weft/run.h>
 
+#include <inttypes.h>
 #include <string.h>
 
 bool wf_names_a_model(const weft_settings *settings) {
@@ -30,6 +31,11 @@ weft_status wf_settings_for_training(weft_settings **out, const weft_settings *g
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "data.path is not set; name the data, as in data.path=corpus.txt");
     WF_TRY(wf_grpo_check_settings(given, options->reward));
+    if (given->train.batch_size < given->mesh.diloco)
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "train.batch_size=%" PRId64 " leaves some of the %" PRId64
+                       " islands with no rows; it counts rows over all of them, so raise it",
+                       given->train.batch_size, given->mesh.diloco);
     WF_TRY(weft_settings_copy(out, given));
     return wf_names_a_model(given) ? WEFT_OK
                                    : weft_settings_set(*out, "model.preset", WF_DEFAULT_PRESET);

@@ -27,22 +27,14 @@ static int64_t default_steps(const weft_settings *settings, const wf_inputs *inp
            wf_min(wf_divide_up(STEPS_FROM_SCRATCH, steps_per_epoch), MOST_DEFAULT_EPOCHS);
 }
 
-static weft_status check_islands(const weft_settings *settings) {
-    int64_t islands = settings->mesh.diloco, every = settings->diloco.every;
-    if (islands == 1)
-        return WEFT_OK;
-    if (settings->train.batch_size < islands)
-        return wf_fail(WEFT_ERROR_SETTINGS,
-                       "train.batch_size=%" PRId64 " leaves some of the %" PRId64
-                       " islands with no rows; it counts rows over all of them, so raise it",
-                       settings->train.batch_size, islands);
+static void warn_of_islands(const weft_settings *settings) {
+    int64_t every = settings->diloco.every;
     if (every > settings->train.steps)
         wf_log_warning("diloco.every is longer than the run, so the islands take no outer step, "
                        "and the model is only their average");
     if (wf_has_validation(settings) && settings->eval.every % every != 0)
         wf_log_info("note: eval.every is not a multiple of diloco.every, so validating will send "
                     "the whole model between the islands, in fp32");
-    return WEFT_OK;
 }
 
 weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
@@ -78,7 +70,8 @@ weft_status wf_plan_length(weft_settings *settings, const weft_settings *stored,
     if (settings->eval.every == WF_AUTO)
         settings->eval.every =
             wf_has_validation(settings) ? wf_round_up(wf_divide_up(steps, VALIDATIONS), period) : 0;
-    WF_TRY(check_islands(settings));
+    if (settings->mesh.diloco > 1)
+        warn_of_islands(settings);
     WF_TRY(wf_idle_warn(settings));
     if (settings->optimizer.warmup_steps > steps)
         wf_log_warning("optimizer.warmup_steps is longer than the run, so the rate never reaches "

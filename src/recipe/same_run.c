@@ -40,16 +40,15 @@ weft_settings wf_settings_portable(const weft_settings *resolved, const weft_set
 
 void wf_settings_forget_mesh(weft_settings *settings, const weft_settings *stored, int ranks) {
     wf_mesh_settings *mesh = &settings->mesh;
-    int64_t *sizes[] = {&mesh->data, &mesh->fsdp, &mesh->sequence, &mesh->tensor, &mesh->expert};
-    int64_t before[] = {stored->mesh.data, stored->mesh.fsdp, stored->mesh.sequence,
-                        stored->mesh.tensor, stored->mesh.expert};
+    int64_t *sizes[] = WF_ISLAND_SIZES(mesh);
+    const int64_t *before[] = WF_ISLAND_SIZES(&stored->mesh);
     int64_t product = mesh->diloco;
     for (size_t i = 0; i < WF_COUNT(sizes); i++)
         product = wf_size_multiply(product, wf_max(*sizes[i], 1));
     bool forgot = false;
     for (size_t i = 0; product != ranks && i < WF_COUNT(sizes); i++) {
-        forgot = forgot || (*sizes[i] == before[i] && before[i] > 1);
-        *sizes[i] = *sizes[i] == before[i] ? WF_AUTO : *sizes[i];
+        forgot = forgot || (*sizes[i] == *before[i] && *before[i] > 1);
+        *sizes[i] = *sizes[i] == *before[i] ? WF_AUTO : *sizes[i];
     }
     if (forgot)
         wf_log_info("note: the run's last mesh does not fit %d rank%s, so it is set aside", ranks,

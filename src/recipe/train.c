@@ -36,27 +36,13 @@ typedef struct briefing {
     char commit[WF_COMMIT_LENGTH + 1]; /* of a model on the hub, so that only one rank asks */
 } briefing;
 
-/* The engine judges the mesh, but only after the data is tokenized, which may take hours. */
-static weft_status require_launcher(const weft_settings *settings, int ranks) {
-    const wf_mesh_settings *mesh = &settings->mesh;
-    int64_t needed = wf_size_multiply(wf_island_ranks(mesh), mesh->diloco);
-    if (ranks > 1 || wf_island_ranks(mesh) <= 1)
-        return WEFT_OK;
-    /* No launcher would mend a mesh that the model cannot take, which a plan refuses. */
-    char *plan;
-    WF_TRY(weft_plan(&plan, settings));
-    weft_free(plan);
-    return wf_fail(WEFT_ERROR_SETTINGS,
-                   "the mesh needs %" PRId64 " ranks, and this is one process; start it with "
-                   "`mpirun -n %" PRId64 "`, or leave mesh.* out",
-                   needed, needed);
-}
-
 static weft_status read_inputs(training *run) {
     weft_settings *settings = run->settings;
     wf_inputs *inputs = &run->inputs;
     wf_loop *loop = &run->loop;
     WF_TRY(wf_inputs_open(inputs, settings));
+    /* The engine would judge it only after the data is tokenized, which may take hours. */
+    WF_TRY(weft_model_check_mesh(inputs->model, settings, weft_world_size(loop->team.world)));
     /* A claim that never started is another's, unless rank 0 has just made it. */
     bool is_own_folder = run->folder.stored || !wf_team_leads(&loop->team);
     if (is_own_folder && wf_run_folder_keeps_tokenizer(&run->folder))
@@ -95,7 +81,6 @@ static weft_status lead(briefing *out, training *run, const weft_settings *given
     WF_TRY(wf_run_folder_open(&run->folder, given->run.dir));
     WF_TRY(wf_settings_adopt(run->settings, run->folder.stored,
                              weft_world_size(run->loop.team.world)));
-    WF_TRY(require_launcher(run->settings, weft_world_size(run->loop.team.world)));
     WF_TRY(read_inputs(run));
     if (wf_hub_is_commit(run->settings->model.revision))
         snprintf(out->commit, sizeof out->commit, "%s", run->settings->model.revision);

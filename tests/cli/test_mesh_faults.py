@@ -46,8 +46,8 @@ def assert_resumes(weft, mpirun):
     ],
 )
 def test_bad_input_is_refused_once(weft, mpirun, setting, status, words):
-    assert_failed(mpirun, [weft.binary, *ENDLESS, setting], status, words)
-    assert not Path("run").exists()
+    assert_failed(mpirun, [weft.binary, *ENDLESS, "data.cache_dir=cache", setting], status, words)
+    assert not Path("run").exists() and not Path("cache").exists()
 
 
 @pytest.mark.parametrize(
