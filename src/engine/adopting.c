@@ -46,10 +46,11 @@ static weft_status find_sources(adoption *a) {
     return WEFT_OK;
 }
 
-/* Training, restoring and talking to other ranks all want the weights in one block. */
+/* Training, restoring, narrowing and talking to other ranks all want the weights in one block. */
 static bool may_borrow(const wf_executor *executor) {
+    const wf_dtypes *types = &executor->options.types;
     return executor->device->is_host && !executor->gradients.data &&
-           wf_group_size(executor->all_ranks) == 1;
+           types->masters == types->compute && wf_group_size(executor->all_ranks) == 1;
 }
 
 /* A stack of experts can be borrowed only if they lie in order, end to end. */
@@ -137,7 +138,7 @@ static void copy_tensor(const adoption *a, const wf_stored_tensor *own, const wf
         values = spare;
         spare += elements;
     }
-    wf_stored_write_with(own, executor->weights.tensors, values, spare);
+    wf_stored_write(own, executor->weights.tensors, values, spare);
 }
 
 static void replace_weights(const adoption *a) {

@@ -35,12 +35,16 @@ static weft_status compare_ranks(const weft_engine *engine, weft_world *world) {
     return status;
 }
 
+static bool starts_at_random(const weft_model *model) {
+    return !model->folder && !model->awaits_weights;
+}
+
 static wf_regime regime_of(const weft_settings *settings, const weft_model *model) {
     if (settings->train.objective != WF_OBJECTIVE_LM)
         return WF_REGIME_PREFERENCES;
     if (model->lora.rank > 0)
         return WF_REGIME_ADAPTER;
-    return model->folder ? WF_REGIME_FINE_TUNE : WF_REGIME_SCRATCH;
+    return starts_at_random(model) ? WF_REGIME_SCRATCH : WF_REGIME_FINE_TUNE;
 }
 
 static weft_status open_model(weft_engine *engine, const weft_settings *given) {
@@ -61,7 +65,8 @@ static weft_status open_model(weft_engine *engine, const weft_settings *given) {
         settings->optimizer.lr =
             wf_optimizer_for(&settings->optimizer)
                 ->default_rate(model->config.width, regime_of(settings, model));
-    return wf_schedule_resolve(&settings->optimizer, settings->train.steps, !model->folder);
+    return wf_schedule_resolve(&settings->optimizer, settings->train.steps,
+                               starts_at_random(model));
 }
 
 static weft_status open_bookkeeping(weft_engine *engine, bool is_first_rank) {
@@ -289,7 +294,8 @@ static weft_status resize(void *context) {
 weft_status weft_engine_compile(weft_engine *engine, int64_t rows, int64_t row_length) {
     WF_TRY(wf_engine_enter(engine));
     if (rows < 0 || row_length < 0)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "a capacity cannot be negative");
+        return wf_engine_share_refusal(
+            engine, wf_fail(WEFT_ERROR_ARGUMENT, "a capacity cannot be negative"));
     const weft_settings *settings = engine->settings;
     int ranks = wf_engine_row_ranks(engine);
     resize_request request = {&engine->executor,

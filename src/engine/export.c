@@ -13,6 +13,7 @@ static weft_status open_engine(weft_engine **out, const weft_settings *given,
                                const wf_checkpoint *checkpoint) {
     weft_settings settings = *given;
     settings.run.dir = NULL;
+    settings.is_for_inference = false; /* which would round the weights as they are read */
     WF_TRY(wf_settings_forget_islands(&settings));
     settings.mesh.data = settings.mesh.fsdp = settings.mesh.sequence = settings.mesh.tensor = 1;
     settings.mesh.expert = 1;

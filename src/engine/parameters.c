@@ -93,6 +93,12 @@ weft_status weft_engine_read_parameter(float *out, size_t elements, weft_engine 
     return run_access((request){engine, .elements = elements, .out = out}, name, read_parameter);
 }
 
+static weft_status check_same_everywhere(const request *a, const void *bytes, size_t size,
+                                         const char *what) {
+    WF_TRY(wf_executor_check_same(&a->engine->executor, bytes, size, what));
+    return wf_islands_check_same(a->engine, bytes, size, what);
+}
+
 static weft_status write_parameter(void *context) {
     const request *a = context;
     wf_executor *executor = &a->engine->executor;
@@ -102,12 +108,18 @@ static weft_status write_parameter(void *context) {
         if (!isfinite(a->values[i]))
             return wf_fail(WEFT_ERROR_ARGUMENT, "element %zu for %s is not finite", i,
                            requested(a)->name);
-    WF_TRY(wf_executor_check_same(executor, a->values, a->elements * sizeof(float),
-                                  "parameter's values"));
-    WF_TRY(wf_islands_check_same(a->engine, a->values, a->elements * sizeof(float),
-                                 "parameter's values"));
+    /* Taken before the ranks agree, so that all of them write or none does. */
+    float *scratch;
+    WF_TRY(WF_NEW(scratch, requested(a)->transposed ? a->elements : 0));
+    weft_status status;
+    WF_CHECK(check_same_everywhere(a, &a->index, sizeof a->index, "parameter"));
+    WF_CHECK(
+        check_same_everywhere(a, a->values, a->elements * sizeof(float), "parameter's values"));
     wf_tensor_set_end_loans(&executor->weights, true);
-    return wf_stored_write(requested(a), executor->weights.tensors, a->values);
+    wf_stored_write(requested(a), executor->weights.tensors, a->values, scratch);
+done:
+    wf_free(scratch);
+    return status;
 }
 
 weft_status weft_engine_write_parameter(weft_engine *engine, const char *name, const float *values,

@@ -178,8 +178,8 @@ weft_status wf_stored_gather(float *host_out, const wf_stored_tensor *stored,
     return wf_failure_take(&failure);
 }
 
-void wf_stored_write_with(const wf_stored_tensor *stored, const wf_tensor *tensors,
-                          const float *host_values, float *scratch) {
+void wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *tensors,
+                     const float *host_values, float *scratch) {
     if (stored->transposed) {
         wf_transpose(scratch, host_values, stored->shape.dims[0], stored->shape.dims[1]);
         host_values = scratch;
@@ -188,13 +188,4 @@ void wf_stored_write_with(const wf_stored_tensor *stored, const wf_tensor *tenso
         wf_tensor part = wf_stored_part(stored, i, tensors);
         wf_tensor_write_whole(&part, host_values + wf_stored_part_offset(stored, i));
     }
-}
-
-weft_status wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *tensors,
-                            const float *host_values) {
-    float *scratch;
-    WF_TRY(WF_NEW(scratch, stored->transposed ? wf_shape_elements(&stored->shape) : 0));
-    wf_stored_write_with(stored, tensors, host_values, scratch);
-    wf_free(scratch);
-    return WEFT_OK;
 }

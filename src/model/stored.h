@@ -52,15 +52,11 @@ int64_t wf_stored_part_offset(const wf_stored_tensor *stored, int part);
 wf_box wf_stored_box(const wf_stored_tensor *stored, int part, wf_box box);
 
 /* These two are wf_tensor_gather and wf_tensor_write_whole for a stored tensor. `tensors` is by
- * parameter. */
+ * parameter, and `scratch` has room for the tensor if that is transposed. */
 weft_status wf_stored_gather(float *host_out, const wf_stored_tensor *stored,
                              const wf_tensor *tensors);
-weft_status wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *tensors,
-                            const float *host_values);
-
-/* The same, which cannot fail: `scratch` has room for the tensor if that is transposed. */
-void wf_stored_write_with(const wf_stored_tensor *stored, const wf_tensor *tensors,
-                          const float *host_values, float *scratch);
+void wf_stored_write(const wf_stored_tensor *stored, const wf_tensor *tensors,
+                     const float *host_values, float *scratch);
 
 /* From [rows, columns] to [columns, rows], on the host. */
 void wf_transpose(float *to, const float *from, int64_t rows, int64_t columns);

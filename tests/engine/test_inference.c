@@ -43,9 +43,25 @@ static void refuses_to_train_and_scores_as_a_trainer_does(void **state) {
     assert_ok(weft_engine_close(trainer));
 }
 
+static void an_export_of_a_checkpoint_is_not_rounded_by_such_settings(void **state) {
+    (void)state;
+    weft_engine *trainer = small_engine("model.precision=bf16");
+    small_step(trainer, "9", 1);
+    assert_ok(weft_engine_save(trainer, &(weft_save_options){sizeof(weft_save_options), "saved"}));
+    assert_ok(weft_engine_wait(trainer));
+    weft_engine *reader = open_for_inference("model.precision=bf16");
+    assert_ok(weft_checkpoint_export(weft_engine_settings(reader), "saved", "model"));
+    weft_engine *exported = small_engine("model.path=model");
+    assert_near(small_distance(small_weights(trainer), small_weights(exported)), 0, 0);
+    assert_ok(weft_engine_close(exported));
+    assert_ok(weft_engine_close(reader));
+    assert_ok(weft_engine_close(trainer));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(refuses_to_train_and_scores_as_a_trainer_does),
+        test_in_scratch(an_export_of_a_checkpoint_is_not_rounded_by_such_settings),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -166,6 +166,36 @@ def test_a_worker_that_changes_its_weights_leaves_the_files_alone(change):
     assert stored("sync/latest") == before
 
 
+def test_a_worker_that_narrows_fp32_weights_scores_as_one_that_loads_them():
+    with trainer() as engine:
+        step_and_stage(engine)
+    with weft.Receiver("sync/latest") as receiver:
+        weights = take(receiver)
+    narrow = {"model.precision": "bf16"}
+    with (
+        weft.Engine(SIZES, narrow, weights=weights) as worker,
+        weft.Engine(SIZES, narrow, {"model.path": "sync/latest"}) as loaded,
+    ):
+        expected = np.asarray(loaded.score(batch()).logprobs)
+        assert expected.min() < 0
+        np.testing.assert_array_equal(worker.score(batch()).logprobs, expected)
+
+
+def test_staged_weights_are_fine_tuned_at_the_rate_of_loaded_ones():
+    with trainer() as engine:
+        step_and_stage(engine)
+    with weft.Receiver("sync/latest") as receiver:
+        weights = take(receiver)
+    steps = {"train.steps": 1000}
+    with (
+        weft.Engine(SIZES, steps, weights=weights) as worker,
+        weft.Engine(SIZES, steps, {"model.path": "sync/latest"}) as loaded,
+    ):
+        for engine in (worker, loaded):
+            step(engine)
+        assert held(worker) == held(loaded)
+
+
 def test_versions_rise_when_a_trainer_goes_back():
     with trainer() as engine:
         engine.save("start")
