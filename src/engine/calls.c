@@ -210,7 +210,7 @@ weft_status wf_engine_submit(weft_engine *engine, wf_job_fn run, wf_job *job) {
     job->submitted = wf_system_seconds();
     engine->has_unmet_work = true;
     wf_metrics_clear(job->recorded);
-    WF_TRY(wf_metrics_merge(job->recorded, engine->recorded));
+    WF_TRY(wf_engine_share_refusal(engine, wf_metrics_merge(job->recorded, engine->recorded)));
     return wf_queue_submit(engine->queue, run_queued_job, job) ? WEFT_OK : take_failure(engine);
 }
 

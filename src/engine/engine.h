@@ -119,8 +119,9 @@ weft_status wf_engine_call_once(weft_engine *engine, wf_job_fn job, void *contex
 /* The rows that one pass takes over all ranks, as a multiple of one rank's. */
 int wf_engine_row_ranks(const weft_engine *engine);
 
-/* Passes on the result of checking a call's arguments. On a mesh the other ranks may have queued
- * that call, so a failure takes its place in the queue, and they get it instead of waiting. */
+/* Passes on the result of checking a call's arguments, once the engine is entered. On a mesh the
+ * other ranks may have queued that call, so a failure takes its place in the queue, and they get it
+ * instead of waiting. */
 weft_status wf_engine_share_refusal(weft_engine *engine, weft_status status);
 
 /* Waits for room in the queue; `*out` is then the caller's to fill and submit. */

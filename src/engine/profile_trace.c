@@ -209,7 +209,8 @@ static weft_status write_trace(void *context) {
 weft_status weft_engine_write_trace(weft_engine *engine, const char *path) {
     WF_TRY(wf_engine_enter_profile(engine));
     if (path ? !path[0] : !engine->run_folder)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "a trace needs a path, or run.dir");
+        return wf_engine_share_refusal(
+            engine, wf_fail(WEFT_ERROR_ARGUMENT, "a trace needs a path, or run.dir"));
     char *in_run = NULL;
     if (!path)
         WF_TRY(wf_engine_share_refusal(engine,

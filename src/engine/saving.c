@@ -285,9 +285,10 @@ static weft_status export_model(void *context) {
 }
 
 static weft_status export_as(weft_engine *engine, wf_export_kind kind, const char *folder) {
-    WF_REQUIRE(folder);
-    if (!folder[0])
-        return wf_fail(WEFT_ERROR_ARGUMENT, "an export needs a folder's name");
+    WF_TRY(wf_engine_enter(engine));
+    if (!folder || !folder[0])
+        return wf_engine_share_refusal(
+            engine, wf_fail(WEFT_ERROR_ARGUMENT, "an export needs a folder's name"));
     return wf_engine_call_once(engine, export_model, &(export_request){engine, kind, folder});
 }
 

@@ -103,8 +103,11 @@ static weft_status digest(void *context) {
 weft_status weft_engine_digest_weights(char *out, weft_engine *engine, const char *dtype) {
     WF_REQUIRE(out);
     WF_REQUIRE(dtype);
+    WF_TRY(wf_engine_enter(engine));
     digest_request request = {engine, wf_sync_dtype_from_name(dtype), out};
     if (request.dtype == WF_DTYPE_OTHER)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "a digest is of fp32 or bf16, not of \"%s\"", dtype);
+        return wf_engine_share_refusal(
+            engine,
+            wf_fail(WEFT_ERROR_ARGUMENT, "a digest is of fp32 or bf16, not of \"%s\"", dtype));
     return wf_engine_call_merged(engine, digest, &request);
 }

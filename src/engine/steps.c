@@ -217,9 +217,12 @@ static weft_status finish_evaluation(void *context) {
 weft_status weft_engine_eval_finish(weft_metrics **out, weft_engine *engine, const char *prefix) {
     if (out)
         *out = NULL;
+    WF_TRY(wf_engine_enter(engine));
     if (prefix && !prefix[0])
-        return wf_fail(WEFT_ERROR_ARGUMENT,
-                       "with an empty prefix the evaluation would replace the step's own loss");
+        return wf_engine_share_refusal(
+            engine,
+            wf_fail(WEFT_ERROR_ARGUMENT,
+                    "with an empty prefix the evaluation would replace the step's own loss"));
     finish_request request = {engine, prefix ? prefix : "eval_"};
     weft_status status = wf_engine_call(engine, finish_evaluation, &request);
     if (status == WEFT_OK && out)
@@ -243,10 +246,10 @@ static weft_status amend(void *context) {
 weft_status weft_engine_amend(weft_engine *engine, const weft_metrics *metrics,
                               const char *prefix) {
     WF_REQUIRE(metrics);
+    WF_TRY(wf_engine_enter(engine));
     if (!prefix || !prefix[0]) {
-        WF_REQUIRE(engine);
-        WF_TRY(wf_check_metric_names(metrics));
-        WF_TRY(wf_routers_check_names(metrics, engine->model));
+        WF_TRY(wf_engine_share_refusal(engine, wf_check_metric_names(metrics)));
+        WF_TRY(wf_engine_share_refusal(engine, wf_routers_check_names(metrics, engine->model)));
     }
     return wf_engine_call(engine, amend, &(amend_request){engine, metrics, prefix ? prefix : ""});
 }
@@ -297,7 +300,8 @@ weft_status weft_engine_score(weft_scores *out, weft_engine *engine, const weft_
     WF_REQUIRE(out);
     score_request request = {.temperature = temperature};
     WF_TRY(WF_STRUCT_IN(request.scores, out));
-    WF_TRY(wf_check_temperature(temperature));
+    WF_TRY(wf_engine_enter(engine));
+    WF_TRY(wf_engine_share_refusal(engine, wf_check_temperature(temperature)));
     wf_job *job;
     WF_TRY(stage(&job, engine, batch, WF_PURPOSE_SCORE));
     request.job = job;

@@ -226,6 +226,53 @@ static void a_call_that_one_rank_refuses_fails_on_all(void **state) {
     assert_ok(weft_engine_close(engine));
 }
 
+static void so_does_a_call_that_waits_for_the_engine(void **state) {
+    (void)state;
+    weft_engine *engine;
+    weft_metrics *metrics;
+    small_batch b;
+    small_batch_fill(&b, "9", 1);
+    bool errs = is_last_rank();
+    float logprobs[SMALL_CELLS];
+    char digest[WEFT_DIGEST_SIZE];
+    assert_ok(open_on_world(&engine, "mesh.timeout=60 run.profile=true"));
+    small_step(engine, "9", 1);
+    assert_ok(weft_engine_eval_step(engine, &b.batch));
+    assert_ok(weft_metrics_new(&metrics));
+    assert_ok(weft_metrics_add_scalar(metrics, errs ? "loss" : "mine", 1, WEFT_REDUCE_LAST));
+    const weft_status refusal = WEFT_ERROR_ARGUMENT;
+    assert_fails(weft_engine_export(engine, errs ? NULL : "model"), refusal, "folder's name");
+    assert_fails(weft_engine_compile(engine, errs ? -1 : 0, 0), refusal, "negative");
+    assert_fails(weft_engine_score(&(weft_scores){sizeof(weft_scores), logprobs}, engine, &b.batch,
+                                   errs ? 0 : 1),
+                 refusal, "temperature");
+    assert_fails(weft_engine_eval_finish(NULL, engine, errs ? "" : NULL), refusal, "empty prefix");
+    assert_fails(weft_engine_amend(engine, metrics, NULL), refusal, "its own metric");
+    assert_fails(weft_engine_digest_weights(digest, engine, errs ? "fp8" : "fp32"), refusal, "fp8");
+    assert_fails(weft_engine_write_trace(engine, errs ? NULL : "trace.json"), refusal, "a path");
+    weft_metrics_free(metrics);
+    assert_ok(weft_engine_eval_finish(NULL, engine, NULL));
+    assert_ok(weft_engine_close(engine));
+}
+
+static void ranks_cannot_write_different_parameters(void **state) {
+    (void)state;
+    static const char *const names[] = {"model.layers.0.input_layernorm.weight",
+                                        "model.layers.1.input_layernorm.weight"};
+    static const float zeros[SMALL_CELLS];
+    weft_engine *engine;
+    weft_parameter_info info = WEFT_INIT(weft_parameter_info);
+    assert_ok(open_on_world(&engine, ""));
+    assert_ok(weft_engine_parameter_find(&info, engine, names[0]));
+    small_vector before = small_weights(engine);
+    if (weft_world_size(world) > 1)
+        assert_fails(weft_engine_write_parameter(engine, names[is_last_rank()], zeros,
+                                                 (size_t)info.elements),
+                     WEFT_ERROR_ARGUMENT, "differ in their parameter");
+    assert_near(small_distance(before, small_weights(engine)), 0, 0);
+    assert_ok(weft_engine_close(engine));
+}
+
 static void a_call_that_only_one_rank_makes_fails_on_all(void **state) {
     (void)state;
     weft_engine *engine;
@@ -250,6 +297,8 @@ int main(void) {
         test_in_scratch(each_rank_loads_its_part_of_fused_tensors),
         test_in_scratch(one_ranks_failure_is_everyones),
         test_in_scratch(a_call_that_one_rank_refuses_fails_on_all),
+        test_in_scratch(so_does_a_call_that_waits_for_the_engine),
+        test_in_scratch(ranks_cannot_write_different_parameters),
         test_in_scratch(a_call_that_only_one_rank_makes_fails_on_all),
     };
     return cmocka_run_group_tests(tests, open_world, close_world);
