@@ -21,19 +21,22 @@ static const struct {
 } file_names[] = {[WF_EXPORT_MODEL] = {"config.json", "model.safetensors"},
                   [WF_EXPORT_ADAPTER] = {WF_ADAPTER_CONFIG, WF_ADAPTER_WEIGHTS}};
 
-static bool is_own_export(const char *folder, wf_export_kind kind) {
+static weft_status recognize_export(bool *is_own, const char *folder, wf_export_kind kind) {
     char *path;
+    WF_TRY(wf_path_join(&path, folder, file_names[kind].config));
     json_t *config = NULL;
-    bool own = wf_path_join(&path, folder, file_names[kind].config) == WEFT_OK &&
-               wf_json_load(&config, path) == WEFT_OK &&
-               (kind == WF_EXPORT_MODEL ? wf_field(config, marker) != NULL
-                                        : !wf_field(config, "inference_mode"));
+    weft_status status = wf_json_load(&config, path);
+    *is_own = status == WEFT_OK && (kind == WF_EXPORT_MODEL ? wf_field(config, marker) != NULL
+                                                            : !wf_field(config, "inference_mode"));
     json_decref(config);
     wf_free(path);
-    return own;
+    return status == WEFT_ERROR_MEMORY ? status : WEFT_OK;
 }
 
 static bool is_export_file(const char *name, wf_export_kind kind) {
+    /* What a kill leaves while the adapter is being written into its model's folder. */
+    if (kind == WF_EXPORT_MODEL && strcmp(name, WF_ADAPTER_FOLDER WF_DRAFT_SUFFIX) == 0)
+        return true;
     return strcmp(name, file_names[kind].config) == 0 ||
            strcmp(name, file_names[kind].weights) == 0 ||
            strcmp(name, "generation_config.json") == 0 || wf_tokenizer_is_file_name(name);
@@ -52,9 +55,10 @@ static weft_status check_adapter_within(const char *folder) {
 static weft_status check_replaceable(const char *folder, wf_export_kind kind) {
     if (!wf_path_exists(folder))
         return WEFT_OK;
+    bool own;
+    WF_TRY(recognize_export(&own, folder, kind));
     wf_names names;
     WF_TRY(wf_folder_list(&names, folder));
-    bool own = is_own_export(folder, kind);
     weft_status status = WEFT_OK;
     for (size_t i = 0; status == WEFT_OK && i < names.count; i++)
         if (own && kind == WF_EXPORT_MODEL && strcmp(names.items[i], WF_ADAPTER_FOLDER) == 0)

@@ -98,6 +98,8 @@ def test_exporting_a_lora_run_gives_its_adapter_too(weft):
         weft("export", "run.dir=run", "out=out")
         for path in Path("run/adapter").iterdir():
             assert Path("out/adapter", path.name).read_bytes() == path.read_bytes()
+    Path("out/adapter").rename("out/adapter.partial")  # as a kill may leave it
+    weft("export", "run.dir=run", "out=out")
     Path("out/adapter/notes.txt").touch()
     assert_refused(weft("export", "run.dir=run", "out=out", check=False), 1, "notes.txt")
 
