@@ -1,11 +1,14 @@
 #include "short_run.h"
 
+#include "scenarios.h"
+
 #include "base/memory.h"
 #include "base/system.h"
 #include "engine/checkpoint.h"
 #include "io/metrics_file.h"
 #include "io/path.h"
 #include "io/publish.h"
+#include "support/byte_tokenizer.h"
 #include "support/small_engine.h"
 #include "sync/folder.h"
 #include "sync/weights.h"
@@ -21,15 +24,28 @@
 #define CHECKPOINTS "work/" SHORT_RUN_CHECKPOINTS
 #define STAGED "work/" SHORT_RUN_STAGED
 
+enum {
+    FEWEST_CASES = 3
+};
+
 /* In memory that forked processes share. */
 static struct published { int64_t step, versions; } * published;
 
-static weft_settings *training, *exporting, *evaluating;
+static const scenario *chosen;
+static weft_settings *training, *exporting, *judging;
 static double score; /* 0 until this process has got to the end */
 static wf_buffer undisturbed;
 
 bool is_soaking(void) {
     return getenv("WEFT_SOAK") != NULL;
+}
+
+bool short_run_is_plain(void) {
+    return chosen == scenarios;
+}
+
+int64_t short_run_stride(int64_t calls, int64_t quick_cases) {
+    return is_soaking() ? 1 : calls / (short_run_is_plain() ? quick_cases : FEWEST_CASES);
 }
 
 weft_settings *short_run_settings(void) {
@@ -49,14 +65,77 @@ static void note_rename(const char *destination) {
     published->versions += wf_text_ends_with(destination, "/latest");
 }
 
+/* Sums the log-probabilities of the samples, and the lengths of their texts. */
+static weft_status score_samples(double *out, const weft_completion *completion,
+                                 const weft_tokenizer *tokenizer) {
+    double sum = 0;
+    for (size_t i = 0; i < weft_completion_count(completion); i++) {
+        weft_sample sample = WEFT_INIT(weft_sample);
+        weft_text_cursor cursor = WEFT_INIT(weft_text_cursor);
+        WF_TRY(weft_completion_at(&sample, completion, i));
+        for (size_t count = 1; count <= sample.length; count++) {
+            char *text;
+            size_t length;
+            WF_TRY(weft_tokenizer_decode_more(&text, &length, &cursor, tokenizer, sample.ids, count,
+                                              count == sample.length));
+            weft_free(text);
+            sum += sample.logprobs[count - 1] + (double)length;
+        }
+    }
+    *out = sum;
+    return WEFT_OK;
+}
+
+/* As `weft generate chat=true` does, but for two prompts and two samples of each. */
+static weft_status generate(void) {
+    weft_settings *settings = NULL;
+    weft_tokenizer *tokenizer = NULL;
+    weft_engine *engine = NULL;
+    weft_completion *completion = NULL;
+    char *chat = NULL;
+    int32_t *ids = NULL;
+    size_t length, lengths[2] = {1};
+    weft_status status;
+    WF_CHECK(weft_run_inference_settings(&settings, judging, NULL));
+    WF_CHECK(weft_run_open_tokenizer(&tokenizer, settings));
+    WF_CHECK(weft_tokenizer_render_chat(
+        &chat, &length, tokenizer, "{\"messages\": [{\"role\": \"user\", \"content\": \"a\"}]}"));
+    WF_CHECK(weft_tokenizer_encode(&ids, &lengths[1], tokenizer, chat, length, false));
+    WF_CHECK(weft_engine_open(&engine, settings));
+    weft_generate_options options = {sizeof options,
+                                     2,
+                                     (const int32_t *[]){ids, ids},
+                                     lengths,
+                                     .max_tokens = 4,
+                                     .temperature = 1,
+                                     .top_p = 0.9,
+                                     .vocab_limit = BYTE_TOKENS,
+                                     .n = 2};
+    WF_CHECK(weft_engine_generate(&completion, engine, &options));
+    status = score_samples(&score, completion, tokenizer);
+done:
+    weft_completion_free(completion);
+    wf_failure failure = {0};
+    wf_failure_keep(&failure, status);
+    wf_failure_keep(&failure, weft_engine_close(engine));
+    weft_free(ids);
+    weft_free(chat);
+    weft_tokenizer_close(tokenizer);
+    weft_settings_free(settings);
+    return wf_failure_take(&failure);
+}
+
 static weft_status do_the_rest(void) {
+    if (!training)
+        return generate();
     for (weft_train_result result = WEFT_INIT(weft_train_result); !result.finished;) {
         WF_TRY(weft_train(&result, training, NULL));
         weft_free(result.folder);
+        if (result.finished || chosen->exports_twice)
+            WF_TRY(weft_export(exporting));
     }
-    WF_TRY(weft_export(exporting));
     weft_metrics *metrics;
-    WF_TRY(weft_evaluate(&metrics, evaluating, NULL));
+    WF_TRY(weft_evaluate(&metrics, judging, NULL));
     assert_ok(weft_metrics_value(&score, metrics, "loss"));
     weft_metrics_free(metrics);
     return WEFT_OK;
@@ -142,19 +221,27 @@ done:
 static weft_status describe_step(int64_t step, const wf_logged_value *values, size_t count,
                                  void *out) {
     for (const wf_logged_value *v = values; v < values + count; v++)
-        if (wf_text_ends_with(v->name, "loss") || strcmp(v->name, "grad_norm") == 0)
+        if (wf_text_ends_with(v->name, "loss") || wf_text_ends_with(v->name, "reward") ||
+            strcmp(v->name, "grad_norm") == 0)
             WF_TRY(wf_buffer_format(out, "%" PRId64 " %s %a\n", step, v->name, v->value));
     return WEFT_OK;
 }
 
 static weft_status describe_outcome(wf_buffer *out) {
-    static const char *const paths[] = {
-        "work/run/model/model.safetensors",      "work/run/model/config.json",
-        "work/run/model/generation_config.json", "work/run/model/tokenizer.json",
-        "work/run/model/tokenizer_config.json",  "work/run/config.yaml",
-        "work/exported/model.safetensors",       "work/exported/config.json",
-        (STAGED "/latest/model.safetensors")};
+    static const char *const paths[] = {"work/run/model/model.safetensors",
+                                        "work/run/model/config.json",
+                                        "work/run/model/generation_config.json",
+                                        "work/run/model/tokenizer.json",
+                                        "work/run/model/tokenizer_config.json",
+                                        "work/run/config.yaml",
+                                        "work/exported/model.safetensors",
+                                        "work/exported/config.json",
+                                        "work/run/adapter/adapter_model.safetensors",
+                                        "work/run/adapter/adapter_config.json",
+                                        (STAGED "/latest/model.safetensors")};
     for (size_t i = 0; i < WF_COUNT(paths); i++) {
+        if (!wf_path_exists(paths[i]))
+            continue;
         wf_buffer bytes = {0};
         weft_status status = wf_file_load(&bytes, paths[i], SIZE_MAX);
         uint64_t hash = XXH3_64bits(bytes.data, bytes.length);
@@ -162,7 +249,8 @@ static weft_status describe_outcome(wf_buffer *out) {
         WF_TRY(status);
         WF_TRY(wf_buffer_format(out, "%s %016" PRIx64 "\n", paths[i], hash));
     }
-    WF_TRY(wf_metrics_file_read("work/run/" WF_METRICS_FILE, describe_step, out));
+    if (training)
+        WF_TRY(wf_metrics_file_read("work/run/" WF_METRICS_FILE, describe_step, out));
     return wf_buffer_format(out, "score %a\n", score);
 }
 
@@ -181,25 +269,38 @@ weft_status short_run_check_finish(void) {
 
 /* ---- Setting up ---- */
 
+static weft_settings *settings_of(const char *common, const char *own) {
+    char text[1024];
+    snprintf(text, sizeof text, "data.seq_len=8 data.cache_dir=work/" SHORT_RUN_CACHE " %s %s",
+             common, own);
+    return small_settings(text);
+}
+
 static void make_settings(void) {
-    test_write("text.txt", "the cat sat on the mat, and the rat ate the hat; then the cat ate.\n");
-    small_config("\"num_hidden_layers\": 1, \"hidden_size\": 2, \"intermediate_size\": 2, "
-                 "\"num_attention_heads\": 1, \"num_key_value_heads\": 1, \"head_dim\": 2, "
-                 "\"vocab_size\": 260");
-#define BOTH "data.path=text.txt data.seq_len=8 data.cache_dir=work/" SHORT_RUN_CACHE
-    training = small_settings(BOTH " run.dir=work/run train.steps=4 train.stop_at=2 "
-                                   "train.batch_size=1 eval.fraction=0.2 eval.every=2 "
-                                   "checkpoint.every=3 checkpoint.keep=1 sync.dir=" STAGED
-                                   " sync.every=3 sync.keep=1");
-    evaluating = small_settings(BOTH " model.path=work/exported");
+    judging = settings_of("data.path=text.txt", chosen->judged);
+    training = !chosen->training
+                   ? NULL
+                   : settings_of("run.dir=work/run train.steps=4 train.stop_at=2 "
+                                 "train.batch_size=1 checkpoint.every=3 checkpoint.keep=1 "
+                                 "sync.dir=" STAGED " sync.every=3 sync.keep=1",
+                                 chosen->training);
     assert_ok(weft_settings_new(&exporting));
     assert_ok(weft_settings_set(exporting, "run.dir", "work/run"));
     assert_ok(weft_settings_set(exporting, "run.threads", "1"));
     assert_ok(weft_settings_set(exporting, "out", "work/exported"));
 }
 
-int short_run_enter_on_disk(void **state) {
-    assert_int_equal(test_enter(state), 0);
+static void enter_folder(bool is_on_disk) {
+    char *usual;
+    assert_ok(wf_text_copy(&usual, getenv("TMPDIR")));
+    if (!is_on_disk && access("/dev/shm", W_OK) == 0)
+        setenv("TMPDIR", "/dev/shm", 1);
+    assert_int_equal(test_enter(NULL), 0);
+    assert_int_equal(usual ? setenv("TMPDIR", usual, 1) : unsetenv("TMPDIR"), 0);
+    wf_free(usual);
+}
+
+static void map_published(void) {
     wf_file file;
     void *shared;
     assert_ok(wf_file_open(&file, "published", WF_FILE_CREATE));
@@ -207,32 +308,47 @@ int short_run_enter_on_disk(void **state) {
     assert_ok(wf_system_map_file(&shared, file.descriptor, sizeof *published, true));
     wf_file_close(&file);
     published = shared;
+}
+
+static int enter(void **state) {
+    enter_folder(((const short_run_test *)*state)->is_on_disk);
+    map_published();
+    scenario_write_inputs(chosen);
     make_settings();
     int64_t calls;
     assert_ok(short_run_go(&calls, (fault){0}));
-    assert_int_equal(published->step, 4);
-    assert_true(published->versions > 2);
+    assert_true(!training || (published->step == 4 && published->versions > 2));
     assert_ok(describe_outcome(&undisturbed));
+    assert_null(strstr(undisturbed.data, "\n1 grad_norm 0x0p"));
     short_run_clear();
     return 0;
 }
 
-int short_run_enter(void **state) {
-    char *usual;
-    assert_ok(wf_text_copy(&usual, getenv("TMPDIR")));
-    if (access("/dev/shm", W_OK) == 0)
-        setenv("TMPDIR", "/dev/shm", 1);
-    short_run_enter_on_disk(state);
-    int result = usual ? setenv("TMPDIR", usual, 1) : unsetenv("TMPDIR");
-    wf_free(usual);
-    return result;
-}
-
-int short_run_leave(void **state) {
+static int leave(void **state) {
     weft_settings_free(training);
     weft_settings_free(exporting);
-    weft_settings_free(evaluating);
+    weft_settings_free(judging);
     wf_buffer_release(&undisturbed);
     wf_system_unmap(published, sizeof *published);
     return test_leave(state);
+}
+
+static bool suits(const short_run_test *test) {
+    if (short_run_is_plain())
+        return true;
+    if (test->is_mostly_soaked && !is_soaking())
+        return false;
+    return test->reach == IN_EVERY_SCENARIO || (test->reach == IN_TRAINING && chosen->training);
+}
+
+int short_run_tests(const short_run_test *tests, size_t count) {
+    int failed = 0;
+    for (chosen = scenarios; chosen < scenarios + scenario_count; chosen++)
+        for (const short_run_test *test = tests; test < tests + count; test++) {
+            char name[128];
+            snprintf(name, sizeof name, "%s/%s", chosen->name, test->name);
+            const struct CMUnitTest group[] = {{name, test->body, enter, leave, (void *)test}};
+            failed += suits(test) ? cmocka_run_group_tests(group, NULL, NULL) : 0;
+        }
+    return failed;
 }

@@ -1,5 +1,6 @@
-/* The smallest run that does everything: it learns a tokenizer, caches, trains, validates, saves,
- * stages, stops, resumes, exports and is evaluated. It all happens in the folder `work`. */
+/* The smallest run that does everything: it caches, trains, validates, saves, stages, stops,
+ * resumes, exports and is evaluated, in each way that scenarios.c lists. It all happens in the
+ * folder `work`. */
 #ifndef WF_TESTS_FAULTS_SHORT_RUN_H
 #define WF_TESTS_FAULTS_SHORT_RUN_H
 
@@ -15,12 +16,30 @@
 /* `make test-soak` asks for every case, and the full lengths. */
 bool is_soaking(void);
 
-/* As test_in_scratch, but in shared memory if there is any, and after the run has been done once
- * undisturbed. */
-#define with_short_run(test) cmocka_unit_test_setup_teardown(test, short_run_enter, short_run_leave)
-int short_run_enter(void **state);
-int short_run_enter_on_disk(void **state);
-int short_run_leave(void **state);
+typedef struct short_run_test {
+    const char *name;
+    void (*body)(void **state);
+    enum {
+        IN_THE_PLAIN_RUN,
+        IN_TRAINING,
+        IN_EVERY_SCENARIO
+    } reach;
+    bool is_mostly_soaked; /* outside a soak, only the plain run has it */
+    bool is_on_disk;       /* otherwise in shared memory, if there is any */
+} short_run_test;
+
+#define with_short_run(test, ...)                                                                  \
+    { #test, test, __VA_ARGS__ }
+
+/* Runs each as "SCENARIO/NAME", in a scratch folder where the scenario has been done once
+ * undisturbed. Returns how many failed. */
+int short_run_tests(const short_run_test *tests, size_t count);
+
+bool short_run_is_plain(void);
+
+/* How far apart the cases lie among `calls`. That is 1 in a soak; otherwise it gives the plain run
+ * `quick_cases`, and each other scenario fewer. */
+int64_t short_run_stride(int64_t calls, int64_t quick_cases);
 
 /* The settings of its training, which last until it is left. */
 weft_settings *short_run_settings(void);

@@ -1,6 +1,6 @@
 /* Each allocation and each change to the disk fails in turn, through a whole run. Outside a soak,
- * a seeded few of them do. Arguments narrow it to the tests of a pattern, and to one call or a
- * range. */
+ * a seeded few of them do. Arguments narrow it to the tests of a pattern, as in 'grpo/an_*', and to
+ * one call or a range. */
 #include "short_run.h"
 
 #include "base/memory.h"
@@ -77,13 +77,22 @@ static void note_callers(int64_t number) {
     callers[number % MOST_CALLS] = XXH3_64bits(frames, (size_t)depth * sizeof *frames);
 }
 
-static bool has_new_callers(int64_t number) {
-    int64_t earlier = number - 1;
-    while (earlier > 0 && callers[earlier] != callers[number])
-        earlier--;
-    return earlier == 0;
+/* Whether this fault has yet to be tried with those callers, in any scenario. From now on it has.
+ */
+static bool has_new_callers(fault planned) {
+    static uint64_t tried[MOST_CALLS];
+    static size_t count;
+    uint64_t key = callers[planned.at] + 2 * (uint64_t)planned.kind + planned.lasts;
+    for (size_t i = 0; i < count; i++)
+        if (tried[i] == key)
+            return false;
+    assert_in_range(count, 0, MOST_CALLS - 1);
+    tried[count++] = key;
+    return true;
 }
 
+/* In the plain run. The other scenarios repeat most of its calls, so they always take the second.
+ */
 typedef enum choice {
     EVERY_CALL,
     FIRST_FROM_EACH_CALLER
@@ -91,15 +100,16 @@ typedef enum choice {
 
 static void sweep(fault planned, choice which) {
     int64_t calls, cases = 0, stops = 0, wrong = 0;
-    bool skips_repeats = is_soaking() && !first_named && which == FIRST_FROM_EACH_CALLER;
+    bool notes_callers = is_soaking() && !first_named;
+    bool skips_repeats = which == FIRST_FROM_EACH_CALLER || !short_run_is_plain();
     assert_ok(short_run_go(&calls,
-                           (fault){planned.kind, .on_call = skips_repeats ? note_callers : NULL}));
-    assert_in_range(calls, QUICK_CASES, MOST_CALLS - 1);
-    int64_t stride = is_soaking() || first_named ? 1 : calls / QUICK_CASES;
-    int64_t last = first_named ? last_named : calls;
+                           (fault){planned.kind, .on_call = notes_callers ? note_callers : NULL}));
+    assert_in_range(calls, 100, MOST_CALLS - 1);
+    int64_t stride = first_named ? 1 : short_run_stride(calls, QUICK_CASES);
+    int64_t last = first_named ? last_named : calls - stride + 1;
     for (int64_t first = wf_max(first_named, 1); first <= last; first += stride) {
         planned.at = first + (int64_t)(wf_random_bits(1, (uint64_t)first) % (uint64_t)stride);
-        if (skips_repeats && !has_new_callers(planned.at))
+        if (notes_callers && !has_new_callers(planned) && skips_repeats)
             continue;
         int status = short_run_fork(try_failure, planned);
         int outcome = WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
@@ -144,17 +154,16 @@ static void the_disk_fills_for_good(void **state) {
 }
 
 int main(int count, char **arguments) {
-    const struct CMUnitTest tests[] = {
-        with_short_run(an_allocation_fails),
-        with_short_run(memory_runs_out_for_good),
-        with_short_run(an_allocation_of_json_fails),
-        with_short_run(a_change_to_the_disk_fails),
+    const short_run_test tests[] = {
+        with_short_run(an_allocation_fails, IN_EVERY_SCENARIO),
+        with_short_run(memory_runs_out_for_good, IN_EVERY_SCENARIO, .is_mostly_soaked = true),
+        with_short_run(an_allocation_of_json_fails, IN_EVERY_SCENARIO, .is_mostly_soaked = true),
+        with_short_run(a_change_to_the_disk_fails, IN_TRAINING),
         /* Weights are staged in another way there. */
-        cmocka_unit_test_setup_teardown(the_disk_fills_for_good, short_run_enter_on_disk,
-                                        short_run_leave),
+        with_short_run(the_disk_fills_for_good, IN_THE_PLAIN_RUN, .is_on_disk = true),
     };
     cmocka_set_test_filter(count > 1 ? arguments[1] : NULL);
     first_named = count > 2 ? strtoll(arguments[2], NULL, 10) : 0;
     last_named = count > 3 ? strtoll(arguments[3], NULL, 10) : first_named;
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return short_run_tests(tests, WF_COUNT(tests));
 }

@@ -62,7 +62,8 @@ static void kills_while_saving_staging_and_caching_lose_nothing(void **state) {
 static void a_kill_at_any_change_to_the_disk_loses_nothing(void **state) {
     (void)state;
     int64_t changes = count_changes(""), tries = 0, kills = 0;
-    for (int64_t at = 1; at <= changes; at += is_soaking() ? 1 : 37, tries++) {
+    int64_t stride = short_run_stride(changes, 14);
+    for (int64_t at = 1 + stride / 2; at <= changes; at += stride, tries++) {
         short_run_clear();
         kills += kill_a_run("", at);
         if (short_run_check_finish() != WEFT_OK)
@@ -73,10 +74,10 @@ static void a_kill_at_any_change_to_the_disk_loses_nothing(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(kills_while_saving_staging_and_caching_lose_nothing,
-                                        short_run_enter_on_disk, short_run_leave),
-        with_short_run(a_kill_at_any_change_to_the_disk_loses_nothing),
+    const short_run_test tests[] = {
+        with_short_run(kills_while_saving_staging_and_caching_lose_nothing, IN_THE_PLAIN_RUN,
+                       .is_on_disk = true),
+        with_short_run(a_kill_at_any_change_to_the_disk_loses_nothing, IN_TRAINING),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return short_run_tests(tests, WF_COUNT(tests));
 }

@@ -54,6 +54,6 @@ static void memory_stays_flat(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {with_short_run(memory_stays_flat)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const short_run_test tests[] = {with_short_run(memory_stays_flat, IN_THE_PLAIN_RUN)};
+    return short_run_tests(tests, WF_COUNT(tests));
 }

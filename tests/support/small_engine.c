@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "io/path.h"
+#include "support/byte_tokenizer.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -54,6 +55,15 @@ weft_engine *small_engine(const char *assignments) {
     weft_engine *engine;
     assert_ok(small_engine_try(&engine, assignments));
     return engine;
+}
+
+void small_model_folder(const char *folder) {
+    weft_tokenizer *tokenizer = byte_tokenizer();
+    assert_ok(weft_tokenizer_save(tokenizer, "tokenizer"));
+    weft_tokenizer_close(tokenizer);
+    weft_engine *engine = small_engine("tokenizer.path=tokenizer");
+    assert_ok(weft_engine_export(engine, folder));
+    assert_ok(weft_engine_close(engine));
 }
 
 const weft_batch *small_batch_fill(small_batch *out, const char *layout, uint64_t seed) {

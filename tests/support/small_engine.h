@@ -23,6 +23,10 @@ weft_settings *small_settings(const char *assignments);
 weft_engine *small_engine(const char *assignments);
 weft_status small_engine_try(weft_engine **out, const char *assignments);
 
+/* Writes a Hugging Face folder of config.json's model, with random weights and the byte tokenizer.
+ */
+void small_model_folder(const char *folder);
+
 /* It points into itself, so it must not be copied. */
 typedef struct small_batch {
     weft_batch batch;
