@@ -6,6 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MOST_UNUSED_IDS = 1 << 20 /* each takes a place in a table, and a row of a preset's embedding */
+};
+
 int32_t wf_bpe_id(const wf_bpe *bpe, wf_bytes token) {
     int32_t index = wf_strings_find(&bpe->tokens, token);
     return index < 0 ? -1 : bpe->id_of_index[index];
@@ -75,6 +79,10 @@ static weft_status read_vocabulary(wf_bpe *bpe, json_t *vocabulary) {
         bpe->id_of_index[index] = id;
         bpe->id_limit = (int32_t)wf_max(bpe->id_limit, id + 1);
     }
+    if (bpe->id_limit - (int64_t)bpe->tokens.count > MOST_UNUSED_IDS)
+        return wf_fail(WEFT_ERROR_FORMAT,
+                       "\"vocab\" has the id %d but only %zu tokens; number them without such gaps",
+                       bpe->id_limit - 1, bpe->tokens.count);
     WF_TRY(WF_NEW(bpe->index_of_id, bpe->id_limit));
     memset(bpe->index_of_id, 0xff, (size_t)bpe->id_limit * sizeof *bpe->index_of_id);
     for (int32_t index = 0; (size_t)index < bpe->tokens.count; index++) {

@@ -21,11 +21,17 @@ typedef struct fuzz_target {
 extern const fuzz_target *const fuzz_targets[];
 extern const size_t fuzz_target_count;
 
-/* Runs it, and asserts that a refusal has a message and blames the input. */
+/* Asserts that a failure has a message and blames the input. */
+void fuzz_check_refusal(weft_status status);
+
+/* Runs it, and checks its status so. */
 weft_status fuzz_run(const fuzz_target *target, wf_bytes input);
 
 /* Takes the next part off `input`. Past the last, `data` is NULL. */
 wf_bytes fuzz_take_part(wf_bytes *input);
+
+/* The part up to any zero byte, for the caller to wf_free. */
+char *fuzz_text_of(wf_bytes part);
 
 /* Makes the file hold the part, or removes it if there is no such part. */
 void fuzz_write(const char *path, wf_bytes part);

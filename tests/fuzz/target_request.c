@@ -4,7 +4,6 @@
 
 #include "io/http_client.h"
 #include "serve/fields.h"
-#include "support/byte_tokenizer.h"
 #include "support/small_engine.h"
 
 #include <string.h>
@@ -13,13 +12,8 @@ static weft_server *server;
 static wf_http_client *client;
 
 static void start_server(void) {
-    weft_tokenizer *tokenizer = byte_tokenizer();
-    assert_ok(weft_tokenizer_save(tokenizer, "tokenizer"));
-    weft_tokenizer_close(tokenizer);
     small_config("\"num_hidden_layers\": 1, \"hidden_size\": 4, \"vocab_size\": 260");
-    weft_engine *engine = small_engine("tokenizer.path=tokenizer");
-    assert_ok(weft_engine_export(engine, "model"));
-    assert_ok(weft_engine_close(engine));
+    small_model_folder("model");
     weft_settings *settings = small_settings("model.path=model serve.port=0 serve.max_length=80 "
                                              "serve.max_samples=3 serve.version_timeout=0");
     assert_ok(weft_server_open(&server, settings));
@@ -51,8 +45,7 @@ static weft_status post(const char *route, const char *text, const wf_request_fi
 }
 
 static weft_status run(wf_bytes input) {
-    char *text;
-    assert_ok(wf_text_format(&text, "%.*s", (int)input.length, input.data));
+    char *text = fuzz_text_of(input);
     bool is_chat = strstr(text, "messages") != NULL;
     wf_request_fields fields;
     weft_status status = wf_request_fields_read(&fields, is_chat ? WF_ROUTE_CHAT : WF_ROUTE_TEXT,

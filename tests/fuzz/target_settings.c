@@ -7,8 +7,7 @@
 #include <string.h>
 
 static weft_status assign(weft_settings *settings, wf_bytes lines) {
-    char *text, *rest;
-    WF_TRY(wf_text_format(&text, "%.*s", (int)lines.length, lines.data ? lines.data : ""));
+    char *text = fuzz_text_of(lines), *rest;
     weft_status status = WEFT_OK;
     for (char *key = strtok_r(text, "\n", &rest); key && status == WEFT_OK;
          key = strtok_r(NULL, "\n", &rest)) {

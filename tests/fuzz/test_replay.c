@@ -17,9 +17,10 @@ enum {
 static const struct {
     const char *name, *words;
 } findings[] = {
-    {"backtracking-pattern", "match limit"}, {"growing-decoder", "times as long"},
-    {"growing-normalizer", "times as long"}, {"last-row", "malformed count"},
-    {"last-step", "malformed step"},         {"last-update", "malformed count"},
+    {"distant-id", "without such gaps"},  {"backtracking-pattern", "match limit"},
+    {"growing-decoder", "times as long"}, {"growing-normalizer", "times as long"},
+    {"last-row", "malformed count"},      {"last-step", "malformed step"},
+    {"last-update", "malformed count"},
 };
 
 typedef void (*input_check)(const fuzz_target *target, const char *name, wf_buffer *input);
