@@ -1,5 +1,5 @@
 /* An engine taking a verified version as its weights. All that can fail comes first. */
-#include "engine/snapshot.h"
+#include "engine/engine.h"
 
 #include "base/memory.h"
 #include "base/system.h"
@@ -25,7 +25,7 @@ static weft_status check_config(const weft_weights *weights, const weft_model *m
     const char *text = (const char *)weights->files[file - weights->read->contents.files];
     json_t *config;
     WF_TRY(wf_json_parse(&config, text, (size_t)file->head_bytes, "its config.json"));
-    weft_status status = wf_snapshot_check_model(config, &model->config);
+    weft_status status = wf_config_check_same(config, &model->config);
     json_decref(config);
     return status;
 }

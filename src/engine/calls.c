@@ -123,10 +123,8 @@ typedef struct call {
 static weft_status run_between_meetings(const call *c) {
     weft_engine *engine = c->engine;
     WF_TRY(wf_islands_report(engine, NULL));
-    if (c->reads_model) {
-        WF_TRY(wf_engine_check_whole(engine));
+    if (c->reads_model)
         WF_TRY(wf_islands_use_merged(engine));
-    }
     bool runs_here = !c->runs_once || wf_own_island(engine) == 0;
     return wf_engine_agree(engine, runs_here ? c->job(c->context) : WEFT_OK);
 }
@@ -143,6 +141,8 @@ static weft_status run_call(void *context) {
     weft_engine *engine = c->engine;
     if (!c->runs_after_failure)
         WF_TRY(check_may_call(engine));
+    if (c->reads_model)
+        WF_TRY(wf_engine_check_whole(engine));
     return engine->islands ? run_between_meetings(c) : c->job(c->context);
 }
 

@@ -4,6 +4,7 @@
 #include "base/abi.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/budget.h"
 #include "engine/device_choice.h"
 #include "engine/profile.h"
 #include "io/publish.h"
@@ -125,7 +126,7 @@ static weft_status fill_weights(void *context) {
     wf_executor *executor = &engine->executor;
     /* A run that is surely going to train learns that it cannot before a long load, not after. */
     if (settings->run.dir && settings->train.steps != WF_AUTO)
-        WF_TRY(wf_executor_check_training(executor));
+        WF_TRY(wf_budget_check_training(executor, executor->rows));
     WF_TRY(wf_executor_allocate_weights(executor));
     WF_TRY(wf_executor_agree(executor, WEFT_OK));
     if (settings->run.dir && wf_group_rank(wf_engine_ranks(engine)) == 0)
@@ -277,6 +278,14 @@ weft_status weft_engine_set_payload_adapter(weft_engine *engine, weft_payload_ad
     return WEFT_OK;
 }
 
+static weft_status prepare_for_chat(void *engine) {
+    return wf_model_prepare_for_chat(((weft_engine *)engine)->model);
+}
+
+weft_status weft_engine_prepare_for_chat(weft_engine *engine) {
+    return wf_engine_call(engine, prepare_for_chat, engine);
+}
+
 int wf_engine_row_ranks(const weft_engine *engine) {
     return wf_mesh_size(&engine->model->mesh, WF_ROW_AXES) * wf_island_count(engine);
 }
@@ -314,6 +323,6 @@ weft_status weft_engine_get_info(weft_engine_info *out, const weft_engine *engin
     weft_engine_info info = {.device = executor->device->description,
                              .rows = executor->rows * wf_engine_row_ranks(engine),
                              .row_length = executor->row_length,
-                             .memory_bytes = wf_executor_memory_bytes(executor)};
+                             .memory_bytes = wf_budget_held_bytes(executor)};
     return WF_STRUCT_OUT(out, info);
 }

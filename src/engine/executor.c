@@ -1,186 +1,8 @@
 #include "engine/executor.h"
 
 #include "base/memory.h"
-#include "base/system.h"
+#include "engine/budget.h"
 #include "optim/outer.h"
-
-#include <inttypes.h>
-
-enum {
-    /* Enough rows for a matmul to run at full speed; more only pushes activations out of cache. */
-    TOKENS_PER_THREAD = 512,
-    LEAST_TOKENS_PER_PASS = 2048,
-    TOKENS_PER_GPU = 32768,
-    MOST_TOKENS_PER_PASS = 1 << 28
-};
-
-weft_status wf_device_buffer_reserve(wf_device_buffer *buffer, wf_device *device, int64_t bytes) {
-    if (buffer->data && bytes <= buffer->bytes)
-        return WEFT_OK;
-    void *data;
-    WF_TRY(device->methods->allocate(&data, device, bytes));
-    wf_device_buffer_release(buffer, device);
-    *buffer = (wf_device_buffer){data, bytes};
-    return WEFT_OK;
-}
-
-void wf_device_buffer_release(wf_device_buffer *buffer, wf_device *device) {
-    if (buffer->data)
-        device->methods->release(device, buffer->data, buffer->bytes);
-    *buffer = (wf_device_buffer){0};
-}
-
-static int64_t parameter_bytes(const wf_executor *executor) {
-    return wf_tensor_set_bytes(executor->weight_layouts, executor->model->outline.parameter_count);
-}
-
-/* What training takes beside the weights and the passes. */
-static wf_memory_needs training_needs(const wf_executor *executor) {
-    size_t count = executor->model->outline.parameter_count;
-    const wf_preconditioner_needs *blocks = &executor->preconditioner.needs;
-    int64_t slots = wf_size_multiply(wf_tensor_set_bytes(executor->slot_layouts, count),
-                                     (int64_t)executor->optimizer->slot_count);
-    return (wf_memory_needs){.gradients =
-                                 wf_tensor_set_bytes(executor->model->gradient_layouts, count),
-                             .optimizer = wf_size_add(slots, blocks->state),
-                             .activations = blocks->scratch,
-                             .communication = blocks->exchange.buffer_bytes};
-}
-
-static int64_t training_state_bytes(const wf_executor *executor) {
-    wf_memory_needs needs = training_needs(executor);
-    return wf_size_add(wf_size_add(needs.gradients, needs.optimizer),
-                       wf_size_add(needs.activations, needs.communication));
-}
-
-/* The weights, gradients and optimizer state that training needs and does not have yet. */
-static int64_t missing_state_bytes(const wf_executor *executor) {
-    return wf_size_add(executor->weights.data ? 0 : parameter_bytes(executor),
-                       executor->gradients.data
-                           ? 0
-                           : wf_size_add(training_state_bytes(executor), executor->outer_bytes));
-}
-
-static int64_t available_bytes(const wf_executor *executor) {
-    if (executor->planned_memory > 0)
-        return executor->planned_memory;
-    return executor->device->methods->available_memory(executor->device);
-}
-
-static weft_status batch_capacity(wf_capacity *out, const wf_executor *executor, int64_t rows,
-                                  int64_t row_length) {
-    const wf_mesh *mesh = &executor->model->mesh;
-    int64_t tokens = wf_size_multiply(rows, row_length);
-    int64_t own = wf_divide_up(tokens, mesh->axes[WF_AXIS_SEQUENCE].size);
-    *out = (wf_capacity){
-        .tokens = own, .outputs = own, .positions = row_length, .sequence_tokens = tokens};
-    /* Building a program fills a table for each position, so a hopeless size is refused first: the
-     * table, on the host and on the device, and two activations. A plan makes only the table. */
-    const wf_model_config *config = &executor->model->config;
-    int64_t least_floats =
-        wf_size_add(wf_size_multiply(row_length, config->head_size),
-                    executor->planned_memory ? 0 : wf_size_multiply(own, config->width));
-    int64_t really_available = executor->device->methods->available_memory(executor->device);
-    if (wf_size_multiply(tokens, wf_mesh_size(mesh, WF_ROW_AXES)) > MOST_TOKENS_PER_PASS ||
-        wf_size_multiply(least_floats, 2 * sizeof(float)) >
-            wf_size_add(really_available, executor->arena.bytes))
-        return wf_fail(WEFT_ERROR_MEMORY,
-                       "a pass over %" PRId64 " rows of %" PRId64
-                       " tokens cannot fit in memory; lower train.micro_batch_size or data.seq_len",
-                       rows, row_length);
-    return WEFT_OK;
-}
-
-static weft_status build(wf_program **out, const wf_executor *executor, wf_purpose purpose,
-                         wf_capacity capacity) {
-    wf_graph graph;
-    wf_model_build(&graph, executor->model, purpose, capacity);
-    return wf_program_compile(out, &graph, executor->device, &executor->options);
-}
-
-static weft_status check_fit(const wf_executor *executor, const wf_program *program,
-                             wf_purpose purpose) {
-    int64_t state = purpose == WF_PURPOSE_TRAIN ? missing_state_bytes(executor) : 0;
-    int64_t activations = wf_program_arena_bytes(program), available = available_bytes(executor);
-    int64_t growth = wf_max(activations - executor->arena.bytes, 0);
-    if (wf_size_add(state, growth) <= available)
-        return WEFT_OK;
-    if (state > available)
-        return wf_fail(
-            WEFT_ERROR_MEMORY,
-            "not enough memory: training this model needs %s for its weights, gradients "
-            "and optimizer state, and %s is available; choose a smaller model, more ranks, or "
-            "optimizer.name=sgd, which keeps no state",
-            wf_label_bytes(state).text, wf_label_bytes(available).text);
-    return wf_fail(WEFT_ERROR_MEMORY,
-                   "not enough memory: a pass needs %s for activations, and %s is available; lower "
-                   "train.micro_batch_size or data.seq_len%s",
-                   wf_label_bytes(activations).text, wf_label_bytes(available - state).text,
-                   purpose == WF_PURPOSE_TRAIN && executor->options.recompute < 1
-                       ? ", or set model.recompute=1"
-                       : "");
-}
-
-weft_status wf_executor_check_training(wf_executor *executor) {
-    wf_capacity capacity;
-    wf_program *program;
-    WF_TRY(batch_capacity(&capacity, executor, executor->rows, executor->row_length));
-    WF_TRY(build(&program, executor, WF_PURPOSE_TRAIN, capacity));
-    weft_status status = check_fit(executor, program, WF_PURPOSE_TRAIN);
-    wf_program_free(program);
-    return status;
-}
-
-static int64_t list_bytes(wf_capacity capacity) {
-    return WF_TOKEN_LIST_ARRAYS * (capacity.sequence_tokens + 1) * (int64_t)sizeof(int32_t);
-}
-
-static int64_t column_count(const weft_model *model) {
-    int64_t parts = wf_mesh_size(&model->mesh, WF_FEATURE_AXES);
-    return WF_COLUMNS + (parts > 1 ? parts * WF_PART_ROWS : 0);
-}
-
-static int64_t column_bytes(const weft_model *model, wf_capacity capacity) {
-    return column_count(model) * capacity.outputs * (int64_t)sizeof(float);
-}
-
-static int64_t router_bytes(const weft_model *model, wf_capacity capacity) {
-    const wf_experts_config *experts = &model->config.experts;
-    int64_t reports = experts->layers * wf_router_report_size(experts->count, capacity.tokens);
-    return reports > 0 ? (reports + capacity.tokens) * (int64_t)sizeof(float) : 0;
-}
-
-weft_status wf_executor_rehearse(wf_program **out, wf_memory_needs *needs,
-                                 const wf_executor *executor) {
-    wf_capacity capacity;
-    WF_TRY(batch_capacity(&capacity, executor, executor->rows, executor->row_length));
-    WF_TRY(build(out, executor, WF_PURPOSE_TRAIN, capacity));
-    *needs = training_needs(executor);
-    needs->weights = parameter_bytes(executor);
-    needs->outer = executor->outer_bytes;
-    int64_t buffers = wf_program_communication_bytes(*out);
-    needs->communication = wf_size_add(needs->communication, buffers);
-    needs->activations += list_bytes(capacity) + column_bytes(executor->model, capacity) +
-                          router_bytes(executor->model, capacity);
-    needs->activations = wf_size_add(needs->activations, wf_program_arena_bytes(*out) - buffers);
-    return WEFT_OK;
-}
-
-/* The fewest equal passes that are no larger than speed asks for and memory allows. */
-static void choose_rows(wf_executor *executor, int64_t whole_batch) {
-    const wf_mesh *mesh = &executor->model->mesh;
-    int64_t batch_size = wf_divide_up(whole_batch, wf_mesh_size(mesh, WF_ROW_AXES));
-    int64_t tokens =
-        mesh->axes[WF_AXIS_SEQUENCE].size *
-        (executor->device->is_host
-             ? wf_max(LEAST_TOKENS_PER_PASS, (int64_t)TOKENS_PER_THREAD * executor->device->threads)
-             : TOKENS_PER_GPU);
-    for (int64_t most = wf_max(tokens / executor->row_length, 1);; most = executor->rows / 2) {
-        executor->rows = wf_divide_up(batch_size, wf_divide_up(batch_size, most));
-        if (executor->rows == 1 || wf_executor_check_training(executor) != WEFT_ERROR_MEMORY)
-            return;
-    }
-}
 
 static weft_status lay_out_weights(wf_executor *executor) {
     const wf_graph *outline = &executor->model->outline;
@@ -217,15 +39,6 @@ static int64_t step_rows(const weft_settings *settings) {
     return settings->train.objective == WF_OBJECTIVE_GRPO ? INT64_MAX : settings->train.batch_size;
 }
 
-weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
-                                    weft_settings *settings, int64_t memory) {
-    *out = (wf_executor){0};
-    settings->run.threads = wf_system_threads(settings->run.threads);
-    wf_device *device;
-    WF_TRY(wf_cpu_open(&device, (int)settings->run.threads, NULL));
-    return wf_executor_open(out, model, settings, device, memory);
-}
-
 weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings,
                              wf_device *device, int64_t memory) {
     wf_dtype compute =
@@ -251,7 +64,7 @@ weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_set
     if (islands > 1)
         out->outer_bytes = wf_outer_measure(model, &settings->diloco, islands).memory_bytes;
     if (out->rows == WF_AUTO)
-        choose_rows(out, wf_divide_up(settings->train.batch_size, islands));
+        out->rows = wf_budget_choose_rows(out, wf_divide_up(settings->train.batch_size, islands));
     return WEFT_OK;
 }
 
@@ -337,18 +150,8 @@ static weft_status allocate_set(wf_tensor_set *out, const wf_executor *executor,
                                   executor->model->outline.parameter_count);
 }
 
-static weft_status check_room(const wf_executor *executor, int64_t bytes, const char *what) {
-    int64_t available = available_bytes(executor);
-    if (bytes <= available)
-        return WEFT_OK;
-    return wf_fail(WEFT_ERROR_MEMORY,
-                   "not enough memory: the model's %s need %s, and %s is available; choose a "
-                   "smaller model",
-                   what, wf_label_bytes(bytes).text, wf_label_bytes(available).text);
-}
-
 weft_status wf_executor_allocate_weights(wf_executor *executor) {
-    WF_TRY(check_room(executor, parameter_bytes(executor), "weights"));
+    WF_TRY(wf_budget_check_weights(executor));
     return allocate_set(&executor->weights, executor, executor->weight_layouts);
 }
 
@@ -360,7 +163,7 @@ weft_status wf_executor_allocate_training_state(wf_executor *executor) {
                        "this engine was opened for inference in bf16, so it has no "
                        "fp32 weights to train; open one with the run's own settings");
     wf_tensor_set_end_loans(&executor->weights, true);
-    WF_TRY(check_room(executor, missing_state_bytes(executor), "gradients and optimizer state"));
+    WF_TRY(wf_budget_check_training_state(executor));
     weft_status status =
         allocate_set(&executor->gradients, executor, executor->model->gradient_layouts);
     for (size_t i = 0; status == WEFT_OK && i < executor->optimizer->slot_count; i++)
@@ -381,19 +184,17 @@ weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purp
                                 wf_capacity capacity) {
     *out = NULL;
     wf_device *device = executor->device;
+    wf_pass_needs needs = wf_budget_pass(executor->model, capacity);
     wf_program *program;
     weft_status status;
-    WF_CHECK(build(&program, executor, purpose, capacity));
-    WF_CHECK(check_fit(executor, program, purpose));
+    WF_CHECK(wf_budget_compile(&program, executor, purpose, capacity));
     if (purpose == WF_PURPOSE_TRAIN)
         WF_CHECK(wf_executor_allocate_training_state(executor));
     WF_CHECK(wf_device_buffer_reserve(&executor->arena, device, wf_program_arena_bytes(program)));
-    WF_CHECK(wf_device_buffer_reserve(&executor->token_list, device, list_bytes(capacity)));
-    WF_CHECK(wf_device_buffer_reserve(&executor->columns, device,
-                                      column_bytes(executor->model, capacity)));
-    if (executor->model->config.experts.layers > 0)
-        WF_CHECK(wf_device_buffer_reserve(&executor->routers, device,
-                                          router_bytes(executor->model, capacity)));
+    WF_CHECK(wf_device_buffer_reserve(&executor->token_list, device, needs.token_list));
+    WF_CHECK(wf_device_buffer_reserve(&executor->columns, device, needs.columns));
+    if (needs.routers > 0)
+        WF_CHECK(wf_device_buffer_reserve(&executor->routers, device, needs.routers));
     WF_CHECK(wf_executor_check_same(executor, &capacity, sizeof capacity, "capacity"));
     WF_CHECK(wf_executor_agree(executor, wf_program_connect(program)));
     *out = program;
@@ -406,7 +207,7 @@ done:
 weft_status wf_executor_resize(wf_executor *executor, int64_t rows, int64_t row_length) {
     wf_capacity capacity;
     wf_program *trainer;
-    WF_TRY(batch_capacity(&capacity, executor, rows, row_length));
+    WF_TRY(wf_budget_capacity(&capacity, executor, rows, row_length));
     WF_TRY(wf_executor_compile(&trainer, executor, WF_PURPOSE_TRAIN, capacity));
     wf_program_free(executor->trainer);
     wf_program_free(executor->scorer);
@@ -422,7 +223,7 @@ weft_status wf_executor_prepare(wf_executor *executor, wf_purpose purpose) {
     if (*program)
         return WEFT_OK;
     wf_capacity capacity;
-    WF_TRY(batch_capacity(&capacity, executor, executor->rows, executor->row_length));
+    WF_TRY(wf_budget_capacity(&capacity, executor, executor->rows, executor->row_length));
     return wf_executor_compile(program, executor, purpose, capacity);
 }
 
@@ -455,12 +256,6 @@ wf_pass wf_executor_begin_pass(wf_executor *executor, const wf_token_list *list,
 
 float *wf_executor_column(const wf_executor *executor, wf_column column) {
     int64_t height =
-        executor->columns.bytes / column_count(executor->model) / (int64_t)sizeof(float);
+        executor->columns.bytes / wf_column_count(executor->model) / (int64_t)sizeof(float);
     return (float *)executor->columns.data + column * height;
-}
-
-int64_t wf_executor_memory_bytes(const wf_executor *executor) {
-    int64_t state = executor->gradients.data ? training_state_bytes(executor) : 0;
-    return parameter_bytes(executor) + state + executor->arena.bytes + executor->token_list.bytes +
-           executor->columns.bytes + executor->routers.bytes + executor->outer_bytes;
 }

@@ -1,24 +1,15 @@
 /* The model on its device: weights, gradients, optimizer state, compiled programs, and the memory
- * that a pass uses. */
+ * that a pass uses. engine/budget.h works out their sizes. */
 #ifndef WF_ENGINE_EXECUTOR_H
 #define WF_ENGINE_EXECUTOR_H
 
+#include "backend/device_buffer.h"
 #include "engine/batch.h"
 #include "engine/ledger.h"
 #include "graph/program.h"
 #include "model/model.h"
 #include "optim/preconditioner.h"
 #include "spmd/tensor_set.h"
-
-/* Device memory that only grows. Zeroed, it is empty. */
-typedef struct wf_device_buffer {
-    void *data;
-    int64_t bytes;
-} wf_device_buffer;
-
-/* Growing loses the contents. On failure the buffer is as it was. */
-weft_status wf_device_buffer_reserve(wf_device_buffer *buffer, wf_device *device, int64_t bytes);
-void wf_device_buffer_release(wf_device_buffer *buffer, wf_device *device);
 
 /* What a pass reads or writes for each of its outputs. */
 typedef enum wf_column {
@@ -30,6 +21,11 @@ typedef enum wf_column {
     WF_D_ENTROPY,
     WF_COLUMNS /* and from here on, the parts of a vocabulary that is cut across ranks */
 } wf_column;
+
+static inline int64_t wf_column_count(const weft_model *model) {
+    int64_t parts = wf_mesh_size(&model->mesh, WF_FEATURE_AXES);
+    return WF_COLUMNS + (parts > 1 ? parts * WF_PART_ROWS : 0);
+}
 
 typedef struct wf_executor {
     const weft_model *model;
@@ -64,10 +60,6 @@ typedef struct wf_executor {
  * No weights are made yet. `memory`, unless 0, stands for what the device has available. */
 weft_status wf_executor_open(wf_executor *out, const weft_model *model, weft_settings *settings,
                              wf_device *device, int64_t memory);
-
-/* The same for a plan, which the CPU stands in for any device in. */
-weft_status wf_executor_open_within(wf_executor *out, const weft_model *model,
-                                    weft_settings *settings, int64_t memory);
 void wf_executor_close(wf_executor *executor);
 
 /* Collective. Joins the groups of the model's mesh. Whatever compiles or runs is collective too. */
@@ -89,18 +81,6 @@ weft_status wf_executor_check_same(wf_executor *executor, const void *bytes, siz
 /* The comparison alone, among ranks that have just agreed. */
 weft_status wf_check_same_among(wf_group *ranks, const void *bytes, size_t size, const char *what);
 
-/* Fails, saying what to change, if training at the present capacity would not fit in memory. */
-weft_status wf_executor_check_training(wf_executor *executor);
-
-/* Device memory for training at the present capacity, in bytes. */
-typedef struct wf_memory_needs {
-    int64_t weights, gradients, optimizer, activations, communication, outer;
-} wf_memory_needs;
-
-/* Compiles a trainer that the caller owns, and that cannot run: nothing is allocated for it. */
-weft_status wf_executor_rehearse(wf_program **out, wf_memory_needs *needs,
-                                 const wf_executor *executor);
-
 weft_status wf_executor_allocate_weights(wf_executor *executor);
 weft_status wf_executor_allocate_training_state(wf_executor *executor);
 
@@ -118,6 +98,5 @@ weft_status wf_executor_compile(wf_program **out, wf_executor *executor, wf_purp
 wf_pass wf_executor_begin_pass(wf_executor *executor, const wf_token_list *list, float temperature);
 
 float *wf_executor_column(const wf_executor *executor, wf_column column);
-int64_t wf_executor_memory_bytes(const wf_executor *executor);
 
 #endif

@@ -1,12 +1,47 @@
-/* A checkpoint's weights as a Hugging Face folder. */
-#include "engine/snapshot.h"
+/* An engine's weights, or a checkpoint's, as a Hugging Face folder. */
+#include "engine/engine.h"
 
 #include "base/log.h"
 #include "base/memory.h"
 #include "io/path.h"
 #include "model/adapter.h"
+#include "model/weights.h"
 
 #include <inttypes.h>
+
+typedef struct export_request {
+    weft_engine *engine;
+    wf_export_kind kind;
+    const char *folder;
+} export_request;
+
+static weft_status export_model(void *context) {
+    static const wf_dtype dtypes[] = {[WF_EXPORT_FP32] = WF_DTYPE_F32,
+                                      [WF_EXPORT_BF16] = WF_DTYPE_BF16,
+                                      [WF_EXPORT_FP16] = WF_DTYPE_F16};
+    wf_profile_name_job("export");
+    const export_request *request = context;
+    const weft_engine *engine = request->engine;
+    return wf_model_export(engine->model, engine->executor.weights.tensors, &engine->sources,
+                           request->kind, dtypes[engine->settings->model.export_dtype],
+                           request->folder);
+}
+
+static weft_status export_as(weft_engine *engine, wf_export_kind kind, const char *folder) {
+    WF_TRY(wf_engine_enter(engine));
+    if (!folder || !folder[0])
+        return wf_engine_share_refusal(
+            engine, wf_fail(WEFT_ERROR_ARGUMENT, "an export needs a folder's name"));
+    return wf_engine_call_once(engine, export_model, &(export_request){engine, kind, folder});
+}
+
+weft_status weft_engine_export(weft_engine *engine, const char *folder) {
+    return export_as(engine, WF_EXPORT_MODEL, folder);
+}
+
+weft_status weft_engine_export_adapter(weft_engine *engine, const char *folder) {
+    return export_as(engine, WF_EXPORT_ADAPTER, folder);
+}
 
 /* Nothing of the training is needed but what makes the model. */
 static weft_status open_engine(weft_engine **out, const weft_settings *given,
@@ -25,7 +60,7 @@ static weft_status open_engine(weft_engine **out, const weft_settings *given,
         return wf_fail(WEFT_ERROR_FORMAT, "its state has no model");
     weft_model *model;
     WF_TRY(wf_model_open_with(&model, &settings, settings.model.path ? NULL : config));
-    weft_status status = wf_snapshot_check_model(config, &model->config);
+    weft_status status = wf_config_check_same(config, &model->config);
     if (status == WEFT_OK && model->tokenizer_path &&
         json_is_true(json_object_get(state, "is_for_chat")))
         status = wf_model_prepare_for_chat(model);

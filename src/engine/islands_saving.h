@@ -33,14 +33,6 @@ weft_status wf_islands_read_state(wf_snapshot *out, const json_t *state, const w
 /* Once the tensors of that snapshot's checkpoint are in place. */
 void wf_islands_adopt(weft_engine *engine, const wf_snapshot *snapshot);
 
-/* Where a checkpoint has the gradients of engine/terms.h, if it does. */
-#define WF_TERMS_GROUP "gradient_terms"
-const char *wf_terms_group(const weft_engine *engine);
-
-/* Reads them: as terms if this mesh has as many as were saved, and else as their sum. */
-weft_status wf_read_terms(wf_totals *saved, const wf_checkpoint *checkpoint,
-                          const weft_engine *engine);
-
 /* If the checkpoint was saved between outer steps, replaces these tensors of group "model" by the
  * mean of the islands' own, bit for bit as the islands would have taken it. */
 weft_status wf_islands_read_merged(const wf_checkpoint *checkpoint, const wf_tensor_list *weights);

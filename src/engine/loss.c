@@ -2,6 +2,7 @@
 
 #include "base/abi.h"
 #include "base/memory.h"
+#include "engine/metric_names.h"
 #include "engine/terms.h"
 
 #include <inttypes.h>
@@ -179,8 +180,7 @@ static weft_status call_back(wf_sums *sums, const wf_loss *loss, wf_scoring *s, 
     sums->weight = output.weight;
     WF_TRY(training ? check_derivatives(s) : WEFT_OK);
     WF_TRY(share_out_weight(loss->row_weights, output.weight, s->batch));
-    WF_TRY(wf_routers_check_names(loss->callback_metrics, s->executor->model));
-    return wf_check_metric_names(loss->callback_metrics);
+    return wf_check_metric_names(loss->callback_metrics, s->executor->model);
 }
 
 static weft_status run_callback(wf_sums *sums, wf_totals *totals, wf_loss *loss, wf_scoring *s,

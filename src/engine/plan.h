@@ -2,7 +2,7 @@
 #ifndef WF_ENGINE_PLAN_H
 #define WF_ENGINE_PLAN_H
 
-#include "engine/executor.h"
+#include "engine/budget.h"
 #include "optim/outer.h"
 
 /* Bytes on rank 0, which is never given less than another, but with the most blocks that any owns.
@@ -20,8 +20,9 @@ typedef struct wf_plan {
     wf_outer_needs outer; /* zeros without islands */
 } wf_plan;
 
-/* Lays the model out on the mesh of `settings`, whose sizes and data.seq_len are resolved. `memory`
- * is what a rank has, within which an automatic micro-batch is chosen. Always release `out`. */
+/* Lays the model out on the mesh of `settings`, whose sizes, threads and data.seq_len are resolved.
+ * `memory` is what a rank has, within which an automatic micro-batch is chosen. Always release
+ * `out`. */
 weft_status wf_plan_make(wf_plan *out, weft_model *model, const weft_settings *settings,
                          int64_t memory);
 void wf_plan_release(wf_plan *plan);

@@ -1,19 +1,14 @@
 #include "engine/routers.h"
 
 #include "base/memory.h"
+#include "engine/metric_names.h"
 
 #include <math.h>
 #include <string.h>
 
 enum {
-    BALANCE_LOSS,
-    Z_LOSS,
-    LOSSES,
-    LOAD_MAX = LOSSES,
-    LOAD_MIN
+    LOSSES = WF_Z_LOSS + 1 /* the first of the routers' metrics */
 };
-
-static const char *const names[] = {"balance_loss", "z_loss", "expert_load_max", "expert_load_min"};
 
 static int64_t all_experts(const weft_model *model) {
     return model->config.experts.layers * model->config.experts.count;
@@ -28,11 +23,12 @@ static weft_status record(wf_totals *totals, const double losses[LOSSES], double
         most = fmax(most, totals->expert_tokens[i]);
         least = fmin(least, totals->expert_tokens[i]);
     }
+    const char *const *names = wf_router_metric_names;
     double even = total > 0 ? total / (double)all_experts(model) : 1;
     for (int i = 0; i < LOSSES; i++)
         WF_TRY(weft_metrics_add_sum(totals->extras, names[i], losses[i], weight));
-    WF_TRY(wf_metrics_set(totals->extras, names[LOAD_MAX], most / even, WEFT_REDUCE_MAX));
-    return wf_metrics_set(totals->extras, names[LOAD_MIN], least / even, WEFT_REDUCE_MIN);
+    WF_TRY(wf_metrics_set(totals->extras, names[WF_EXPERT_LOAD_MAX], most / even, WEFT_REDUCE_MAX));
+    return wf_metrics_set(totals->extras, names[WF_EXPERT_LOAD_MIN], least / even, WEFT_REDUCE_MIN);
 }
 
 weft_status wf_routers_prepare(wf_routers *r, wf_totals *totals, const weft_model *model,
@@ -109,9 +105,4 @@ weft_status wf_routers_collect(wf_totals *totals, wf_routers *r, const wf_scorin
     for (size_t i = 0; i < totals->expert_count; i++)
         totals->expert_tokens[i] += r->sums[LOSSES + i];
     return record(totals, r->sums, weight, model);
-}
-
-weft_status wf_routers_check_names(const weft_metrics *metrics, const weft_model *model) {
-    return all_experts(model) > 0 ? wf_refuse_metric_names(metrics, names, WF_COUNT(names))
-                                  : WEFT_OK;
 }

@@ -30,7 +30,4 @@ void wf_routers_weigh(wf_routers *routers, wf_scoring *scoring, const double *ro
 weft_status wf_routers_collect(wf_totals *totals, wf_routers *routers, const wf_scoring *scoring,
                                double weight);
 
-/* Refuses a set that uses the name of one of the routers' metrics. */
-weft_status wf_routers_check_names(const weft_metrics *metrics, const weft_model *model);
-
 #endif

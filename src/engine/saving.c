@@ -1,12 +1,12 @@
-/* Saving, restoring and exporting an engine. */
+/* Saving and restoring an engine. */
 #include "engine/islands_saving.h"
 
 #include "base/abi.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "engine/saved_stacks.h"
 #include "engine/terms.h"
-#include "model/weights.h"
 
 /* A frozen parameter is not saved: it stays as the model was opened. Nor is a slot that has no
  * rows, since the parameter's state is in blocks. */
@@ -32,7 +32,7 @@ static weft_status list_tensors(wf_tensor_list *out, wf_executor *executor) {
     WF_TRY(wf_executor_allocate_training_state(executor));
     WF_TRY(WF_NEW(out->items, (2 + WF_MAX_SLOTS) * executor->weights.count +
                                   executor->preconditioner.state.count));
-    list_set(out, "model", &executor->weights, executor->model);
+    list_set(out, WF_MODEL_GROUP, &executor->weights, executor->model);
     for (size_t i = 0; i < executor->optimizer->slot_count; i++)
         list_set(out, executor->optimizer->slot_names[i], &executor->slots[i], executor->model);
     list_blocks(out, &executor->preconditioner);
@@ -236,8 +236,8 @@ static weft_status load_weights(void *context) {
     const wf_executor *executor = request->executor;
     wf_tensor_list tensors = {0};
     WF_TRY(WF_NEW(tensors.items, executor->weights.count));
-    list_set(&tensors, "model", &executor->weights, executor->model);
-    size_t stored = wf_checkpoint_group_size(request->checkpoint, "model");
+    list_set(&tensors, WF_MODEL_GROUP, &executor->weights, executor->model);
+    size_t stored = wf_checkpoint_group_size(request->checkpoint, WF_MODEL_GROUP);
     weft_status status;
     if (stored != tensors.count)
         WF_CHECK(
@@ -255,47 +255,4 @@ done:
 weft_status wf_engine_load_weights(weft_engine *engine, const wf_checkpoint *checkpoint) {
     WF_TRY(wf_snapshot_check_frozen(wf_checkpoint_describe(checkpoint)->state, engine));
     return wf_engine_call(engine, load_weights, &(load_request){&engine->executor, checkpoint});
-}
-
-static weft_status prepare_for_chat(void *engine) {
-    return wf_model_prepare_for_chat(((weft_engine *)engine)->model);
-}
-
-weft_status weft_engine_prepare_for_chat(weft_engine *engine) {
-    return wf_engine_call(engine, prepare_for_chat, engine);
-}
-
-typedef struct export_request {
-    weft_engine *engine;
-    wf_export_kind kind;
-    const char *folder;
-} export_request;
-
-static weft_status export_model(void *context) {
-    static const wf_dtype dtypes[] = {[WF_EXPORT_FP32] = WF_DTYPE_F32,
-                                      [WF_EXPORT_BF16] = WF_DTYPE_BF16,
-                                      [WF_EXPORT_FP16] = WF_DTYPE_F16};
-    wf_profile_name_job("export");
-    const export_request *request = context;
-    const weft_engine *engine = request->engine;
-    WF_TRY(wf_engine_check_whole(engine));
-    return wf_model_export(engine->model, engine->executor.weights.tensors, &engine->sources,
-                           request->kind, dtypes[engine->settings->model.export_dtype],
-                           request->folder);
-}
-
-static weft_status export_as(weft_engine *engine, wf_export_kind kind, const char *folder) {
-    WF_TRY(wf_engine_enter(engine));
-    if (!folder || !folder[0])
-        return wf_engine_share_refusal(
-            engine, wf_fail(WEFT_ERROR_ARGUMENT, "an export needs a folder's name"));
-    return wf_engine_call_once(engine, export_model, &(export_request){engine, kind, folder});
-}
-
-weft_status weft_engine_export(weft_engine *engine, const char *folder) {
-    return export_as(engine, WF_EXPORT_MODEL, folder);
-}
-
-weft_status weft_engine_export_adapter(weft_engine *engine, const char *folder) {
-    return export_as(engine, WF_EXPORT_ADAPTER, folder);
 }

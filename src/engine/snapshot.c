@@ -2,8 +2,6 @@
 
 #include "base/memory.h"
 #include "engine/checkpoint_manifest.h"
-#include "model/experts.h"
-#include "model/family.h"
 
 #include <string.h>
 
@@ -171,58 +169,6 @@ static weft_status read_spikes(wf_spike_window *out, const json_t *recent,
     return WEFT_OK;
 }
 
-/* The keys of a config.json that Weft reads, in one spelling. */
-static weft_status spell_out(json_t **out, const wf_model_config *config) {
-    json_t *empty;
-    *out = NULL;
-    WF_TRY(wf_json_parse(&empty, "{}", 2, "a config"));
-    weft_status status = wf_config_write(out, config, empty);
-    json_decref(empty);
-    return status;
-}
-
-/* The first difference among what spell_out leaves at the family's default, or NULL. */
-static const char *unspelled_difference(const wf_model_config *a, const wf_model_config *b) {
-    if (a->norm_epsilon != b->norm_epsilon)
-        return wf_family_key(b->family, "rms_norm_eps");
-    if (a->activation != b->activation)
-        return "activation";
-    if (a->attention_scale != b->attention_scale)
-        return "scale of attention";
-    if (a->window != b->window || memcmp(a->slides, b->slides, sizeof a->slides) != 0)
-        return "sliding window";
-    return wf_experts_difference(&a->experts, &b->experts);
-}
-
-/* Tensors of the same shapes can belong to another function: other heads, or another RoPE. */
-weft_status wf_snapshot_check_model(const json_t *saved, const wf_model_config *own) {
-    wf_model_config config;
-    wf_names notices = {0};
-    json_t *theirs = NULL, *ours = NULL;
-    weft_status status;
-    WF_CHECK(wf_config_read(&config, &notices, saved));
-    config.max_positions = own->max_positions; /* a preset's follows data.seq_len */
-    WF_CHECK(spell_out(&theirs, &config));
-    WF_CHECK(spell_out(&ours, own));
-    const char *key, *different = NULL;
-    json_t *value;
-    json_object_foreach(ours, key, value) {
-        if (!different && !json_equal(value, json_object_get(theirs, key)))
-            different = key;
-    }
-    different = different ? different : unspelled_difference(&config, own);
-    if (different)
-        status = wf_fail(WEFT_ERROR_FORMAT,
-                         "it is of another model, with a different %s; open the engine with the "
-                         "model that saved it",
-                         different);
-done:
-    wf_names_release(&notices);
-    json_decref(theirs);
-    json_decref(ours);
-    return status;
-}
-
 weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_engine *engine) {
     *out = (wf_snapshot){0};
     const char *optimizer;
@@ -239,7 +185,7 @@ weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_e
         return wf_fail(WEFT_ERROR_SETTINGS, "it was trained with optimizer.name=%s, not %s",
                        optimizer, engine->executor.optimizer->name);
     WF_TRY(check_blocks(state, engine));
-    WF_TRY(wf_snapshot_check_model(model, &engine->model->config));
+    WF_TRY(wf_config_check_same(model, &engine->model->config));
     WF_TRY(wf_snapshot_check_frozen(state, engine));
     out->applied_updates = updates;
     out->totals.has_gradient = has_gradient;

@@ -18,9 +18,6 @@ typedef struct wf_snapshot {
     wf_spike_window spikes;
 } wf_snapshot;
 
-/* Refuses a saved config that is of another model. */
-weft_status wf_snapshot_check_model(const json_t *saved, const wf_model_config *own);
-
 /* Refuses the state of another model or optimizer. Release `out` whatever the result. */
 weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_engine *engine);
 void wf_snapshot_release(wf_snapshot *snapshot);

@@ -27,9 +27,4 @@ void wf_totals_add(wf_totals *totals, const wf_sums *sums);
 void wf_totals_clear(wf_totals *totals);
 void wf_totals_release(wf_totals *totals);
 
-/* Refuses a set that uses a name which the engine writes itself. */
-weft_status wf_check_metric_names(const weft_metrics *metrics);
-weft_status wf_refuse_metric_names(const weft_metrics *metrics, const char *const *own,
-                                   size_t count);
-
 #endif

@@ -30,6 +30,7 @@ typedef struct wf_experts_config {
     bool in_layer[WF_MAX_LAYERS]; /* which those are */
 } wf_experts_config;
 
+/* A field that changes the arithmetic, and no tensor's shape, needs a line in config_compare.c. */
 typedef struct wf_model_config {
     const wf_family *family;
     int64_t vocab_size, width, mlp_width, layers;
@@ -57,6 +58,9 @@ weft_status wf_config_unwrap(json_t **json, wf_names *notices);
 /* Refuses what would change the arithmetic and is not implemented. What is merely not used is
  * described in `notices`, for the caller to announce. `out` borrows from `json`. */
 weft_status wf_config_read(wf_model_config *out, wf_names *notices, const json_t *json);
+
+/* Refuses a saved config that is of another model. */
+weft_status wf_config_check_same(const json_t *saved, const wf_model_config *own);
 
 /* Fails for documents that are longer than the position limit. */
 weft_status wf_config_check_positions(const wf_model_config *config, int64_t positions);
