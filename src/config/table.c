@@ -2,10 +2,12 @@
 #include "config/table.h"
 
 #include "base/memory.h"
+#include "config/catalog.h"
 
 #include <math.h>
 
 #define FIELD(name) .key = #name, .offset = offsetof(weft_settings, name)
+#define QUOTED(name) #name,
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 #define INTEGER(from, to)                                                                          \
@@ -54,7 +56,7 @@ enum {
 
 const char *const wf_launcher_names[] = {"auto", "pmix", "pmi2", "srun", "mpirun", NULL};
 const char *const wf_packing_names[] = {"concat", "best_fit", "none", NULL};
-const char *const wf_optimizer_names[] = {"adamw", "sgd", "muon", "shampoo", "soap", NULL};
+const char *const wf_optimizer_names[] = {WF_OPTIMIZERS(QUOTED, , ) NULL};
 const char *const wf_diloco_precision_names[] = {"fp32", "int8", NULL};
 
 const wf_setting wf_setting_table[] = {
@@ -79,8 +81,8 @@ const wf_setting wf_setting_table[] = {
      .help = "A config.json, or org/name on the hub, to start from random weights."},
     {FIELD(model.preset), DECIDES_MODEL, NAME,
      .derived = WF_DEFAULT_PRESET ", when no other model is named", .commands = ALL | PLAN,
-     .help = "A built-in size, to start from random weights: micro, tiny, small or smol, or "
-             "with experts micro-moe or tiny-moe."},
+     .help = "A built-in size, to start from random weights: " WF_PRESETS_IN_WORDS
+             ". Those with -moe have experts."},
     {FIELD(model.revision), NAME, .derived = "main", .commands = ALL | PLAN | EXPORT | SERVE,
      .help = "The branch, tag or commit of a model on the hub. A run keeps to the commit that it "
              "began on."},
@@ -246,9 +248,8 @@ const wf_setting wf_setting_table[] = {
     {FIELD(reward.timeout), DURATION, .initial = "300", .commands = TRAIN, FREE,
      .help = "How long reward.command has for one batch."},
 
-    {FIELD(optimizer.name), .type = WF_SETTING_CHOICE,
-     .values = "adamw, sgd, muon, shampoo or soap", .choices = wf_optimizer_names,
-     .initial = "adamw", .commands = TRAIN | PLAN,
+    {FIELD(optimizer.name), .type = WF_SETTING_CHOICE, .values = WF_OPTIMIZERS_IN_WORDS,
+     .choices = wf_optimizer_names, .initial = "adamw", .commands = TRAIN | PLAN,
      .help = "The optimizer. sgd has no momentum. muon, shampoo and soap take fewer steps, and "
              "leave embeddings, the head, routers and vectors to AdamW."},
     {FIELD(optimizer.lr), NOT_NEGATIVE,

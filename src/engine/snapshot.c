@@ -100,6 +100,10 @@ static weft_status check_blocks(const json_t *state, const weft_engine *engine) 
     return WEFT_OK;
 }
 
+static const char *optimizer_name(const weft_engine *engine) {
+    return wf_optimizer_names[engine->settings->optimizer.name];
+}
+
 static weft_status write_fields(json_t *state, const weft_engine *engine) {
     const wf_totals *totals = &engine->step_totals;
     json_t *config;
@@ -107,7 +111,7 @@ static weft_status write_fields(json_t *state, const weft_engine *engine) {
     WF_TRY(wf_json_set(state, "model", config));
     WF_TRY(wf_json_set(state, "lora", describe_frozen(engine)));
     WF_TRY(wf_json_set(state, "is_for_chat", json_boolean(engine->model->is_for_chat)));
-    WF_TRY(wf_json_set(state, "optimizer", json_string(engine->executor.optimizer->name)));
+    WF_TRY(wf_json_set(state, "optimizer", json_string(optimizer_name(engine))));
     for (size_t i = 0; i < WF_COUNT(block_fields); i++)
         if (block_field(engine, i) != WF_AUTO)
             WF_TRY(wf_json_set(state, block_fields[i].name, json_integer(block_field(engine, i))));
@@ -181,9 +185,9 @@ weft_status wf_snapshot_read(wf_snapshot *out, const json_t *state, const weft_e
                        &has_gradient, "sums", &sums, "loss_metrics", &extras, "recorded_metrics",
                        &recorded, "last_step_metrics", &last_row, "recent_steps", &recent) != 0)
         return wf_fail(WEFT_ERROR_FORMAT, "its state is malformed: %s", error.text);
-    if (strcmp(optimizer, engine->executor.optimizer->name) != 0)
+    if (strcmp(optimizer, optimizer_name(engine)) != 0)
         return wf_fail(WEFT_ERROR_SETTINGS, "it was trained with optimizer.name=%s, not %s",
-                       optimizer, engine->executor.optimizer->name);
+                       optimizer, optimizer_name(engine));
     WF_TRY(check_blocks(state, engine));
     WF_TRY(wf_config_check_same(model, &engine->model->config));
     WF_TRY(wf_snapshot_check_frozen(state, engine));

@@ -74,7 +74,8 @@ static weft_status differentiate(backward_state *state, wf_node node) {
         derivation.d_in[i] = parameter_gradient(state, node.inputs[i]);
     node.op->backward(&derivation);
     for (int i = 0; i < node.op->input_count; i++) {
-        if (graph->values[node.inputs[i]].kind != WF_VALUE_ACTIVATION)
+        if (graph->values[node.inputs[i]].kind != WF_VALUE_ACTIVATION ||
+            derivation.d_in[i] == WF_NO_VALUE)
             continue;
         derivation.d_in[i] = wf_convert_like(graph, derivation.d_in[i], node.inputs[i]);
         wf_value_id *sum = &state->gradients[node.inputs[i]];

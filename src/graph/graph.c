@@ -131,7 +131,7 @@ wf_node wf_graph_add(wf_graph *graph, wf_node node) {
         return (wf_node){0};
     bool keeps_fp32 = node.op->keeps_type && graph->values[node.inputs[0]].is_fp32;
     for (int i = 0; i < node.op->output_count; i++) {
-        bool is_fp32 = keeps_fp32 || (node.op->fp32_outputs & WF_INPUT(i));
+        bool is_fp32 = keeps_fp32 || (node.op->fp32_outputs & WF_OUTPUT(i));
         if (node.outputs[i] == WF_NO_VALUE)
             node.outputs[i] =
                 wf_graph_value(graph, (wf_value){.type = types[i], .is_fp32 = is_fp32});

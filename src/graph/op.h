@@ -88,6 +88,7 @@ enum {
 };
 
 #define WF_INPUT(index) (1U << (index))
+#define WF_OUTPUT(index) (1U << (index))
 
 struct wf_op {
     const char *name;
@@ -106,10 +107,10 @@ struct wf_op {
     /* For each output, the inputs whose memory it may take: WF_INPUT bits. */
     unsigned may_overwrite[WF_MAX_OUTPUTS];
 
-    /* The outputs, as WF_INPUT bits, that its kernel can do without when no node reads them. */
+    /* The outputs, as WF_OUTPUT bits, that its kernel can do without when no node reads them. */
     unsigned optional_outputs;
 
-    /* The outputs, as WF_INPUT bits, that take four bytes whatever the graph computes in. */
+    /* The outputs, as WF_OUTPUT bits, that take four bytes whatever the graph computes in. */
     unsigned fp32_outputs;
 
     /* Whether it takes either type, and gives that of its first input. */

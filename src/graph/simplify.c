@@ -15,7 +15,7 @@ weft_status wf_pass_prune(wf_graph *graph) {
             wf_value_id id = node->outputs[i];
             bool is_used = read[id] || graph->values[id].kind == WF_VALUE_GRADIENT;
             needed = needed || is_used;
-            if (!is_used && (node->op->optional_outputs & WF_INPUT(i)))
+            if (!is_used && (node->op->optional_outputs & WF_OUTPUT(i)))
                 node->outputs[i] = WF_NO_VALUE;
         }
         for (int i = 0; needed && i < WF_MAX_INPUTS; i++)

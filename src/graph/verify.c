@@ -19,7 +19,7 @@ static weft_status verify_node(const wf_graph *graph, const wf_node *node, bool 
     }
     for (int i = 0; i < node->op->output_count; i++) {
         wf_value_kind kind = graph->values[node->outputs[i]].kind;
-        if (node->outputs[i] == WF_NO_VALUE && (node->op->optional_outputs & WF_INPUT(i)))
+        if (node->outputs[i] == WF_NO_VALUE && (node->op->optional_outputs & WF_OUTPUT(i)))
             continue;
         if (kind != WF_VALUE_GRADIENT && (kind != WF_VALUE_ACTIVATION || made[node->outputs[i]]))
             return broken(node, "writes a value that it may not");

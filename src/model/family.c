@@ -24,37 +24,33 @@ static const char expert_keys[] = KEYS({
     "hidden_act": "silu", "num_experts": null, "num_local_experts": null,
     "router_aux_loss_coef": 0.001, "output_router_logits": false});
 
-static const wf_family llama = {
-    .model_type = "llama",
+static const wf_family families[] = {
+   {.model_type = "llama",
     .architecture = "LlamaForCausalLM",
     .keys = {llama_keys, KEYS({"hidden_act": "silu", "attention_bias": false, "mlp_bias": false})},
-    .rope_theta = 1e4};
+    .rope_theta = 1e4},
 
-static const wf_family mistral = {
-    .model_type = "mistral",
+   {.model_type = "mistral",
     .architecture = "MistralForCausalLM",
     .keys = {llama_keys,
              KEYS({"hidden_act": "silu", "num_key_value_heads": 8,
                    "max_position_embeddings": 131072, "sliding_window": 4096,
                    "layer_types": null})},
-    .rope_theta = 1e4};
+    .rope_theta = 1e4},
 
-static const wf_family qwen2 = {
-    .model_type = "qwen2",
+   {.model_type = "qwen2",
     .architecture = "Qwen2ForCausalLM",
     .keys = {llama_keys, qwen_keys},
     .rope_theta = 1e4,
-    .biases = WF_BIAS_QKV};
+    .biases = WF_BIAS_QKV},
 
-static const wf_family qwen3 = {
-    .model_type = "qwen3",
+   {.model_type = "qwen3",
     .architecture = "Qwen3ForCausalLM",
     .keys = {llama_keys, qwen_keys, KEYS({"head_dim": 128, "attention_bias": false})},
     .rope_theta = 1e4,
-    .has_head_norms = true};
+    .has_head_norms = true},
 
-static const wf_family qwen3_moe = {
-    .model_type = "qwen3_moe",
+   {.model_type = "qwen3_moe",
     .architecture = "Qwen3MoeForCausalLM",
     .keys = {llama_keys, expert_keys,
              KEYS({"intermediate_size": 6144, "num_key_value_heads": 4, "attention_bias": false,
@@ -63,10 +59,9 @@ static const wf_family qwen3_moe = {
                    "norm_topk_prob": false, "decoder_sparse_step": 1, "mlp_only_layers": []})},
     .rope_theta = 1e4,
     .experts = 128,
-    .has_head_norms = true};
+    .has_head_norms = true},
 
-static const wf_family mixtral = {
-    .model_type = "mixtral",
+   {.model_type = "mixtral",
     .architecture = "MixtralForCausalLM",
     .keys = {llama_keys, expert_keys,
              KEYS({"num_key_value_heads": 8, "max_position_embeddings": 131072,
@@ -78,10 +73,9 @@ static const wf_family mixtral = {
         {WF_EXPERTS_MODULE ".gate_proj", "block_sparse_moe.experts.*.w1"},
         {WF_EXPERTS_MODULE ".up_proj", "block_sparse_moe.experts.*.w3"},
         {WF_EXPERTS_MODULE ".down_proj", "block_sparse_moe.experts.*.w2"}, {0}},
-    .other_infix = {".mlp.", ".block_sparse_moe."}};
+    .other_infix = {".mlp.", ".block_sparse_moe."}},
 
-static const wf_family gemma3 = {
-    .model_type = "gemma3_text",
+   {.model_type = "gemma3_text",
     .architecture = "Gemma3ForCausalLM",
     .wrapper_type = "gemma3",
     .keys = {llama_keys,
@@ -101,10 +95,9 @@ static const wf_family gemma3 = {
     .scales_embedding = true,
     .other_prefixes = (const wf_rename[]){{"language_model.", ""},
                                           {"model.language_model.", "model."}, {0}},
-    .spare_tensors = (const char *const[]){"*vision_tower.*", "*multi_modal_projector.*", NULL}};
+    .spare_tensors = (const char *const[]){"*vision_tower.*", "*multi_modal_projector.*", NULL}},
 
-static const wf_family phi3 = {
-    .model_type = "phi3",
+   {.model_type = "phi3",
     .architecture = "Phi3ForCausalLM",
     .keys = {llama_keys,
              KEYS({"hidden_act": "silu", "max_position_embeddings": 4096,
@@ -116,10 +109,9 @@ static const wf_family phi3 = {
                                           {"self_attn.k_proj", "self_attn.qkv_proj"},
                                           {"self_attn.v_proj", "self_attn.qkv_proj"},
                                           {"mlp.gate_proj", "mlp.gate_up_proj"},
-                                          {"mlp.up_proj", "mlp.gate_up_proj"}, {0}}};
+                                          {"mlp.up_proj", "mlp.gate_up_proj"}, {0}}},
 
-static const wf_family gpt2 = {
-    .model_type = "gpt2",
+   {.model_type = "gpt2",
     .architecture = "GPT2LMHeadModel",
     .keys = {KEYS({"vocab_size": 50257, "n_embd": 768, "n_inner": null, "n_layer": 12, "n_head": 12,
                    "n_positions": 1024, "activation_function": "gelu_new",
@@ -151,23 +143,21 @@ static const wf_family gpt2 = {
                                           {"mlp.down_proj", "mlp.c_proj", true},
                                           {"model.norm", "transformer.ln_f"}, {0}},
     .other_prefixes = (const wf_rename[]){{"", "transformer."}, {0}},
-    .spare_tensors = (const char *const[]){"*.attn.bias", "*.attn.masked_bias", NULL}};
+    .spare_tensors = (const char *const[]){"*.attn.bias", "*.attn.masked_bias", NULL}},
+};
 /* clang-format on */
-
-static const wf_family *const families[] = {&llama,   &mistral, &qwen2, &qwen3, &qwen3_moe,
-                                            &mixtral, &gemma3,  &phi3,  &gpt2};
 
 weft_status wf_family_find(const wf_family **out, const char *model_type) {
     for (size_t i = 0; i < WF_COUNT(families); i++) {
-        *out = families[i];
-        if (strcmp(families[i]->model_type, model_type) == 0 ||
-            (families[i]->wrapper_type && strcmp(families[i]->wrapper_type, model_type) == 0))
+        *out = &families[i];
+        if (strcmp(families[i].model_type, model_type) == 0 ||
+            (families[i].wrapper_type && strcmp(families[i].wrapper_type, model_type) == 0))
             return WEFT_OK;
     }
     wf_error_set("\"model_type\" is %s, which is not supported; Weft trains %s", model_type,
-                 families[0]->model_type);
+                 families[0].model_type);
     for (size_t i = 1; i < WF_COUNT(families); i++)
-        wf_error_set("%s, %s", weft_last_error(), families[i]->model_type);
+        wf_error_set("%s, %s", weft_last_error(), families[i].model_type);
     return WEFT_ERROR_UNSUPPORTED;
 }
 

@@ -32,4 +32,4 @@ void wf_adamw_apply(const wf_update *update) {
     wf_span_count(0, 7 * sizeof(float) * (double)args.count); /* it reads four, and writes three */
 }
 
-const wf_optimizer wf_adamw = {.name = "adamw", WF_ADAMW_FIELDS};
+const wf_optimizer wf_adamw = {WF_ADAMW_FIELDS};

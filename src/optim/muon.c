@@ -67,4 +67,4 @@ static const wf_block_method method = {.state_count = 1,
                                        .scratch_elements = scratch_elements,
                                        .direct = direct};
 
-const wf_optimizer wf_muon = {.name = "muon", WF_ADAMW_FIELDS, .matrices = &method};
+const wf_optimizer wf_muon = {WF_ADAMW_FIELDS, .matrices = &method};

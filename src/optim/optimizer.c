@@ -1,22 +1,17 @@
 #include "optim/optimizer.h"
 
 #include "base/memory.h"
+#include "config/catalog.h"
 #include "optim/block_method.h"
 
-#include <string.h>
+#define DECLARE(name) extern const wf_optimizer wf_##name;
+#define ADDRESS(name) &wf_##name,
 
-extern const wf_optimizer wf_adamw, wf_muon, wf_shampoo, wf_soap;
+WF_OPTIMIZERS(DECLARE, , )
 
-static const wf_optimizer *const optimizers[] = {&wf_adamw, &wf_sgd, &wf_muon, &wf_shampoo,
-                                                 &wf_soap};
-
-/* The settings accept only these names. */
 const wf_optimizer *wf_optimizer_for(const wf_optimizer_settings *settings) {
-    size_t i = 0;
-    while (i + 1 < WF_COUNT(optimizers) &&
-           strcmp(optimizers[i]->name, wf_optimizer_names[settings->name]) != 0)
-        i++;
-    return optimizers[i];
+    static const wf_optimizer *const optimizers[] = {WF_OPTIMIZERS(ADDRESS, , )};
+    return optimizers[settings->name];
 }
 
 weft_status wf_optimizer_resolve(wf_optimizer_settings *settings) {
@@ -33,7 +28,7 @@ weft_status wf_optimizer_resolve(wf_optimizer_settings *settings) {
             return wf_fail(WEFT_ERROR_SETTINGS,
                            "optimizer.%s does nothing under optimizer.name=%s; set it to null, or "
                            "choose shampoo or soap",
-                           fields[i].name, optimizer->name);
+                           fields[i].name, wf_optimizer_names[settings->name]);
         if (has_factors && *fields[i].value == WF_AUTO)
             *fields[i].value = fields[i].usual;
     }

@@ -1,4 +1,4 @@
-/* Optimizers. Each is one wf_optimizer, in a file of its own. */
+/* Optimizers. Each is one wf_optimizer, in a file of its own, and is named in config/catalog.h. */
 #ifndef WF_OPTIM_OPTIMIZER_H
 #define WF_OPTIM_OPTIMIZER_H
 
@@ -30,8 +30,6 @@ typedef enum wf_regime {
 } wf_regime;
 
 typedef struct wf_optimizer {
-    const char *name;
-
     /* State shaped like the parameter, starting at zero. Checkpoints store it by these names. */
     size_t slot_count;
     const char *slot_names[WF_MAX_SLOTS];

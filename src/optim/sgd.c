@@ -24,4 +24,4 @@ static void apply(const wf_update *update) {
     wf_span_count(0, 3 * sizeof(float) * (double)args.count); /* it reads two, and writes one */
 }
 
-const wf_optimizer wf_sgd = {.name = "sgd", .default_rate = default_rate, .apply = apply};
+const wf_optimizer wf_sgd = {.default_rate = default_rate, .apply = apply};

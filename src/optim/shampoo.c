@@ -56,4 +56,4 @@ static const wf_factor_steps steps = {wf_factors_accumulate, pose, adopt};
 static const wf_block_method method = {WF_FACTORED_FIELDS("root"), .factors = &steps,
                                        .direct = direct};
 
-const wf_optimizer wf_shampoo = {.name = "shampoo", WF_ADAMW_FIELDS, .matrices = &method};
+const wf_optimizer wf_shampoo = {WF_ADAMW_FIELDS, .matrices = &method};

@@ -99,4 +99,4 @@ static const wf_factor_steps steps = {wf_factors_accumulate, pose, adopt};
 static const wf_block_method method = {WF_FACTORED_FIELDS("basis"), .factors = &steps,
                                        .direct = direct};
 
-const wf_optimizer wf_soap = {.name = "soap", WF_ADAMW_FIELDS, .matrices = &method};
+const wf_optimizer wf_soap = {WF_ADAMW_FIELDS, .matrices = &method};

@@ -121,7 +121,7 @@ static int64_t workspace(const wf_call *call) {
 
 static const wf_op attention = {
     .name = "attention",
-    .fp32_outputs = WF_INPUT(1),
+    .fp32_outputs = WF_OUTPUT(1),
     .input_count = 3,
     .output_count = 2,
     .shape = shape,

@@ -19,7 +19,7 @@ static void gradient_run(const wf_call *call) {
 
 static const wf_op gradient = {
     .name = "bias_gradient",
-    .fp32_outputs = WF_INPUT(0),
+    .fp32_outputs = WF_OUTPUT(0),
     .input_count = 1,
     .output_count = 1,
     .shape = gradient_shape,

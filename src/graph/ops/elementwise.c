@@ -96,7 +96,7 @@ static const wf_op narrow = {.name = "narrow",
                              .run = narrow_run};
 
 wf_value_id wf_convert_like(wf_graph *graph, wf_value_id x, wf_value_id like) {
-    if (x == WF_NO_VALUE || wf_value_dtype(graph, x) == wf_value_dtype(graph, like))
+    if (wf_value_dtype(graph, x) == wf_value_dtype(graph, like))
         return x;
     return wf_graph_add(graph, (wf_node){&narrow, {x}}).outputs[0];
 }

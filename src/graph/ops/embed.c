@@ -33,7 +33,7 @@ static double backward_bytes(const wf_call *call) {
 }
 
 static const wf_op embed_backward = {.name = "embed_backward",
-                                     .fp32_outputs = WF_INPUT(0),
+                                     .fp32_outputs = WF_OUTPUT(0),
                                      .shape_only = WF_INPUT(1),
                                      .input_count = 2,
                                      .output_count = 1,

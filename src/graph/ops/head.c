@@ -57,8 +57,8 @@ static double head_gradient_flops(const wf_call *call) {
 
 static const wf_op head_gradient = {
     .name = "head_backward",
-    .fp32_outputs = WF_INPUT(1),
-    .optional_outputs = WF_INPUT(1),
+    .fp32_outputs = WF_OUTPUT(1),
+    .optional_outputs = WF_OUTPUT(1),
     .input_count = 2,
     .output_count = 2,
     .is_result = true,

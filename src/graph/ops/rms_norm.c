@@ -40,7 +40,7 @@ static int64_t backward_workspace(const wf_call *call) {
 }
 
 static const wf_op rms_norm_backward = {.name = "rms_norm_backward",
-                                        .fp32_outputs = WF_INPUT(1),
+                                        .fp32_outputs = WF_OUTPUT(1),
                                         .input_count = 4,
                                         .output_count = 2,
                                         .takes_addend = true,
@@ -52,7 +52,7 @@ static const wf_op rms_norm_backward = {.name = "rms_norm_backward",
 /* Each rank sees only its own heads' share of the weight's gradient. */
 static const wf_op head_norm_backward = {
     .name = "head_norm_backward",
-    .fp32_outputs = WF_INPUT(1),
+    .fp32_outputs = WF_OUTPUT(1),
     .input_count = 4,
     .output_count = 2,
     .may_overwrite = {WF_INPUT(0)},
@@ -97,7 +97,7 @@ static void run(const wf_call *call) {
 
 static const wf_op rms_norm = {.name = "rms_norm",
                                .is_remade = true,
-                               .fp32_outputs = WF_INPUT(1),
+                               .fp32_outputs = WF_OUTPUT(1),
                                .input_count = 2,
                                .output_count = 2,
                                .shape = shape,
@@ -106,7 +106,7 @@ static const wf_op rms_norm = {.name = "rms_norm",
 
 static const wf_op head_norm = {
     .name = "head_norm",
-    .fp32_outputs = WF_INPUT(1),
+    .fp32_outputs = WF_OUTPUT(1),
     .input_count = 2,
     .output_count = 2,
     .shape = shape,

@@ -64,7 +64,7 @@ static void route_run(const wf_call *call) {
 }
 
 static const wf_op route = {.name = "route",
-                            .fp32_outputs = WF_INPUT(0) | WF_INPUT(1),
+                            .fp32_outputs = WF_OUTPUT(0) | WF_OUTPUT(1),
                             .input_count = 1,
                             .output_count = 2,
                             .shape = route_shape,
@@ -88,7 +88,7 @@ static void sort_run(const wf_call *call) {
 }
 
 static const wf_op sort = {.name = "sort_choices",
-                           .fp32_outputs = WF_INPUT(0) | WF_INPUT(1),
+                           .fp32_outputs = WF_OUTPUT(0) | WF_OUTPUT(1),
                            .input_count = 1,
                            .output_count = 2,
                            .shape = sort_shape,
@@ -114,7 +114,7 @@ static void tally_run(const wf_call *call) {
 }
 
 static const wf_op tally = {.name = "tally_choices",
-                            .fp32_outputs = WF_INPUT(0),
+                            .fp32_outputs = WF_OUTPUT(0),
                             .input_count = 1,
                             .output_count = 1,
                             .shape = tally_shape,
@@ -233,7 +233,7 @@ static const wf_op dispatch = {.name = "dispatch",
 
 static const wf_op combine_gradient = {
     .name = "combine_backward",
-    .fp32_outputs = WF_INPUT(1),
+    .fp32_outputs = WF_OUTPUT(1),
     .input_count = 4,
     .output_count = 2,
     .may_overwrite = {WF_INPUT(3)},

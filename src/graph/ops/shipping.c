@@ -76,7 +76,7 @@ static void announce_run(const wf_call *call) {
 }
 
 static const wf_op announce = {.name = "exchange_counts",
-                               .fp32_outputs = WF_INPUT(0) | WF_INPUT(1),
+                               .fp32_outputs = WF_OUTPUT(0) | WF_OUTPUT(1),
                                .input_count = 1,
                                .output_count = 2,
                                .shape = announce_shape,
