@@ -170,8 +170,11 @@ static weft_status call_back(wf_sums *sums, const wf_loss *loss, wf_scoring *s, 
                                .metrics = loss->callback_metrics,
                                .row_weights = loss->row_weights};
     weft_set_error(NULL);
-    if (definition->callback(&output, &input, definition->user) != WEFT_OK)
-        return wf_fail_within(WEFT_ERROR_CALLBACK, "the loss failed");
+    /* DPO and GRPO are callbacks too, and their lack of memory is no fault of the caller's. */
+    weft_status status = definition->callback(&output, &input, definition->user);
+    if (status != WEFT_OK)
+        return wf_fail_within(status == WEFT_ERROR_MEMORY ? status : WEFT_ERROR_CALLBACK,
+                              "the loss failed");
     if (!isfinite(output.weight) || output.weight < 0)
         return wf_fail(WEFT_ERROR_CALLBACK,
                        "the loss gave a weight of %g, but it must be finite and not negative",

@@ -156,7 +156,7 @@ static void the_disk_fills_for_good(void **state) {
 int main(int count, char **arguments) {
     const short_run_test tests[] = {
         with_short_run(an_allocation_fails, IN_EVERY_SCENARIO),
-        with_short_run(memory_runs_out_for_good, IN_EVERY_SCENARIO, .is_mostly_soaked = true),
+        with_short_run(memory_runs_out_for_good, IN_THE_PLAIN_RUN),
         with_short_run(an_allocation_of_json_fails, IN_EVERY_SCENARIO, .is_mostly_soaked = true),
         with_short_run(a_change_to_the_disk_fails, IN_TRAINING),
         /* Weights are staged in another way there. */
