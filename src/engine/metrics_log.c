@@ -54,16 +54,11 @@ static weft_status read_line(wf_buffer *out, const wf_file *file, const wf_step_
 /* Sets the line's step, which is -1 unless it is a JSON object with one. */
 static weft_status read_step(wf_step_record *line, const wf_file *file) {
     wf_buffer text = {0};
-    json_t *object = NULL;
-    weft_status status;
-    WF_CHECK(read_line(&text, file, line));
-    status = wf_json_parse(&object, text.data, text.length, file->path);
-    const json_t *step = json_object_get(object, "step");
-    line->step = json_is_integer(step) ? json_integer_value(step) : -1;
-    if (status == WEFT_ERROR_FORMAT)
-        status = WEFT_OK;
-done:
-    json_decref(object);
+    weft_status status = read_line(&text, file, line);
+    if (status == WEFT_OK) {
+        text.data[text.length - 1] = '\0';
+        status = wf_metrics_line_step(&line->step, text.data, text.length - 1);
+    }
     wf_buffer_release(&text);
     return status;
 }

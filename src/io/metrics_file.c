@@ -17,6 +17,7 @@ enum {
 typedef struct reader {
     wf_logged_step_fn visit;
     void *user;
+    bool wants_only_step;
     int64_t line, previous_step;
     wf_logged_value *values;
     size_t count, capacity;
@@ -80,9 +81,9 @@ static weft_status read_json(json_t **owner, reader *in, const char *line, size_
     const char *name;
     json_t *value;
     json_object_foreach(*owner, name, value) {
-        if (!json_is_number(value) && !json_is_null(value))
+        if (!json_is_number(value) && !json_is_null(value) && !in->wants_only_step)
             return wf_fail(WEFT_ERROR_FORMAT, "%s is not a number", name);
-        WF_TRY(add_value(in, name, json_is_null(value) ? NAN : json_number_value(value)));
+        WF_TRY(add_value(in, name, json_is_number(value) ? json_number_value(value) : NAN));
     }
     return WEFT_OK;
 }
@@ -116,10 +117,22 @@ static weft_status read_line(reader *in, char *line, size_t length) {
     if (!was_plain)
         WF_CHECK(read_json(&owner, in, line, length));
     WF_CHECK(take_step(&step, in));
-    status = in->visit(step, in->values, in->count, in->user);
+    if (!in->wants_only_step)
+        status = in->visit(step, in->values, in->count, in->user);
 done:
     json_decref(owner);
     return status;
+}
+
+weft_status wf_metrics_line_step(int64_t *out, char *line, size_t length) {
+    locale_t previous;
+    WF_TRY(wf_c_locale_enter(&previous));
+    reader in = {.wants_only_step = true, .previous_step = -1};
+    weft_status status = read_line(&in, line, length);
+    *out = in.previous_step;
+    wf_free(in.values);
+    wf_c_locale_leave(previous);
+    return status == WEFT_ERROR_FORMAT ? WEFT_OK : status;
 }
 
 /* Reads the whole lines of `text` and keeps the rest. Its first `searched` bytes end none. */

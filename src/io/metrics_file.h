@@ -20,4 +20,8 @@ typedef weft_status (*wf_logged_step_fn)(int64_t step, const wf_logged_value *va
  * is named by path and line. */
 weft_status wf_metrics_file_read(const char *path, wf_logged_step_fn visit, void *user);
 
+/* The step that the function above sees in a line, whatever else is in it, or -1. `line[length]` is
+ * a terminator in place of the newline, and the line may be changed. */
+weft_status wf_metrics_line_step(int64_t *out, char *line, size_t length);
+
 #endif

@@ -13,7 +13,8 @@ static void check_round_trip(const wf_case *owner, const wf_curves *curves) {
     wf_curves loaded;
     assert_ok(wf_baseline_store("stored.json", owner, curves));
     assert_ok(wf_baseline_load(&loaded, "stored.json"));
-    for (const wf_check *c = owner->checks; c < owner->checks + owner->check_count; c++) {
+    for (size_t n = 0; n < owner->check_count; n++) {
+        const wf_check *c = &owner->checks[n];
         const wf_curve *before = wf_curves_find(curves, c->metric);
         if (!c->uses_baseline || !before)
             continue;
@@ -32,7 +33,8 @@ static void check_case(const wf_suite *suite, size_t index, const wf_curves *cur
     assert_true(wf_path_is_plain_name(owner->name) && owner->step_count > 0);
     for (size_t i = 0; i < owner->step_count; i++)
         assert_true(owner->steps[i].setup.ranks > 0 && owner->steps[i].setup.timeout > 0);
-    for (const wf_check *c = owner->checks; c < owner->checks + owner->check_count; c++) {
+    for (size_t n = 0; n < owner->check_count; n++) {
+        const wf_check *c = &owner->checks[n];
         assert_true(!wf_check_uses_case(c) || c->other < index);
         wf_check_verdict verdict = {0};
         assert_ok(wf_check_verdict_entitle(&verdict, c, suite));

@@ -17,9 +17,13 @@ enum {
 static const struct {
     const char *name, *words;
 } findings[] = {
-    {"distant-id", "without such gaps"},  {"backtracking-pattern", "match limit"},
-    {"growing-decoder", "times as long"}, {"growing-normalizer", "times as long"},
-    {"last-row", "malformed count"},      {"last-step", "malformed step"},
+    {"step-with-a-point", NULL},
+    {"distant-id", "without such gaps"},
+    {"backtracking-pattern", "match limit"},
+    {"growing-decoder", "times as long"},
+    {"growing-normalizer", "times as long"},
+    {"last-row", "malformed count"},
+    {"last-step", "malformed step"},
     {"last-update", "malformed count"},
 };
 
