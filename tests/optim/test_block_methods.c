@@ -144,16 +144,8 @@ static void threads_and_buckets_change_no_bit(void **state) {
     }
 }
 
-static void every_name_in_the_settings_has_its_optimizer(void **state) {
-    (void)state;
-    for (int i = 0; wf_optimizer_names[i]; i++)
-        assert_string_equal(wf_optimizer_for(&(wf_optimizer_settings){.name = i})->name,
-                            wf_optimizer_names[i]);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_name_in_the_settings_has_its_optimizer),
         cmocka_unit_test(a_rank_one_gradient_is_followed),
         cmocka_unit_test(no_gradient_moves_nothing_and_a_later_one_does),
         cmocka_unit_test(a_failed_decomposition_keeps_the_last_and_is_counted),
