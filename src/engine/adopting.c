@@ -157,8 +157,8 @@ static void replace_weights(const adoption *a) {
     }
     if (borrowed == set->count)
         wf_system_lend(set->data, set->bytes);
-    weft_weights *before = engine->lender;
-    engine->lender = borrowed > 0 ? wf_weights_share(a->weights) : NULL;
+    weft_weights *before = engine->executor.lender;
+    engine->executor.lender = borrowed > 0 ? wf_weights_share(a->weights) : NULL;
     weft_weights_free(before);
 }
 

@@ -174,7 +174,6 @@ static void release(weft_engine *engine) {
     wf_spike_window_close(&engine->spikes);
     wf_islands_close(engine->islands);
     wf_executor_close(&engine->executor);
-    weft_weights_free(engine->lender);
     wf_sources_close(&engine->sources);
     weft_model_close(engine->model);
     weft_settings_free(engine->settings);

@@ -69,9 +69,8 @@ struct weft_engine {
     /* The engine thread's. The caller may touch these while the queue is empty, and may always read
      * the executor's capacity and memory and the loss's definition, which change only then. */
     wf_executor executor;
-    wf_stager *stager;    /* NULL until weights are first staged */
-    weft_weights *lender; /* of the memory that some of the weights are in, or NULL */
-    wf_profile *profile;  /* NULL without run.profile */
+    wf_stager *stager;   /* NULL until weights are first staged */
+    wf_profile *profile; /* NULL without run.profile */
     wf_loss loss;
     wf_totals step_totals, eval_totals;
     uint64_t frozen_checksum; /* of the weights that checkpoints leave out */

@@ -130,6 +130,7 @@ void wf_executor_close(wf_executor *executor) {
     wf_program_free(executor->trainer);
     wf_program_free(executor->scorer);
     wf_tensor_set_release(&executor->weights);
+    weft_weights_free(executor->lender);
     release_training_state(executor);
     wf_preconditioner_close(&executor->preconditioner);
     wf_free(executor->weight_layouts);
@@ -155,6 +156,12 @@ weft_status wf_executor_allocate_weights(wf_executor *executor) {
     return allocate_set(&executor->weights, executor, executor->weight_layouts);
 }
 
+void wf_executor_end_loans(wf_executor *executor) {
+    wf_tensor_set_end_loans(&executor->weights, true);
+    weft_weights_free(executor->lender);
+    executor->lender = NULL;
+}
+
 weft_status wf_executor_allocate_training_state(wf_executor *executor) {
     if (executor->gradients.data)
         return WEFT_OK;
@@ -162,7 +169,7 @@ weft_status wf_executor_allocate_training_state(wf_executor *executor) {
         return wf_fail(WEFT_ERROR_STATE,
                        "this engine was opened for inference in bf16, so it has no "
                        "fp32 weights to train; open one with the run's own settings");
-    wf_tensor_set_end_loans(&executor->weights, true);
+    wf_executor_end_loans(executor);
     WF_TRY(wf_budget_check_training_state(executor));
     weft_status status =
         allocate_set(&executor->gradients, executor, executor->model->gradient_layouts);

@@ -11,6 +11,8 @@
 #include "optim/preconditioner.h"
 #include "spmd/tensor_set.h"
 
+#include <weft/sync.h>
+
 /* What a pass reads or writes for each of its outputs. */
 typedef enum wf_column {
     WF_LOGPROBS,
@@ -42,6 +44,7 @@ typedef struct wf_executor {
 
     wf_layout *weight_layouts; /* the model's, each with the type that it is held in */
     wf_tensor_set weights;
+    weft_weights *lender; /* of the memory that some of those are in, or NULL */
     wf_tensor_set gradients, slots[WF_MAX_SLOTS]; /* empty until training needs them */
     wf_preconditioner preconditioner;
     wf_layout *slot_layouts; /* the gradients', but with no rows where that has the parameter */
@@ -83,6 +86,10 @@ weft_status wf_check_same_among(wf_group *ranks, const void *bytes, size_t size,
 
 weft_status wf_executor_allocate_weights(wf_executor *executor);
 weft_status wf_executor_allocate_training_state(wf_executor *executor);
+
+/* Copies any borrowed weights to its own memory, where they can be written, and lets the lender go.
+ */
+void wf_executor_end_loans(wf_executor *executor);
 
 /* Makes the trainer for a new capacity. On failure the old capacity stands. */
 weft_status wf_executor_resize(wf_executor *executor, int64_t rows, int64_t row_length);

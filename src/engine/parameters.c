@@ -115,7 +115,7 @@ static weft_status write_parameter(void *context) {
     WF_CHECK(check_same_everywhere(a, &a->index, sizeof a->index, "parameter"));
     WF_CHECK(
         check_same_everywhere(a, a->values, a->elements * sizeof(float), "parameter's values"));
-    wf_tensor_set_end_loans(&executor->weights, true);
+    wf_executor_end_loans(executor);
     wf_stored_write(requested(a), executor->weights.tensors, a->values, scratch);
 done:
     wf_free(scratch);

@@ -140,6 +140,17 @@ def test_a_worker_computes_from_the_files_and_outlives_them(shared_memory):
     assert f"{shared_memory}/version" not in Path("/proc/self/maps").read_text()
 
 
+def test_a_worker_that_begins_to_train_lets_go_of_the_files(shared_memory):
+    with trainer({"sync.dir": shared_memory}) as engine:
+        step_and_stage(engine)
+    with weft.Receiver(shared_memory) as receiver:
+        worker = weft.Engine(SIZES, weights=take(receiver))
+    with worker:
+        assert f"{shared_memory}/version" in Path("/proc/self/maps").read_text()
+        step(worker)
+        assert f"{shared_memory}/version" not in Path("/proc/self/maps").read_text()
+
+
 @pytest.mark.parametrize("change", ["train", "write", "restore"])
 def test_a_worker_that_changes_its_weights_leaves_the_files_alone(change):
     with trainer() as engine:
