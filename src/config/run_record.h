@@ -4,6 +4,7 @@
 
 #include "io/json.h"
 
+#define WF_RUN_CHECKPOINTS "checkpoints"
 #define WF_RUN_TRACE "profile.trace.json"
 #define WF_RUN_RECORD "run.json"
 #define WF_RUN_FORMAT "weft-run"

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "config/run_record.h"
 #include "engine/saved_stacks.h"
 #include "engine/terms.h"
 
@@ -61,7 +62,7 @@ static weft_status choose_folder(char **out, const weft_engine *engine, const ch
         return wf_text_copy(out, given);
     if (!engine->run_folder)
         return wf_fail(WEFT_ERROR_STATE, "checkpoints need a folder: give one, or set run.dir");
-    return wf_path_join(out, engine->run_folder, "checkpoints");
+    return wf_path_join(out, engine->run_folder, WF_RUN_CHECKPOINTS);
 }
 
 /* A checkpoint in the run's folder must belong with the metrics there, and not outlive them. One
@@ -172,7 +173,7 @@ static void adopt(weft_engine *engine, wf_snapshot *snapshot, const wf_checkpoin
 /* A run's folder stands for its checkpoints, so that it is not taken for one that has none. */
 static weft_status enter_run_folder(char **path) {
     char *inner;
-    WF_TRY(wf_path_join(&inner, *path, "checkpoints"));
+    WF_TRY(wf_path_join(&inner, *path, WF_RUN_CHECKPOINTS));
     if (wf_path_is_folder(inner))
         WF_SWAP(*path, inner);
     wf_free(inner);

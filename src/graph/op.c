@@ -100,6 +100,11 @@ wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t widt
     return (wf_type){.layout = {graph->mesh, shape}, .extent = extent};
 }
 
+bool wf_shape_of_first(const wf_signature *signature) {
+    signature->out[0] = signature->in[0];
+    return true;
+}
+
 double wf_operand_bytes(const wf_operand *operand) {
     return (double)(operand->rows * operand->width * wf_dtype_size(operand->type));
 }
@@ -126,6 +131,11 @@ void wf_call_start(const wf_call *call) {
 
 void wf_call_wait(const wf_call *call) {
     *call->status = wf_request_wait(call->exchange->request);
+}
+
+void wf_call_exchange(const wf_call *call) {
+    wf_call_start(call);
+    wf_call_wait(call);
 }
 
 wf_collective wf_call_all_to_all(const wf_call *call, const void *send, void *receive) {

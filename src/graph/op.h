@@ -153,6 +153,9 @@ bool wf_type_equal(const wf_type *a, const wf_type *b);
 int64_t wf_extent_capacity(const wf_graph *graph, wf_extent extent);
 wf_type wf_type_activation(const wf_graph *graph, wf_extent extent, int64_t width);
 
+/* The shape rule of an op whose one output is like its one input. */
+bool wf_shape_of_first(const wf_signature *signature);
+
 /* Of the rows that the pass uses. */
 double wf_operand_bytes(const wf_operand *operand);
 
@@ -163,9 +166,10 @@ double wf_flops_over_rows(const wf_call *call);
 /* The node's collective, in the type of its first output, or without one in fp32. */
 wf_collective wf_call_describe(const wf_call *call);
 
-/* For kernels' callers. The first two start and wait for the node's collective. */
+/* For an op's `run`: start the node's collective, wait for it, or both. */
 void wf_call_start(const wf_call *call);
 void wf_call_wait(const wf_call *call);
+void wf_call_exchange(const wf_call *call);
 
 /* Both ends have the type of the first output, or without one are fp32. */
 void wf_call_copy(const wf_call *call, wf_copy_args args);

@@ -202,19 +202,14 @@ void wf_block_exchange_close(wf_block_exchange *exchange) {
     wf_free(exchange);
 }
 
-static weft_status communicate(wf_request *request, wf_collective collective) {
-    wf_request_start(request, &collective);
-    return wf_request_wait(request);
-}
-
 weft_status wf_block_exchange_collect(float **blocks, wf_block_exchange *exchange,
                                       wf_block_range bucket, const wf_tensor *gradients) {
     wf_block_exchange *x = exchange;
     walk_as_holder(x, (walk){PACK, true, x->held}, of_own_copy(x, bucket), gradients);
     walk_as_owner(x, (walk){COUNT, true}, bucket);
-    WF_TRY(communicate(x->among_shards,
-                       (wf_collective){WF_ALL_TO_ALL, x->held, x->owned, .send_counts = x->by_owner,
-                                       .receive_counts = x->by_holder}));
+    WF_TRY(wf_request_run(x->among_shards, &(wf_collective){WF_ALL_TO_ALL, x->held, x->owned,
+                                                            .send_counts = x->by_owner,
+                                                            .receive_counts = x->by_holder}));
     walk_as_owner(x, (walk){UNPACK, true, x->owned}, bucket);
     *blocks = x->held;
     return WEFT_OK;
@@ -226,11 +221,11 @@ weft_status wf_block_exchange_return(wf_block_exchange *exchange, wf_block_range
     walk_as_owner(x, (walk){PACK, false, x->owned}, bucket);
     walk_as_holder(x, (walk){COUNT}, bucket, NULL);
     float *own_part = x->held + sum(x->by_copy, x->copy);
-    WF_TRY(communicate(x->among_shards, (wf_collective){WF_ALL_TO_ALL, x->owned, own_part,
-                                                        .send_counts = x->by_holder,
-                                                        .receive_counts = x->by_owner}));
-    WF_TRY(communicate(x->among_copies, (wf_collective){WF_ALL_GATHER, own_part, x->held,
-                                                        .receive_counts = x->by_copy}));
+    WF_TRY(wf_request_run(x->among_shards, &(wf_collective){WF_ALL_TO_ALL, x->owned, own_part,
+                                                            .send_counts = x->by_holder,
+                                                            .receive_counts = x->by_owner}));
+    WF_TRY(wf_request_run(x->among_copies, &(wf_collective){WF_ALL_GATHER, own_part, x->held,
+                                                            .receive_counts = x->by_copy}));
     walk_as_holder(x, (walk){UNPACK, false, x->held}, bucket, gradients);
     return WEFT_OK;
 }

@@ -362,10 +362,9 @@ static weft_status scatter(float **own, const exchange *e, const round_span *spa
     }
     for (int island = 0; island < island_count(outer); island++)
         l->equal_counts[island] = l->counts[own_island(outer)];
-    wf_request_start(l->across,
-                     &(wf_collective){WF_ALL_TO_ALL, l->outgoing, l->incoming,
-                                      .send_counts = l->counts, .receive_counts = l->equal_counts});
-    return wf_request_wait(l->across);
+    return wf_request_run(l->across, &(wf_collective){WF_ALL_TO_ALL, l->outgoing, l->incoming,
+                                                      .send_counts = l->counts,
+                                                      .receive_counts = l->equal_counts});
 }
 
 /* Sums are in fp32, in the order of the islands. */
@@ -386,9 +385,8 @@ static void combine(float *own, exchange *e, const round_span *span) {
 static weft_status gather(const float *own, const exchange *e, const round_span *span) {
     const wf_outer *outer = e->outer;
     outer_link *l = outer->link;
-    wf_request_start(
-        l->across, &(wf_collective){WF_ALL_GATHER, own, l->outgoing, .receive_counts = l->counts});
-    WF_TRY(wf_request_wait(l->across));
+    WF_TRY(wf_request_run(
+        l->across, &(wf_collective){WF_ALL_GATHER, own, l->outgoing, .receive_counts = l->counts}));
     const float *message = l->outgoing;
     for (int island = 0; island < island_count(outer); message += l->counts[island++]) {
         for (piece p = {0}; next_piece(&p, outer, span, island, e->is_int8);) {
@@ -414,10 +412,10 @@ static weft_status share_parts(const exchange *e, size_t parameter) {
         l->counts[i] = wf_shape_elements(&box.shape);
     }
     float *values = e->weights[parameter].data;
-    wf_request_start(l->within[axes],
-                     &(wf_collective){WF_ALL_GATHER, values + part_range(e->outer, parameter).first,
-                                      values, .receive_counts = l->counts});
-    return wf_request_wait(l->within[axes]);
+    return wf_request_run(l->within[axes],
+                          &(wf_collective){WF_ALL_GATHER,
+                                           values + part_range(e->outer, parameter).first, values,
+                                           .receive_counts = l->counts});
 }
 
 static weft_status run(exchange *e) {

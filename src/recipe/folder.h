@@ -16,7 +16,6 @@
 #define WF_RUN_TOKENIZER "tokenizer"
 #define WF_RUN_MODEL "model"
 #define WF_RUN_ADAPTER "adapter"
-#define WF_RUN_CHECKPOINTS "checkpoints"
 
 /* Zeroed, it holds nothing. */
 typedef struct wf_run_folder {

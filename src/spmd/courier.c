@@ -61,12 +61,11 @@ static weft_status run_round(float *host_out, const wf_courier *c, const wf_tens
                                                      .width = sent[i],
                                                      .from_type = wanted[i].layout.type});
     }
-    wf_request_start(c->request, &(wf_collective){.kind = WF_ALL_TO_ALL,
-                                                  .send = c->staging,
-                                                  .receive = arrived,
-                                                  .send_counts = sent,
-                                                  .receive_counts = received});
-    WF_TRY(wf_request_wait(c->request));
+    WF_TRY(wf_request_run(c->request, &(wf_collective){.kind = WF_ALL_TO_ALL,
+                                                       .send = c->staging,
+                                                       .receive = arrived,
+                                                       .send_counts = sent,
+                                                       .receive_counts = received}));
     wf_mesh peer;
     wf_tensor piece = {wanted[c->rank].layout, c->device, arrived};
     piece.layout.mesh = &peer;

@@ -53,6 +53,9 @@ void wf_request_close(wf_request *request);
 void wf_request_start(wf_request *request, const wf_collective *collective);
 weft_status wf_request_wait(wf_request *request);
 
+/* Starts and waits. */
+weft_status wf_request_run(wf_request *request, const wf_collective *collective);
+
 /* Gathers a pass's or a step's results where they are. `parts` is [size, floats], with this rank's
  * filled in. The floats are only moved, so they may hold other bits. It counts as a small thing. */
 weft_status wf_request_gather_results(wf_request *request, void *parts, int64_t floats);

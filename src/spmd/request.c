@@ -355,6 +355,11 @@ weft_status wf_request_wait(wf_request *request) {
     return status;
 }
 
+weft_status wf_request_run(wf_request *request, const wf_collective *collective) {
+    wf_request_start(request, collective);
+    return wf_request_wait(request);
+}
+
 weft_status wf_request_gather_results(wf_request *request, void *parts, int64_t floats) {
     for (int rank = 0; rank < wf_group_size(request->group); rank++)
         request->result_counts[rank] = floats;

@@ -150,8 +150,7 @@ static weft_status run_stage(stage *s, float *room) {
     s->collective.send = room;
     s->collective.receive = s->collective.kind == WF_ALL_REDUCE ? room : room + s->sent;
     s->collective.scratch = room + s->sent + s->received;
-    wf_request_start(s->request, &s->collective);
-    return wf_request_wait(s->request);
+    return wf_request_run(s->request, &s->collective);
 }
 
 static weft_status run(job *j, const wf_tensor *to, const wf_tensor *from) {

@@ -69,13 +69,12 @@ static weft_status gather_round(float *whole, const gathering *job, int64_t firs
     for (int i = 0; i < job->ranks; i++)
         job->counts[i] = wf_max(wf_min(shard_elements(job, i) - first, job->width), 0);
     bool gives = first < wf_layout_local_elements(&tensor->layout);
-    wf_request_start(job->request,
-                     &(wf_collective){.kind = WF_ALL_GATHER,
-                                      .send = gives ? wf_tensor_at(tensor, first) : NULL,
-                                      .receive = job->staging,
-                                      .receive_counts = job->counts,
-                                      .type = tensor->layout.type});
-    WF_TRY(wf_request_wait(job->request));
+    WF_TRY(wf_request_run(job->request,
+                          &(wf_collective){.kind = WF_ALL_GATHER,
+                                           .send = gives ? wf_tensor_at(tensor, first) : NULL,
+                                           .receive = job->staging,
+                                           .receive_counts = job->counts,
+                                           .type = tensor->layout.type}));
     wf_mesh peer;
     wf_tensor piece = {tensor->layout, tensor->device, job->staging};
     piece.layout.mesh = &peer;

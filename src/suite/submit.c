@@ -2,6 +2,7 @@
 #include "base/abi.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "config/run_record.h"
 #include "config/table.h"
 #include "io/file.h"
 #include "io/new_folder.h"
@@ -17,7 +18,6 @@
 
 /* Within run.dir. */
 #define JOB_FOLDER "slurm"
-#define CHECKPOINTS "checkpoints"
 
 #define ERROR_PREFIX "weft: error: "
 
@@ -88,7 +88,7 @@ static weft_status settle_folder(submission *work) {
     WF_TRY(start < end ? wf_text_format(&work->name, "%.*s", (int)(end - start), folder + start)
                        : wf_text_copy(&work->name, "weft"));
     WF_TRY(wf_path_join(&work->job_folder, folder, JOB_FOLDER));
-    return wf_path_join(&work->checkpoints, folder, CHECKPOINTS);
+    return wf_path_join(&work->checkpoints, folder, WF_RUN_CHECKPOINTS);
 }
 
 static weft_status add_if_changed(wf_names *command, const wf_setting *setting,

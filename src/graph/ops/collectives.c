@@ -3,17 +3,7 @@
 
 #include "graph/op.h"
 
-static void start_and_wait(const wf_call *call) {
-    wf_call_start(call);
-    wf_call_wait(call);
-}
-
 /* ---- (summands) -> their sum ---- */
-
-static bool same_shape(const wf_signature *s) {
-    s->out[0] = s->in[0];
-    return true;
-}
 
 static wf_collective describe_sum(const wf_call *call) {
     return (wf_collective){.kind = WF_ALL_REDUCE,
@@ -29,7 +19,7 @@ static void sum_run(const wf_call *call) {
     if (call->out[0].data != call->in[0].data)
         wf_call_copy(call, (wf_copy_args){call->out[0].data, call->in[0].data, 1,
                                           call->in[0].rows * call->in[0].width});
-    start_and_wait(call);
+    wf_call_exchange(call);
 }
 
 static const wf_op sum = {
@@ -38,7 +28,7 @@ static const wf_op sum = {
     .input_count = 1,
     .output_count = 1,
     .may_overwrite = {WF_INPUT(0)},
-    .shape = same_shape,
+    .shape = wf_shape_of_first,
     .cuts = {{{WF_CUT_SUMMANDS}, {WF_CUT_NONE}}, {{WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}}},
     .backward = sum_backward,
     .run = sum_run,
@@ -60,7 +50,7 @@ static const wf_op tally_sum = {.name = "sum_tallies",
                                 .input_count = 1,
                                 .output_count = 1,
                                 .may_overwrite = {WF_INPUT(0)},
-                                .shape = same_shape,
+                                .shape = wf_shape_of_first,
                                 .run = sum_run,
                                 .collective = describe_sum};
 
@@ -71,7 +61,7 @@ wf_value_id wf_sum_over_sequence(wf_graph *graph, wf_value_id x) {
 
 /* In place. */
 static const wf_op gradient_sum = {
-    .name = "sum_gradient", .output_count = 1, .run = start_and_wait, .collective = describe_sum};
+    .name = "sum_gradient", .output_count = 1, .run = wf_call_exchange, .collective = describe_sum};
 
 void wf_sum_gradient_over_ranks(wf_graph *graph, wf_value_id gradient) {
     wf_axes axes = wf_layout_axes(&graph->values[gradient].type.layout, WF_PARTIAL);
@@ -100,7 +90,7 @@ static wf_collective describe_join(const wf_call *call) {
 }
 
 static void join_run(const wf_call *call) {
-    start_and_wait(call);
+    wf_call_exchange(call);
     const wf_operand *out = &call->out[0];
     for (int peer = 0; peer < call->exchange->size; peer++) {
         wf_box box = peer_columns(call, peer);
@@ -118,7 +108,7 @@ static int64_t join_workspace(const wf_call *call) {
 static const wf_op join = {.name = "join_columns",
                            .input_count = 1,
                            .output_count = 1,
-                           .shape = same_shape,
+                           .shape = wf_shape_of_first,
                            .cuts = {{{WF_CUT_COLUMNS}, {WF_CUT_NONE}}},
                            .run = join_run,
                            .workspace = join_workspace,
@@ -178,13 +168,13 @@ static void to_heads_run(const wf_call *call) {
         wf_call_copy(call, (wf_copy_args){wf_element(x, call->workspace, peer * x->rows * part),
                                           wf_element(x, x->data, peer / copies * part), x->rows,
                                           part, part, x->width});
-    start_and_wait(call);
+    wf_call_exchange(call);
 }
 
 static void to_tokens_run(const wf_call *call) {
     const wf_operand *out = &call->out[0];
     int64_t part = call->in[0].width, copies = call->exchange->size / call->attributes->parts;
-    start_and_wait(call);
+    wf_call_exchange(call);
     for (int64_t peer = 0; peer < call->exchange->size; peer++)
         wf_call_copy(call, (wf_copy_args){wf_element(out, out->data, peer / copies * part),
                                           wf_element(out, call->workspace, peer * out->rows * part),

@@ -42,11 +42,6 @@ wf_value_id wf_add(wf_graph *graph, wf_value_id a, wf_value_id b) {
     return wf_graph_add(graph, (wf_node){&wf_op_add, {a, b}}).outputs[0];
 }
 
-static bool unary_shape(const wf_signature *s) {
-    s->out[0] = s->in[0];
-    return true;
-}
-
 /* For an op that is its own transpose. */
 static void apply_again(wf_derivation *d) {
     wf_node node = {d->forward.op, {d->d_out}, .attributes = d->forward.attributes};
@@ -64,7 +59,7 @@ static const wf_op scale = {.name = "scale",
                             .input_count = 1,
                             .output_count = 1,
                             .may_overwrite = {WF_INPUT(0)},
-                            .shape = unary_shape,
+                            .shape = wf_shape_of_first,
                             .cuts = {{{WF_CUT_ROWS}, {WF_CUT_ROWS}},
                                      {{WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
                                      {{WF_CUT_SUMMANDS}, {WF_CUT_SUMMANDS}}},
@@ -89,7 +84,7 @@ static void narrow_run(const wf_call *call) {
 static const wf_op narrow = {.name = "narrow",
                              .input_count = 1,
                              .output_count = 1,
-                             .shape = unary_shape,
+                             .shape = wf_shape_of_first,
                              .cuts = {{{WF_CUT_ROWS}, {WF_CUT_ROWS}},
                                       {{WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}},
                                       {{WF_CUT_SUMMANDS}, {WF_CUT_SUMMANDS}}},
@@ -112,7 +107,7 @@ static const wf_op center = {.name = "center",
                              .input_count = 1,
                              .output_count = 1,
                              .may_overwrite = {WF_INPUT(0)},
-                             .shape = unary_shape,
+                             .shape = wf_shape_of_first,
                              .backward = apply_again,
                              .run = center_run};
 
@@ -186,7 +181,7 @@ static const wf_op plain = {.name = "activation",
                             .input_count = 1,
                             .output_count = 1,
                             .may_overwrite = {WF_INPUT(0)},
-                            .shape = unary_shape,
+                            .shape = wf_shape_of_first,
                             .cuts = {{{WF_CUT_COLUMNS}, {WF_CUT_COLUMNS}}},
                             .backward = activation_backward,
                             .run = activation_run};

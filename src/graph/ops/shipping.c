@@ -51,8 +51,7 @@ static wf_collective describe_announce(const wf_call *call) {
 }
 
 static void announce_run(const wf_call *call) {
-    wf_call_start(call);
-    wf_call_wait(call);
+    wf_call_exchange(call);
     if (*call->status != WEFT_OK)
         return;
     wf_device *device = call->device;
@@ -144,15 +143,13 @@ static void regroup(const wf_call *call, float *out, const float *x, bool invers
 }
 
 static void to_experts_run(const wf_call *call) {
-    wf_call_start(call);
-    wf_call_wait(call);
+    wf_call_exchange(call);
     regroup(call, call->out[0].data, call->workspace, false);
 }
 
 static void from_experts_run(const wf_call *call) {
     regroup(call, call->workspace, call->in[0].data, true);
-    wf_call_start(call);
-    wf_call_wait(call);
+    wf_call_exchange(call);
 }
 
 static int64_t workspace(const wf_call *call) {

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "config/run_record.h"
 #include "io/file.h"
 #include "io/json.h"
 #include "io/metrics_file.h"
@@ -152,7 +153,7 @@ static weft_status run_step(case_run *run, size_t index) {
     WF_CHECK(wf_path_join(&config, folder, "config.yaml"));
     WF_CHECK(wf_path_join(&log, folder, WF_STEP_LOG));
     if (!is_eval)
-        WF_CHECK(wf_path_join(&checkpoints, run->run_folder, "checkpoints"));
+        WF_CHECK(wf_path_join(&checkpoints, run->run_folder, WF_RUN_CHECKPOINTS));
     WF_CHECK(wf_folder_make(folder));
     WF_CHECK(write_config(config, run, step));
     wf_log_progress("%s: %s", run->owner->name, action);
