@@ -77,12 +77,22 @@ static bool is_running(const wf_dispatcher *d) {
     return d->tickets && d->tickets->is_admitted;
 }
 
+/* A server that can answer nothing more must not go on looking healthy. */
+static void give_up(wf_dispatcher *d, weft_status status) {
+    wf_failure_keep(&d->fatal_failure, status);
+    d->report.is_stopping = true;
+    pthread_cond_broadcast(&d->reported);
+}
+
 static void run_pass(wf_dispatcher *d) {
     pthread_mutex_unlock(&d->lock);
     weft_status status = wf_served_step(&d->served);
-    if (status != WEFT_OK)
+    bool is_fatal = status != WEFT_OK && wf_served_is_broken(&d->served);
+    if (status != WEFT_OK && !is_fatal)
         wf_log_warning("%s", weft_last_error());
     pthread_mutex_lock(&d->lock);
+    if (is_fatal)
+        give_up(d, status);
     for (wf_ticket **link = &d->tickets; *link && (*link)->is_admitted;) {
         wf_ticket *ticket = *link;
         if (status != WEFT_OK || ticket->completion->unfinished == 0) {
@@ -124,19 +134,17 @@ static void swap_weights(wf_dispatcher *d) {
         return;
     pthread_mutex_unlock(&d->lock);
     weft_status status = serve_weights(d, weights);
-    if (status != WEFT_OK && had_weights)
+    bool is_fatal = status != WEFT_OK && (!had_weights || wf_served_is_broken(&d->served));
+    if (status != WEFT_OK && !is_fatal)
         wf_log_warning("%s; still serving version %" PRId64, weft_last_error(),
                        d->served.label.version);
     pthread_mutex_lock(&d->lock);
     d->swap_failure.status = WEFT_OK;
     wf_failure_keep(&d->swap_failure, status);
-    if (status != WEFT_OK && !had_weights) {
-        wf_failure_keep(&d->fatal_failure, status);
-        d->report.is_stopping = true;
-        pthread_cond_broadcast(&d->reported);
-    } else {
+    if (is_fatal)
+        give_up(d, status);
+    else
         announce_weights(d);
-    }
 }
 
 static void *dispatch(void *argument) {

@@ -123,3 +123,8 @@ static weft_status step(void *scheduler) {
 weft_status wf_served_step(wf_served *served) {
     return wf_engine_call(served->engine, step, served->scheduler);
 }
+
+bool wf_served_is_broken(const wf_served *served) {
+    wf_device *device = served->engine->executor.device;
+    return device->methods->status(device) != WEFT_OK;
+}

@@ -34,4 +34,7 @@ weft_status wf_served_adopt(wf_served *served, const weft_weights *weights);
 
 weft_status wf_served_step(wf_served *served);
 
+/* After a failure of either: whether it was the device's, which is final. */
+bool wf_served_is_broken(const wf_served *served);
+
 #endif

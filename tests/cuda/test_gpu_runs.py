@@ -239,3 +239,20 @@ def test_a_gpu_that_fails_prints_only_true_tokens(weft, harness, base):
     assert "GPU 0 failed" in cut.stderr
     assert 0 < len(cut.stdout) < len(whole)
     assert whole.startswith(cut.stdout.removesuffix("\n"))
+
+
+@slow
+def test_a_server_whose_gpu_fails_ends_with_the_reason(harness, base, monkeypatch):
+    from serving import PROBE, serving, wait_for
+
+    monkeypatch.setenv("HARNESS_FAIL_CALL", "20000")
+    with serving("model.path=base", "run.device=cuda") as worker:
+        worker.complete(**PROBE)
+
+        def refusal():
+            status, reply = worker.ask("/v1/completions", PROBE)
+            return status != 200 and reply["error"]["message"]
+
+        assert "GPU 0 failed" in wait_for(refusal)
+        assert worker.process.wait(timeout=300) == 1
+        assert "weft: error: GPU 0 failed" in worker.log()
