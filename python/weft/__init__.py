@@ -1,11 +1,10 @@
 """Weft trains language models. This package binds its C library; docs/library.md is the manual."""
 
-from weft._info import EngineInfo, ModelInfo, Progress
-from weft._library import lib as _lib
-from weft._settings import Settings
-from weft.batch import NO_TARGET, Batch
-from weft.engine import Engine, Scores
-from weft.errors import (
+from types import FunctionType as _FunctionType
+
+from weft._batch import NO_TARGET, Batch
+from weft._engine import Engine, Scores
+from weft._errors import (
     ArgumentError,
     BusyError,
     CallbackError,
@@ -22,17 +21,20 @@ from weft.errors import (
     UnsupportedError,
     WeftError,
 )
-from weft.generation import Sample
-from weft.loader import Loader, LoaderInfo
-from weft.loss import CrossEntropy, LossInput, LossOutput
-from weft.metrics import Last, Max, Mean, Min, Sum
-from weft.rewards import Rollout
-from weft.run import TrainPlan, TrainResult, evaluate, export, plan, report, train
-from weft.server import Server
-from weft.sync import Manifest, Publisher, Receiver, ReceiverInfo, StagedTensor, Weights
-from weft.tensor import Mesh, Tensor
-from weft.tokenizer import Tokenizer
-from weft.world import Traffic, World, traffic
+from weft._generation import Sample
+from weft._info import EngineInfo, ModelInfo, Progress
+from weft._library import lib as _lib
+from weft._loader import Loader, LoaderInfo
+from weft._loss import CrossEntropy, LossInput, LossOutput
+from weft._metrics import Last, Max, Mean, Min, Sum
+from weft._rewards import Rollout
+from weft._run import TrainPlan, TrainResult, evaluate, export, plan, report, train
+from weft._server import Server
+from weft._settings import Settings
+from weft._sync import Manifest, Publisher, Receiver, ReceiverInfo, StagedTensor, Weights
+from weft._tensor import Mesh, Tensor
+from weft._tokenizer import Tokenizer
+from weft._world import Traffic, World, traffic
 
 __version__: str = _lib.weft_version().decode()
 
@@ -93,3 +95,8 @@ __all__ = [
     "traffic",
     "train",
 ]
+
+# Tracebacks and pickles then name weft.Batch, and not the module that happens to define it.
+for _value in map(globals().get, __all__):
+    if isinstance(_value, type | _FunctionType):
+        _value.__module__ = __name__

@@ -7,8 +7,8 @@ from typing import SupportsFloat, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from weft._errors import ArgumentError
 from weft._library import Pointer
-from weft.errors import ArgumentError
 
 Ids: TypeAlias = NDArray[np.int32]
 Floats: TypeAlias = NDArray[np.float32]

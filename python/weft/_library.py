@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from weft import _abi
-from weft.errors import BY_STATUS, WeftError
+from weft._errors import BY_STATUS, WeftError
 
 # ctypes makes its pointer types at run time, out of a type checker's sight.
 Pointer: TypeAlias = Any

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from weft import _abi, _convert
+from weft._errors import SettingsError
 from weft._library import Owned, Pointer, freeing, lib
-from weft.errors import SettingsError
 
 # A mapping, with keys nested or dotted, or the path of a YAML file.
 Settings: TypeAlias = Mapping[str, Any] | _convert.PathLike

@@ -16,8 +16,8 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from weft._errors import CallbackError, StateError
 from weft._library import lib, logger, this_thread
-from weft.errors import CallbackError, StateError
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import pytest
 from harness import BUILD, ROOT, run
 
 import weft
-from weft import _abi, _library, errors
+from weft import _abi, _errors, _library
 
 HEADERS = sorted((ROOT / "include" / "weft").glob("*.h"))
 SOURCE = re.sub(r"/\*.*?\*/", "", "".join(header.read_text() for header in HEADERS), flags=re.S)
@@ -92,7 +92,7 @@ def test_each_status_has_its_exception():
         int(value): getattr(weft, renamed.get(name, name.title().replace("_", "")) + "Error")
         for name, value in re.findall(r"WEFT_ERROR_(\w+) = (\d+)", SOURCE)
     }
-    assert expected == errors.BY_STATUS
+    assert expected == _errors.BY_STATUS
 
 
 def test_the_library_exports_exactly_what_the_headers_declare():

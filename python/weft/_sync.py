@@ -10,10 +10,10 @@ from pathlib import Path
 
 from weft import _abi, _convert, _info
 from weft._convert import PathLike
+from weft._errors import ArgumentError
 from weft._library import Owned, Pointer, lib
+from weft._tokenizer import Tokenizer
 from weft._worker import POLL_SECONDS, Worker, run_aside
-from weft.errors import ArgumentError
-from weft.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,13 @@ class Manifest:
     raises if it could not be.
     """
 
+    version: int
+    step: int
+
     def __init__(self, pointer: Pointer, owner: Owned) -> None:
         self._pointer, self._owner = pointer, owner
-        self.version: int = lib.weft_manifest_version(pointer)
-        self.step: int = lib.weft_manifest_step(pointer)
+        self.version = lib.weft_manifest_version(pointer)
+        self.step = lib.weft_manifest_step(pointer)
 
     def __repr__(self) -> str:
         return f"Manifest(version={self.version}, step={self.step})"

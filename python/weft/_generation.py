@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from weft import _abi, _convert
 from weft._convert import Floats, Ids
+from weft._errors import ArgumentError, CallbackError
 from weft._library import Pointer, freeing, lib
 from weft._worker import Worker
-from weft.errors import ArgumentError, CallbackError
 
 # Takes the sample's index and the id just sampled. Returning False ends that sample.
 TokenFunction: TypeAlias = Callable[[int, int], bool | None]

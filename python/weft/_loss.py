@@ -7,13 +7,11 @@ from typing import Literal, SupportsFloat, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from weft import _abi, _convert
-from weft import batch as _batch
-from weft import metrics as _metrics
+from weft import _abi, _batch, _convert, _metrics
 from weft._convert import Floats
+from weft._errors import ArgumentError
 from weft._library import Pointer
 from weft._worker import Worker
-from weft.errors import ArgumentError
 
 
 @dataclass(frozen=True)

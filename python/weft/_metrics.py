@@ -19,31 +19,31 @@ class Mean:
 @dataclass(frozen=True)
 class Scalar:
     value: SupportsFloat
-    reduction: ClassVar[int]
+    _reduction: ClassVar[int]
 
 
 class Sum(Scalar):
     """A step reports the total of its values."""
 
-    reduction = _abi.WEFT_REDUCE_SUM
+    _reduction = _abi.WEFT_REDUCE_SUM
 
 
 class Min(Scalar):
     """A step reports the least of its values."""
 
-    reduction = _abi.WEFT_REDUCE_MIN
+    _reduction = _abi.WEFT_REDUCE_MIN
 
 
 class Max(Scalar):
     """A step reports the greatest of its values."""
 
-    reduction = _abi.WEFT_REDUCE_MAX
+    _reduction = _abi.WEFT_REDUCE_MAX
 
 
 class Last(Scalar):
     """A step reports the last of its values."""
 
-    reduction = _abi.WEFT_REDUCE_LAST
+    _reduction = _abi.WEFT_REDUCE_LAST
 
 
 # A bare number x stands for Mean(x, 1).
@@ -56,7 +56,7 @@ def add_to_native(native: Pointer, metrics: Metrics) -> None:
         label = f"the metric {name!r}"
         if isinstance(given, Scalar):
             value = _convert.real(given.value, label)
-            lib.weft_metrics_add_scalar(native, key, value, given.reduction)
+            lib.weft_metrics_add_scalar(native, key, value, given._reduction)
         else:
             mean = given if isinstance(given, Mean) else Mean(given)
             parts = _convert.real(mean.sum, label), _convert.real(mean.denominator, label)

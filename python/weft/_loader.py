@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from weft import _abi, _convert, _info, _settings, batch
+from weft import _abi, _batch, _convert, _info, _settings
+from weft._batch import Batch
+from weft._errors import ArgumentError, StateError
 from weft._library import Owned, lib
 from weft._settings import Settings
 from weft._worker import run_aside
-from weft.batch import Batch
-from weft.errors import ArgumentError, StateError
 
 _SPLITS = {"train": _abi.WEFT_SPLIT_TRAIN, "eval": _abi.WEFT_SPLIT_EVAL}
 
@@ -63,7 +63,7 @@ class Loader:
         An epoch's last batch may be short. Slice a batch to make micro-batches.
         """
         with self._reading:
-            return batch.from_native(self._read(step)[1])
+            return _batch.from_native(self._read(step)[1])
 
     def records(self, step: int) -> list[dict[str, Any]]:
         """Under train.objective=grpo, the "prompt", "answer" and "record" of that batch's rows."""

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from weft import _abi, _convert, _settings
 from weft._convert import Ids, PathLike
+from weft._errors import ArgumentError, StateError
 from weft._library import Owned, Pointer, freeing, lib
 from weft._settings import Settings
 from weft._worker import run_aside
-from weft.errors import ArgumentError, StateError
 
 
 class Tokenizer:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, SupportsFloat
 
+from weft._errors import ArgumentError
 from weft._library import Pointer
-from weft.errors import ArgumentError
 
 
 @dataclass(frozen=True)

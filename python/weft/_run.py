@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from weft import _abi, _info, _settings, metrics, rewards
+from weft import _abi, _convert, _info, _metrics, _rewards, _settings
+from weft._errors import CallbackError
 from weft._library import Pointer, freeing, lib
 from weft._settings import Settings
 from weft._worker import Worker, wait_for_dropped
-from weft.errors import CallbackError
-from weft.world import World, holding
+from weft._world import World, holding
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def train(
     *settings: Settings,
     on_start: Callable[[TrainPlan], object] | None = None,
     on_step: Callable[[dict[str, float]], bool | None] | None = None,
-    reward: rewards.RewardFunction | None = None,
+    reward: _rewards.RewardFunction | None = None,
     world: World | None = None,
 ) -> TrainResult:
     """Does what `weft train` does: starts the run in run.dir or resumes it, then exports model/.
@@ -63,7 +63,7 @@ def train(
 
     def step(values: Pointer) -> None:
         nonlocal stopping
-        answer = None if on_step is None else on_step(metrics.from_native(values))
+        answer = None if on_step is None else on_step(_metrics.from_native(values))
         stopping |= answer is not None and not answer
 
     options = _abi.weft_train_options(
@@ -74,7 +74,7 @@ def train(
     if (function := reward) is not None:
         options.reward = _abi.reward_fn(
             lambda out, lines, count, _: worker.run_callback(
-                lambda: rewards.give(out, function, lines[:count])
+                lambda: _rewards.give(out, function, lines[:count])
             )
         )
 
@@ -110,7 +110,7 @@ def evaluate(*settings: Settings, world: World | None = None) -> dict[str, float
             except CallbackError:
                 worker.raise_if_cancelled()
                 raise
-            return metrics.from_native(values)
+            return _metrics.from_native(values)
 
     try:
         return worker.call(run)
@@ -131,10 +131,7 @@ def export(*settings: Settings) -> None:
 def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
     """Does what `weft report` does, and returns the page's path."""
     native = _settings.to_native([] if out is None else [{"out": out}])
-    encoded = [os.fsencode(run) for run in runs]
-    if any(b"\0" in run for run in encoded):
-        raise ValueError("a run's path has a zero byte in it")
-    paths = (ctypes.c_char_p * len(runs))(*encoded)
+    paths = (ctypes.c_char_p * len(runs))(*(_convert.path(run, "a run's path") for run in runs))
     with freeing(_abi.text_p(), lib.weft_free) as page:
         lib.weft_report(page, native, paths, len(runs))
         return Path(os.fsdecode(ctypes.string_at(page)))

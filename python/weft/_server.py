@@ -4,11 +4,11 @@ import math
 import time
 
 from weft import _abi, _convert, _settings
+from weft._errors import ArgumentError
 from weft._library import lib
 from weft._settings import Settings
+from weft._sync import _Service
 from weft._worker import POLL_SECONDS
-from weft.errors import ArgumentError
-from weft.sync import _Service
 
 
 class Server(_Service):

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from weft import _abi, _convert
 from weft._convert import Floats, Shape
+from weft._errors import ArgumentError
 from weft._library import Owned, Pointer, freeing, lib
-from weft.errors import ArgumentError
-from weft.world import World
+from weft._world import World
 
 Axes: TypeAlias = str | Sequence[str] | None
 Spec: TypeAlias = Sequence[Axes] | None  # the axes that split each dimension
@@ -57,6 +57,7 @@ class Mesh:
     alone.
     """
 
+    world: World | None
     shape: dict[str, int]
     coordinates: dict[str, int]  # this rank's
 

@@ -9,17 +9,14 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from weft import _abi, _convert, _info, _settings, generation, sync
-from weft import batch as _batch
-from weft import loss as _loss
-from weft import metrics as _metrics
+from weft import _abi, _batch, _convert, _generation, _info, _loss, _metrics, _settings, _sync
+from weft._batch import Batch
 from weft._convert import Floats, PathLike
+from weft._errors import ArgumentError, CallbackError, FormatError
 from weft._library import Pointer, freeing, lib
 from weft._settings import Settings
 from weft._worker import POLL_SECONDS, Worker, describe, wait_for_dropped
-from weft.batch import Batch
-from weft.errors import ArgumentError, CallbackError, FormatError
-from weft.world import World, holding
+from weft._world import World, holding
 
 T = TypeVar("T")
 
@@ -52,7 +49,7 @@ class Engine:
     """
 
     def __init__(
-        self, *settings: Settings, world: World | None = None, weights: sync.Weights | None = None
+        self, *settings: Settings, world: World | None = None, weights: _sync.Weights | None = None
     ) -> None:
         if world is not None and weights is not None:
             raise ArgumentError("with a world, name the model and then call adopt_weights")
@@ -319,8 +316,8 @@ class Engine:
         n: int = 1,
         stop_ids: ArrayLike | None = None,
         vocab_limit: int | None = None,
-        on_token: generation.TokenFunction | None = None,
-    ) -> list[generation.Sample]:
+        on_token: _generation.TokenFunction | None = None,
+    ) -> list[_generation.Sample]:
         """Completes all the prompts, each a sequence of ids, together, `n` times each.
 
         Prompt i's sample j has the index i * n + j. One `seed` and that index decide a sample; with
@@ -337,10 +334,10 @@ class Engine:
             n=_convert.integer(n, "n", np.uint64),
             vocab_limit=_convert.integer(vocab_limit or 0, "vocab_limit"),
         )
-        generation.add_prompts(options, prompts, stop_ids)
-        generation.add_seeds(options, seed)
+        _generation.add_prompts(options, prompts, stop_ids)
+        _generation.add_seeds(options, seed)
         worker = self._worker
-        return self._call(lambda engine: generation.generate(engine, options, on_token, worker))
+        return self._call(lambda engine: _generation.generate(engine, options, on_token, worker))
 
     # ---- Parameters, by their Hugging Face names ----
 
@@ -427,12 +424,12 @@ class Engine:
 
     # ---- Weight sync ----
 
-    def prepare_weight_sync(self) -> sync.Manifest:
+    def prepare_weight_sync(self) -> _sync.Manifest:
         """Stages the weights as the next version in sync.dir, and returns once they are copied.
 
         A failure to publish is raised by the manifest, and by the next call of this or `wait`.
         """
-        return self._call(sync.stage)
+        return self._call(_sync.stage)
 
     @property
     def sync_url(self) -> str | None:
@@ -440,11 +437,11 @@ class Engine:
         url = self._read(lib.weft_engine_sync_url)
         return url.decode() if url else None
 
-    def adopt_weights(self, weights: sync.Weights) -> None:
+    def adopt_weights(self, weights: _sync.Weights) -> None:
         """Replaces all the weights with a version from a Receiver, or on failure none."""
         self._call(lambda engine: lib.weft_engine_adopt_weights(engine, weights))
 
     def digest_weights(self, dtype: str = "fp32") -> str:
         """Reads every weight, and gives the digest that a version staged in `dtype` would have."""
         name = _convert.text(dtype, "dtype")
-        return self._call(lambda engine: sync.digest(engine, name))
+        return self._call(lambda engine: _sync.digest(engine, name))

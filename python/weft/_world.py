@@ -13,8 +13,8 @@ from typing import Protocol
 import numpy as np
 
 from weft import _abi, _convert, _info, _worker
+from weft._errors import CallbackError, StateError, WeftError
 from weft._library import Pointer, lib
-from weft.errors import CallbackError, StateError, WeftError
 
 
 class Communicator(Protocol):
