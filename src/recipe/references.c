@@ -1,5 +1,6 @@
 #include "recipe/references.h"
 
+#include "base/format_version.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "io/path.h"
@@ -8,8 +9,20 @@
 #include <string.h>
 #include <xxhash.h>
 
-/* The file is a checksum of the rest, seeded with the data's fingerprint, then `firsts`, then
- * `scores`. */
+enum {
+    FORMAT_VERSION = 1
+};
+
+/* The file is this, then `firsts`, then `scores`, all little-endian. Every later format keeps the
+ * first two fields. */
+typedef struct heading {
+    char magic[8];
+    int64_t format;
+    uint64_t checksum; /* of all that follows, seeded with the data's fingerprint */
+} heading;
+
+static const heading own_format = {{'W', 'E', 'F', 'T', 'R', 'E', 'F', 'S'}, FORMAT_VERSION};
+
 struct wf_references {
     weft_loader *loader;
     weft_loader_info data;
@@ -32,23 +45,42 @@ static size_t index_bytes(const wf_references *r) {
     return (size_t)r->data.rows * sizeof *r->firsts;
 }
 
-static uint64_t checksum_of(const wf_references *r, const wf_buffer *file) {
-    return XXH3_64bits_withSeed(file->data + sizeof(uint64_t), file->length - sizeof(uint64_t),
-                                r->data.fingerprint);
+static heading heading_for(const wf_references *r, const wf_buffer *file) {
+    heading h = own_format;
+    h.checksum =
+        XXH3_64bits_withSeed(file->data + sizeof h, file->length - sizeof h, r->data.fingerprint);
+    return h;
+}
+
+static weft_status check_file(bool *is_whole, const wf_references *r, const wf_buffer *file,
+                              const char *path) {
+    heading found;
+    *is_whole = false;
+    if (file->length < sizeof found)
+        return WEFT_OK;
+    memcpy(&found, file->data, sizeof found);
+    if (memcmp(found.magic, own_format.magic, sizeof found.magic) != 0)
+        return WEFT_OK;
+    WF_TRY(wf_check_format_version(path, found.format, FORMAT_VERSION));
+    *is_whole = found.format == FORMAT_VERSION && file->length >= sizeof found + index_bytes(r) &&
+                found.checksum == heading_for(r, file).checksum;
+    return WEFT_OK;
 }
 
 static weft_status load(wf_references *r, const char *path) {
     wf_buffer file = {0};
-    size_t head = sizeof(uint64_t) + index_bytes(r);
+    size_t head = sizeof(heading) + index_bytes(r);
+    bool is_whole;
     weft_status status;
     WF_CHECK(wf_file_load(&file, path, SIZE_MAX));
-    if (file.length < head || memcmp(file.data, &(uint64_t){checksum_of(r, &file)}, 8) != 0) {
+    WF_CHECK(check_file(&is_whole, r, &file, path));
+    if (!is_whole) {
         wf_log_warning("%s is damaged, so its scores are computed again", path);
         goto done;
     }
     size_t count = (file.length - head) / sizeof(float);
     WF_CHECK(WF_RESERVE(r->scores, r->score_capacity, count + 1));
-    memcpy(r->firsts, file.data + sizeof(uint64_t), index_bytes(r));
+    memcpy(r->firsts, file.data + sizeof(heading), index_bytes(r));
     memcpy(r->scores, file.data + head, count * sizeof(float));
     r->score_count = count;
 done:
@@ -58,13 +90,12 @@ done:
 
 static weft_status store(const wf_references *r, const char *path) {
     wf_buffer file = {0};
-    uint64_t checksum = 0;
     weft_status status;
-    WF_CHECK(wf_buffer_append(&file, &checksum, sizeof checksum));
+    WF_CHECK(wf_buffer_append(&file, &own_format, sizeof own_format));
     WF_CHECK(wf_buffer_append(&file, r->firsts, index_bytes(r)));
     WF_CHECK(wf_buffer_append(&file, r->scores, r->score_count * sizeof(float)));
-    checksum = checksum_of(r, &file);
-    memcpy(file.data, &checksum, sizeof checksum);
+    heading sealed = heading_for(r, &file);
+    memcpy(file.data, &sealed, sizeof sealed);
     status = wf_publish_file(path, file.data, file.length);
 done:
     wf_buffer_release(&file);

@@ -11,7 +11,8 @@
 typedef struct wf_references wf_references;
 
 /* Makes sure of the rows of the first `steps` batches, or of as many as come before a stop. The
- * engine must still have the starting weights. A new run replaces any file at `path`. */
+ * engine must still have the starting weights. A new run replaces any file at `path`; otherwise one
+ * of a later format is refused. */
 weft_status wf_references_open(wf_references **out, wf_feed *feed, weft_loader *loader,
                                int64_t steps, const char *path, bool is_new_run);
 void wf_references_close(wf_references *references);
