@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/random.h"
 #include "data/answer.h"
 #include "data/reader.h"
 #include "io/json.h"
@@ -14,7 +15,8 @@
 
 typedef struct prompt {
     size_t first_id, length;
-    size_t record; /* where it starts in `records` */
+    size_t record;     /* where it starts in `records` */
+    uint64_t checksum; /* of its ids and its record's own fields */
 } prompt;
 
 typedef struct prompts {
@@ -77,6 +79,17 @@ static weft_status check_prompt(const reading *r, const json_t *posed) {
     return WEFT_OK;
 }
 
+/* A run keeps this, so it leaves out the rest of what a reward is told, which may grow. */
+static weft_status seal_prompt(prompt *item, prompts *self, const json_t *posed) {
+    wf_buffer *scratch = &self->records;
+    WF_TRY(wf_json_format(scratch, json_object_get(posed, "record"), JSON_COMPACT));
+    item->checksum = XXH3_64bits_withSeed(
+        scratch->data + item->record, scratch->length - item->record,
+        XXH3_64bits(self->ids.items + item->first_id, item->length * sizeof(int32_t)));
+    scratch->length = item->record;
+    return WEFT_OK;
+}
+
 /* A prompt that is too long keeps its end, which is what the model goes on from. */
 static weft_status keep_prompt(reading *r, const json_t *posed) {
     prompts *self = r->self;
@@ -96,6 +109,7 @@ static weft_status keep_prompt(reading *r, const json_t *posed) {
     if (r->example.remarks & 1U << WF_REMARK_TOOLS)
         wf_remarks_add(&r->reader.remarks, WF_REMARK_TOOLS, r->reader.record.source,
                        r->reader.record.line);
+    WF_TRY(seal_prompt(&self->items[self->count - 1], self, posed));
     WF_TRY(wf_json_format(&self->records, posed, JSON_COMPACT));
     return wf_buffer_append(&self->records, "", 1);
 }
@@ -160,11 +174,8 @@ static weft_status keep_split(prompts *self, const wf_rows_request *request) {
         /* In place, since no row comes from before its own index. */
         prompt item = self->items[i] =
             self->items[wf_rows_in_split(request->split, i, info->rows, all)];
-        const char *record = record_of(&self->rows, i);
         info->tokens += (int64_t)item.length;
-        info->fingerprint = XXH3_64bits_withSeed(self->ids.items + item.first_id,
-                                                 item.length * sizeof(int32_t), info->fingerprint);
-        info->fingerprint = XXH3_64bits_withSeed(record, strlen(record), info->fingerprint);
+        info->fingerprint = wf_random_bits(info->fingerprint, item.checksum);
     }
     info->documents = info->rows;
     return WEFT_OK;
