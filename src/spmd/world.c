@@ -5,6 +5,8 @@
 #include "spmd/host.h"
 #include "spmd/mpi/launch.h"
 
+#include <string.h>
+
 static const double default_timeout = 30 * 60;
 
 struct weft_world {
@@ -51,12 +53,26 @@ static weft_status open_alone(weft_world **out) {
     return keep(out, &world);
 }
 
+/* What ranks exchange has no version, and belongs to one release. So every release must begin with
+ * this same exchange. */
+static weft_status require_one_release(wf_group *group) {
+    int other;
+    WF_TRY(wf_group_compare(&other, group, weft_version(), strlen(weft_version())));
+    if (other < 0)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                   "ranks 0 and %d run different releases of Weft, and rank %d has %s; install the "
+                   "same on every host",
+                   other, wf_group_rank(group), weft_version());
+}
+
 /* Takes over the caller's place among MPI's users. */
 static weft_status open_on(weft_world **out, wf_mpi_communicator communicator) {
     wf_group given = {communicator, communicator.rank, default_timeout};
     weft_world world = {.joined = true};
     weft_status status;
     WF_CHECK(wf_group_duplicate(&world.group, &given));
+    WF_CHECK(require_one_release(world.group));
     WF_CHECK(find_neighbours(&world));
     WF_CHECK(wf_group_agree(world.group, keep(out, &world)));
     return WEFT_OK;
