@@ -119,7 +119,7 @@ lint: configure-tests configure-neon ## formatting, clang-tidy, ruff, mypy and t
 
 promises: all ## record what this release promises, in tests/promises; REPLACE=1 records it again
 	@scripts/packages.sh pytest
-	python=$$(scripts/python.sh numpy) && WEFT_LIBRARY="$$WEFT_BUILD/lib/libweft.so" \
+	python=$$(scripts/python.sh pytest numpy) && WEFT_LIBRARY="$$WEFT_BUILD/lib/libweft.so" \
 	    PYTHONPATH=python:tests "$$python" tests/promises/record.py $(if $(REPLACE),--replace)
 
 format: ## rewrite the C and the Python in the project's style

@@ -1,14 +1,13 @@
 """What every pytest folder shares: the built command and library, scratch folders, and data."""
 
 import os
-import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
-from types import MappingProxyType
 
 import pytest
+from launcher import Launcher
 from slurm_cluster import running_cluster
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -76,69 +75,9 @@ def weft():
     return Command()
 
 
-class Launcher:
-    """Runs a command on several ranks of this machine, with the launcher of the build's MPI."""
-
-    build = BUILD
-
-    # Open MPI's and MPICH's; each ignores the other's.
-    settings = MappingProxyType(
-        {
-            "OMPI_ALLOW_RUN_AS_ROOT": "1",
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-            "OMPI_MCA_rmaps_base_oversubscribe": "1",
-            "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-            "OMPI_MCA_hwloc_base_binding_policy": "none",
-            "OMPI_MCA_mpi_yield_when_idle": "1",
-            "OMPI_MCA_pml": "ob1",  # probing for network cards takes most of the start
-            "OMPI_MCA_btl": "self,vader",
-            "OMPI_MCA_btl_tcp_if_include": "lo",
-            "OMPI_MCA_oob_tcp_if_include": "lo",
-            "UCX_TLS": "self,sm",
-            "UCX_NET_DEVICES": "lo",
-            "UCX_LOG_LEVEL": "error",
-            "HWLOC_COMPONENTS": "-gl,-opencl",  # which look for displays and GPUs
-            "OMP_WAIT_POLICY": "passive",
-        }
-    )
-
-    def __init__(self, binary):
-        self.binary = binary
-
-    def start(self, ranks, *command, env=None, cwd=None):
-        """The launcher's Popen, for a test that acts while the job runs."""
-        environment = {**os.environ, **self.settings, **(env or {})}
-        return subprocess.Popen(
-            [self.binary, "-n", str(ranks), *map(str, command)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-            env={name: str(value) for name, value in environment.items() if value is not None},
-            cwd=cwd,
-        )
-
-    def __call__(self, ranks, *command, check=True, env=None, timeout=300, cwd=None):
-        job = self.start(ranks, *command, env=env, cwd=cwd)
-        try:
-            stdout, stderr = job.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired:
-            job.terminate()  # which the launcher passes on, whereas a kill would orphan the ranks
-            output = "".join(job.communicate(timeout=60))
-            pytest.fail(f"{shlex.join(job.args)} did not end in {timeout} s:\n{output}")
-        if check and job.returncode != 0:
-            pytest.fail(f"{shlex.join(job.args)} exited {job.returncode}:\n{stdout}{stderr}")
-        return subprocess.CompletedProcess(job.args, job.returncode, stdout, stderr)
-
-
 @pytest.fixture(scope="session")
 def mpirun():
-    cache = (BUILD / "CMakeCache.txt").read_text()
-    launcher = re.search(r"^MPIEXEC_EXECUTABLE:\w+=(/.*)$", cache, re.MULTILINE)
-    if not launcher or not (BUILD / "lib" / "libweft-mpi.so").exists():
-        pytest.fail(f"{BUILD} was built without MPI: `make test` installs it")
-    return Launcher(launcher[1])
+    return Launcher(BUILD)
 
 
 @pytest.fixture(scope="session")

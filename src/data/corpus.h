@@ -40,7 +40,7 @@ typedef struct wf_corpus_summary {
     int64_t padding;       /* positions that attention masks took out */
     wf_extreme largest_id;
     wf_extreme longest_labelled; /* 0 when no record has labels */
-    uint64_t fingerprint;        /* of the ids, the labels and where documents end */
+    uint64_t fingerprint; /* of the ids, labels and ends; runs keep it, so never of this layout */
     wf_remarks remarks;
 } wf_corpus_summary;
 

@@ -1,4 +1,5 @@
-/* Packing: which pieces of which documents make each row. */
+/* Packing: which pieces of which documents make each row. Stored runs resume on these exact rows,
+ * so a better packing must be a new choice of data.packing. */
 #ifndef WF_DATA_PACKER_H
 #define WF_DATA_PACKER_H
 

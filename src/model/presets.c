@@ -5,7 +5,8 @@
 #include <string.h>
 
 /* All have a tied head. Those with experts are Mixtral models, in which a token does as much
- * arithmetic as in the Llama model of the same size. */
+ * arithmetic as in the Llama model of the same size. A run's settings keep only the name, so a row
+ * never changes. */
 static const struct preset {
     const char *name;
     int vocab_size, width, mlp_width, layers, heads, kv_heads, row_length;

@@ -1,6 +1,5 @@
 """The public interface of the build under test, as lines of fact that a later build must keep."""
 
-import dataclasses
 import inspect
 import json
 import re
@@ -10,6 +9,7 @@ from ctypes import POINTER, byref, c_char, string_at
 from itertools import count, takewhile
 
 from harness import BUILD, ROOT, run
+from rows import row_facts
 from serving import Client
 from sync.syncing import get
 
@@ -101,6 +101,18 @@ def setting_facts():
             yield f"{key} may {RESUME_RULES[info.resume]} on a resume"
 
 
+PRESETS = ["micro", "tiny", "small", "smol", "micro-moe", "tiny-moe"]
+
+
+def preset_facts():
+    """A run's settings keep only the name."""
+    for name in PRESETS:
+        plan = weft.plan({"model.preset": name, "train.batch_size": 1})
+        yield f"model.preset={name} has rows of {plan['seq_len']}"
+        for tensor in plan["placements"]:
+            yield f"model.preset={name} has {tensor['count']} of {tensor['name']} {tensor['shape']}"
+
+
 def offers(*words):
     return [line.split("\t")[0] for line in run(COMMAND, "--complete", *words).splitlines()]
 
@@ -135,10 +147,22 @@ REQUESTS = {
     "POST /v1/completions": {"prompt": "the", "logprobs": 0, **SAMPLING},
     "POST /v1/chat/completions": CHAT | SAMPLING,
 }
+# Fields and forms that those requests cannot also have.
+OTHER_FORMS = {
+    "POST /v1/completions takes token ids, as a GRPO trainer sends": {"prompt": [1, 2]},
+    "POST /v1/completions takes several prompts": {"prompt": ["a", "the"]},
+    "POST /v1/chat/completions takes max_completion_tokens": CHAT
+    | {"max_tokens": None, "max_completion_tokens": 1},
+    "POST /v1/chat/completions takes top_logprobs": CHAT | {"top_logprobs": 1},
+    "POST /v1/chat/completions takes chat_template_kwargs": CHAT | {"chat_template_kwargs": {}},
+}
+
+
+KEYED_BY_DATA = ("logprobs.top_logprobs[]", "remedies[].settings")
 
 
 def leaves(value, path=""):
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not path.endswith(KEYED_BY_DATA):
         return {leaf for key, item in value.items() for leaf in leaves(item, f"{path}.{key}")}
     if isinstance(value, list):
         return {leaf for item in value for leaf in leaves(item, f"{path}[]")}
@@ -157,6 +181,9 @@ def server_facts(client):
             yield route
             yield from (f"{route} takes {field}" for field in body or {})
             yield from (f"{route} gives {leaf}" for leaf in leaves(reply))
+    for fact, body in OTHER_FORMS.items():
+        if client.ask(fact.split()[1], SAMPLING | body)[0] == 200:
+            yield fact
 
 
 def publisher_facts(url):
@@ -177,6 +204,27 @@ def http_facts(staged):
         client.complete(prompt="a", max_tokens=1, min_weight_version=1)  # waits for the weights
         yield from server_facts(client)
         yield from publisher_facts(stack.enter_context(weft.Publisher(staged, "127.0.0.1:0")).url)
+
+
+# ---- Results that programs read ----
+
+
+def result_facts(staged):
+    model = {"model.path": f"{staged}/latest", "data.seq_len": 4, "run.threads": 1}
+    crowded = {"model.preset": "smol", "mesh.diloco": 2, "mesh.fsdp": 2, "plan.memory_gib": 1}
+    with weft.Engine(model, {"run.profile": True}) as engine:
+        for _ in range(2):
+            engine.fwd_bwd(weft.Batch([[1, 2, 3]]))
+            engine.update()
+        results = {"a profile": engine.get_profile(), "a plan": weft.plan(crowded)}
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as data:
+        print('{"input_ids": [1, 2, 3]}', file=data, flush=True)
+        words = [f"{key}={value}" for key, value in (model | {"data.path": data.name}).items()]
+        results |= {
+            f"weft {name}": json.loads(run(COMMAND, name, *words)) for name in ("eval", "data")
+        }
+    for name, result in results.items():
+        yield from (f"{name} gives {leaf}" for leaf in leaves(result))
 
 
 # ---- Python ----
@@ -209,10 +257,11 @@ def class_facts(name, kind):
     for base in kind.__mro__[1:]:
         if issubclass(base, Exception):
             yield f"{name} is caught as {base.__name__}"
-    if dataclasses.is_dataclass(kind):
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
-    for owner in kind.__mro__:
-        for member in vars(owner) if owner.__module__.startswith("weft") else ():
+    for owner in (owner for owner in kind.__mro__ if owner.__module__.startswith("weft")):
+        for member in inspect.get_annotations(owner):
+            if not member.startswith("_"):
+                yield from value_facts(f"{name}.{member}", None)
+        for member in vars(owner):
             if member == "__init__" and RESULTS.fullmatch(kind.__name__):
                 continue
             if not member.startswith("_") or member in SPECIAL_METHODS:
@@ -221,6 +270,7 @@ def class_facts(name, kind):
 
 def value_facts(name, value):
     yield name
+    yield f"{name} is {'called' if callable(value) else 'read'}"
     if inspect.isclass(value):
         yield from class_facts(name, value)
     elif inspect.isfunction(value) or inspect.ismethod(value):
@@ -237,9 +287,11 @@ def python_facts():
 
 KINDS = {
     "c": lambda staged: c_facts(),
-    "settings": lambda staged: setting_facts(),
+    "settings": lambda staged: [*setting_facts(), *preset_facts()],
     "commands": lambda staged: command_facts(),
     "http": http_facts,
+    "results": result_facts,
+    "rows": row_facts,
     "python": lambda staged: python_facts(),
 }
 

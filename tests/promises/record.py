@@ -4,6 +4,7 @@
 """
 
 import json
+import math
 import os
 import random
 import shutil
@@ -12,8 +13,10 @@ import tempfile
 from pathlib import Path
 
 import interface
-from harness import ROOT, read_metrics, run
-from releases import COMPARED, FOLDER_MARK, HERE, RELEASES, RUNS, replace_folder
+from cli.runs import write_records
+from harness import BUILD, ROOT, read_metrics, run
+from launcher import Launcher
+from releases import COMPARED, FOLDER_MARK, HERE, RELEASES, replace_folder
 from sync.syncing import get
 
 import weft
@@ -30,23 +33,65 @@ MODEL = {
     "tie_word_embeddings": True,
     "initializer_range": 0.3,
 }
+# For token ids, with a key-value head for each of two ranks.
+SMALL = MODEL | {"vocab_size": 16, "intermediate_size": 8, "num_key_value_heads": 2}
+EXPERTS = SMALL | {
+    "model_type": "mixtral",
+    "intermediate_size": 4,
+    "num_local_experts": 2,
+    "num_experts_per_tok": 2,
+}
 STOP, STEPS = 3, 6
 # A high rate, so that the optimizer's state shows in the losses that follow.
 COMMON = {
-    "data": {"path": "text.txt", "seq_len": 16},
-    "train": {"batch_size": 4, "steps": STEPS},
-    "optimizer": {"lr": 0.03, "warmup_steps": 1},
-    "run": {"threads": 1, "device": "cpu"},
+    "data.path": "text.txt",
+    "data.seq_len": 16,
+    "train.batch_size": 4,
+    "train.steps": STEPS,
+    "optimizer.lr": 0.03,
+    "optimizer.warmup_steps": 1,
+    "run.threads": 1,
+    "run.device": "cpu",
 }
 NEW = {"model.config": "model.json"}
 STAGED = {"model.path": "sync/version-00000001"}
 BLOCKS = {"optimizer.precondition_start": 2, "optimizer.precondition_every": 100}
-SETTINGS = {
+IDS = {"model.config": "small.json", "data.path": "ids.jsonl"}
+FEW_TENSORS = {"model.lora.rank": 2, "model.lora.targets": "[v_proj, down_proj]"}
+NO_STATE = {"optimizer.name": "sgd", "optimizer.lr": 0.3}  # which makes a checkpoint small
+# From random weights, which DPO and GRPO draw again on a resume.
+TEXT = NEW | NO_STATE | {"tokenizer.path": "adamw/tokenizer", "eval.fraction": 0.2, "eval.every": 2}
+
+# Each is stopped halfway, and named for what it guards.
+RUNS = {
     "adamw": NEW,
     "lora": STAGED | {"model.lora.rank": 2},
     "muon": STAGED | {"optimizer.name": "muon"},
     "shampoo": STAGED | BLOCKS | {"optimizer.name": "shampoo"},
     "soap": STAGED | BLOCKS | {"optimizer.name": "soap"},
+    "mesh": IDS | {"mesh.fsdp": 2, "mesh.tensor": 2},
+    "experts": IDS | {"model.config": "experts.json", "mesh.expert": 2},
+    "diloco": STAGED
+    | FEW_TENSORS
+    | {"mesh.diloco": 2, "diloco.every": 2, "diloco.precision": "int8"},
+    "mixture": TEXT
+    | {
+        "data.path": "[{path: text.txt, weight: 2}, {path: pairs.jsonl, weight: 1}]",
+        "data.columns.completion": "chosen",
+        "data.seq_len": 32,
+    },
+    "dpo": TEXT | {"data.path": "pairs.jsonl", "data.seq_len": 48, "train.objective": "dpo"},
+    "grpo": TEXT
+    | {
+        "data.path": "pairs.jsonl",
+        "data.seq_len": 24,
+        "train.objective": "grpo",
+        "train.batch_size": 2,
+        "grpo.group_size": 4,
+        "grpo.max_tokens": 3,
+        "grpo.beta": 0.1,
+        "reward.pattern": "[A-Za-z]",
+    },
 }
 SUITE = """\
 version: 1
@@ -59,20 +104,50 @@ cases:
 
 
 def write_inputs():
+    draw = random.Random(0)
     words = ["the", "loom", "weaves", "a", "thread", "of", "red", "wool", "slowly", "and"]
-    Path("text.txt").write_text(" ".join(random.Random(0).choices(words, k=150)) + "\n")
-    Path("model.json").write_text(json.dumps(MODEL) + "\n")
+    Path("text.txt").write_text(" ".join(draw.choices(words, k=150)) + "\n")
+    write_records("ids.jsonl", ({"input_ids": draw.choices(range(16), k=20)} for _ in range(10)))
+    fields = ["prompt", "chosen", "rejected"]
+    pairs = (dict(zip(fields, draw.sample(words, 3), strict=True)) for _ in range(20))
+    write_records("pairs.jsonl", pairs)
+    for name, config in {"model": MODEL, "small": SMALL, "experts": EXPERTS}.items():
+        Path(f"{name}.json").write_text(json.dumps(config) + "\n")
+
+
+def train(settings):
+    ranks = math.prod(size for key, size in settings.items() if key.startswith("mesh."))
+    if ranks == 1:
+        weft.train(settings)
+    else:
+        words = (f"{key}={value}" for key, value in settings.items())
+        Launcher(BUILD)(ranks, interface.COMMAND, "train", *words)
+
+
+def describe(folder):
+    return {"steps": read_metrics(folder, *COMPARED), "metrics": list(read_metrics(folder)[-1])}
 
 
 def stop_and_finish(name, scratch):
     """Leaves a stopped run, and gives the metrics of the same run without a stop."""
-    weft.train(COMMON, SETTINGS[name], {"run.dir": name, "train.stop_at": STOP})
+    train(COMMON | RUNS[name] | {"run.dir": name, "train.stop_at": STOP})
     shutil.rmtree(f"{name}/tensorboard")  # whose file is named for the host
-    weft.train(COMMON, SETTINGS[name], {"run.dir": scratch / name})
-    return {
-        "steps": read_metrics(scratch / name, *COMPARED),
-        "metrics": list(read_metrics(scratch / name)[-1]),
-    }
+    train(COMMON | RUNS[name] | {"run.dir": scratch / name})
+    return describe(scratch / name)
+
+
+def save_within_a_step(scratch):
+    """A program's own checkpoint, between the two micro-batches of its first step."""
+    settings = COMMON | IDS | NO_STATE
+    Path("midstep.yaml").write_text(json.dumps(settings) + "\n")
+    batch = weft.Loader(settings).read(1)
+    with weft.Engine(settings, {"run.dir": scratch / "midstep"}) as engine:
+        engine.fwd_bwd(batch[:2])
+        engine.record({"rows": weft.Sum(2)})
+        engine.save("midstep", metadata={"next_row": 2})
+        engine.fwd_bwd(batch[2:])
+        engine.update()
+    return describe(scratch / "midstep")
 
 
 def stage():
@@ -102,6 +177,7 @@ def record_stored(stored, scratch):
     expected = {"adamw": stop_and_finish("adamw", scratch)}
     stage()
     expected |= {name: stop_and_finish(name, scratch) for name in RUNS if name not in expected}
+    expected["midstep"] = save_within_a_step(scratch)
     Path("suite.yaml").write_text(SUITE)
     run(interface.COMMAND, "check", "suite.yaml", "check.update=true", f"check.dir={scratch}/check")
 

@@ -1,17 +1,31 @@
 """The recorded releases, and working copies of what they stored."""
 
+import json
 import shutil
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 RELEASES = sorted(HERE.glob("[0-9]*.*.*"), key=lambda path: [*map(int, path.name.split("."))])
 
-# Each is stopped halfway, and named for what its checkpoint holds.
-RUNS = ["adamw", "lora", "muon", "shampoo", "soap"]
-COMPARED = ["step", "loss", "grad_norm", "lr", "tokens"]
+COMPARED = [
+    "step",
+    "loss",
+    "grad_norm",
+    "lr",
+    "tokens",
+    "rows",
+    "eval_loss",
+    "reward",
+    "eval_reward",
+]
 
 # Stands for the folder in the files of a run, which give absolute paths.
 FOLDER_MARK = "@STORED@"
+
+
+def expected_of(release):
+    """For each stored run, the metrics that it has when nothing stops it."""
+    return json.loads((release / "expected.json").read_text())
 
 
 def replace_folder(folder, old, new):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,9 +11,9 @@ from urllib.parse import urlsplit
 import pytest
 from cli.runs import assert_refused, snapshot
 from harness import read_metrics
-from interface import COMMAND
-from releases import COMPARED, RUNS
-from sync.syncing import stand_in, take, wait_until
+from interface import COMMAND, LIBRARY
+from releases import COMPARED, RELEASES, expected_of
+from sync.syncing import get, stand_in, take, wait_until
 
 import weft
 
@@ -22,23 +23,50 @@ VERSIONS = [Path("sync/version-00000001"), Path("sync/version-00000002")]
 
 
 def assert_as_recorded(folder, release, name):
-    expected = json.loads((release / "expected.json").read_text())[name]
+    expected = expected_of(release)[name]
     found = read_metrics(Path(folder), *COMPARED)
-    assert found == [pytest.approx(step, rel=ROUNDING) for step in expected["steps"]]
+    # GRPO's loss is what is left when terms of about 1 cancel, so its rounding is not relative.
+    floor = 1e-6 if name == "grpo" else 0
+    assert found == [pytest.approx(step, rel=ROUNDING, abs=floor) for step in expected["steps"]]
     assert set(expected["metrics"]) <= set(read_metrics(Path(folder))[-1])
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_stopped_run_resumes(release, name):
+ON_ONE_PROCESS = [
+    pytest.param(release, name, id=f"{release.name}-{name}")
+    for release in RELEASES
+    for name in expected_of(release)
+    if name not in ("diloco", "midstep")
+]
+
+
+@pytest.mark.parametrize(("release", "name"), ON_ONE_PROCESS, indirect=["release"])
+def test_a_stopped_run_resumes(release, name, caplog):
     starts = []
     weft.train(f"{name}/config.yaml", on_start=lambda plan: starts.append(plan.first_step))
     assert starts == [4]
     assert_as_recorded(name, release, name)
+    assert "damaged" not in caplog.text  # DPO would go on, with scores computed again
 
 
-def test_a_config_reruns_its_run(release):
-    weft.train("adamw/config.yaml", {"run.dir": "again"})
-    assert_as_recorded("again", release, "adamw")
+def test_stopped_islands_resume(release, mpirun):
+    """They stopped between outer steps, so each has weights of its own."""
+    result = mpirun(2, COMMAND, "train", "diloco/config.yaml")
+    assert "resum" in result.stderr
+    assert_as_recorded("diloco", release, "diloco")
+
+
+def test_a_step_that_was_under_way_goes_on(release):
+    with weft.Engine("midstep.yaml", {"run.dir": "again"}) as engine:
+        assert engine.restore("midstep") == {"next_row": 2}
+        engine.fwd_bwd(weft.Loader("midstep.yaml").read(1)[2:])
+        engine.update()
+    assert_as_recorded("again", release, "midstep")
+
+
+@pytest.mark.parametrize("name", ["adamw", "experts"])
+def test_a_config_reruns_its_run(release, name):
+    weft.train(f"{name}/config.yaml", {"run.dir": "again", "mesh.expert": 1})
+    assert_as_recorded("again", release, name)
 
 
 def test_a_suite_matches_its_baseline(release):
@@ -120,6 +148,16 @@ def test_a_later_run_is_refused_and_left_alone(release, pattern, exit_status):
     assert before == {path: path.read_bytes() for path in before}
 
 
+def test_later_reference_scores_are_refused_and_left_alone(release):
+    path = Path("dpo/reference-scores.train")
+    later = path.read_bytes()[:8] + LATER.to_bytes(8, "little") + b"a later format"
+    path.write_bytes(later)
+    with pytest.raises(weft.UnsupportedError, match=path.name) as refusal:
+        weft.train("dpo/config.yaml")
+    assert_names_the_version(str(refusal.value))
+    assert path.read_bytes() == later
+
+
 @pytest.mark.parametrize("pattern", ["suite.yaml", "suite.baselines/*.json"])
 def test_a_later_suite_or_baseline_is_refused(release, pattern):
     make_later(pattern, "version")
@@ -128,14 +166,52 @@ def test_a_later_suite_or_baseline_is_refused(release, pattern):
     assert_names_the_version(result.stdout + result.stderr)
 
 
-def test_a_later_sync_manifest_is_refused(release):
-    make_later("sync/latest/manifest.json", "format_version")
-    with weft.Receiver("sync") as receiver:
+def assert_receiver_refuses(source):
+    with weft.Receiver(source) as receiver:
         wait_until(lambda: receiver.info.failures)
         with pytest.raises(weft.UnsupportedError) as refusal:
             receiver.check()
         assert_names_the_version(str(refusal.value))
         assert receiver.take(0) is None
+
+
+def test_a_later_sync_manifest_is_refused(release):
+    make_later("sync/latest/manifest.json", "format_version")
+    assert_receiver_refuses("sync")
+
+
+def test_a_later_publisher_is_refused_before_any_other_route_is_tried(release):
+    manifest = make_later("sync/latest/manifest.json", "format_version").read_bytes()
+    routes = set()
+
+    def answer(request):
+        routes.add(urlsplit(request.path).path)
+        return 200, manifest
+
+    with stand_in(answer) as url:
+        assert_receiver_refuses(url)
+    assert routes - {"/weights/leave"} == {"/weights/latest"}
+
+
+def test_a_publisher_ignores_what_a_later_worker_adds_to_its_query(release):
+    with weft.Publisher("sync", "127.0.0.1:0") as publisher:
+        status, manifest = get(publisher.url, "/weights/latest?novelty=1")
+    assert (status, json.loads(manifest)) == (200, manifest_of(VERSIONS[1]))
+
+
+@pytest.mark.slow
+def test_ranks_of_two_releases_refuse_each_other(mpirun):
+    """The other release is a copy of this one, with another version written into its library."""
+    shutil.copytree(LIBRARY.parent, "later", symlinks=True, ignore=shutil.ignore_patterns("*.a"))
+    library = Path("later", LIBRARY.name).resolve()
+    version = weft.__version__.encode() + b"\0"
+    library.write_bytes(library.read_bytes().replace(version, b"9" + version[1:]))
+    words = COMMAND, "train", "data.path=synthetic", "run.dir=run"
+    later = "env", f"LD_PRELOAD={library}", *words
+    result = mpirun(1, *words, ":", "-n", 1, *later, check=False)
+    assert result.returncode == 1
+    assert "ranks 0 and 1 run different releases of Weft" in result.stderr
+    assert not Path("run").exists()
 
 
 def test_a_later_delta_is_refused_and_the_weights_come_whole(release, caplog):

@@ -2,12 +2,20 @@
  *
  * - Outputs come first, and a function that can fail returns a weft_status. On failure a handle
  *   output is NULL and weft_last_error() names the cause.
- * - Arguments are borrowed for the length of the call unless their comment says otherwise.
- * - A struct starts with its own size and grows only at the end. Initialise one with WEFT_INIT.
- *   Zero is every field's default, so a program built against an older header keeps working.
- *   A new field starts past the old size, never in the padding after a last bool.
- * - A handle may be used by one thread at a time unless its comment says otherwise. Different
- *   handles are independent. Every _close and _free function accepts NULL.
+ * - Arguments are borrowed for the length of the call unless their comment says otherwise. A
+ *   callback that is given to a handle, and its `user`, must last until it is replaced or the
+ * handle is closed. A callback must return: no exception or longjmp may pass through Weft.
+ * - A struct starts with its own size and grows only at the end. Initialise one with WEFT_INIT,
+ * also when a call is to fill it. Zero is every field's default, so a program built against an
+ * older header keeps working. A new field starts past the old size, never in the padding after a
+ * last bool. No struct lies within another, or in an array.
+ * - A struct that Weft points to, such as a callback's argument, has the library's size. Before
+ * using a field that an older library may lack, check struct_size.
+ * - An enum is as wide as an int, and may gain values: any status but WEFT_OK is a failure. Text is
+ *   UTF-8 with a terminator, except that a path is whatever bytes the system takes.
+ * - A handle may be used by one thread at a time unless its comment says otherwise, and does not
+ *   survive a fork. Different handles are independent. Every _close and _free function accepts
+ *   NULL, and must not overlap another call on its handle.
  * - The library never exits, aborts, prints or installs a signal handler. */
 #ifndef WEFT_COMMON_H
 #define WEFT_COMMON_H
@@ -65,7 +73,8 @@ typedef enum weft_log_level {
 /* Called from any of Weft's threads, one call at a time. It must not call into Weft. */
 typedef void (*weft_log_fn)(weft_log_level level, const char *message, void *user);
 
-/* Sets where the whole process's messages go: with NULL, the default, nowhere. Thread safe. */
+/* Sets where the whole process's messages go: with NULL, the default, nowhere. Thread safe. Once it
+ * returns, the function that it replaced is no longer running or called. */
 WEFT_API void weft_log_set(weft_log_fn log, void *user);
 
 #endif

@@ -33,4 +33,8 @@ typedef struct weft_model_info {
 
 WEFT_API weft_status weft_model_get_info(weft_model_info *out, const weft_model *model);
 
+/* Refuses, as an engine on that many ranks would, a mesh.* that does not fit them or the model. */
+WEFT_API weft_status weft_model_check_mesh(const weft_model *model, const weft_settings *settings,
+                                           int ranks);
+
 #endif

@@ -63,7 +63,8 @@ WEFT_API void weft_manifest_free(weft_manifest *manifest);
 WEFT_API weft_status weft_engine_prepare_weight_sync(weft_manifest **out, weft_engine *engine);
 
 /* The address at which the engine publishes sync.dir, with the port that it got. NULL without
- * sync.listen, before the first version is staged, and on every rank but 0. */
+ * sync.listen, before the first version is staged, and on every rank but 0. It is the engine's own.
+ */
 WEFT_API const char *weft_engine_sync_url(const weft_engine *engine);
 
 /* ---- Publishing over HTTP, without an engine ---- */
@@ -73,6 +74,8 @@ typedef struct weft_publisher weft_publisher;
 /* Serves the versions in `folder`, which need not exist yet. `listen` is as sync.listen. */
 WEFT_API weft_status weft_publisher_open(weft_publisher **out, const char *folder,
                                          const char *listen);
+
+/* With the port that it got. It is the publisher's own. */
 WEFT_API const char *weft_publisher_url(const weft_publisher *publisher);
 
 /* First gives the receivers that are following it up to a minute to get the latest version. */
@@ -89,7 +92,8 @@ typedef struct weft_weights weft_weights;
 typedef struct weft_receiver_options {
     size_t struct_size;
     int64_t threads; /* that verify and decode; 0 is one for each core */
-    /* Called on the receiver's thread when weft_receiver_take has something new. */
+    /* Called on the receiver's thread when weft_receiver_take has something new, perhaps before
+     * weft_receiver_open has returned. It must not close the receiver. */
     void (*on_ready)(void *user);
     void *user;
 } weft_receiver_options;

@@ -1,0 +1,1 @@
+{"data.path": "ids.jsonl", "data.seq_len": 16, "train.batch_size": 4, "train.steps": 6, "optimizer.lr": 0.3, "optimizer.warmup_steps": 1, "run.threads": 1, "run.device": "cpu", "model.config": "small.json", "optimizer.name": "sgd"}
