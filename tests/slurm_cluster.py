@@ -67,6 +67,11 @@ PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 """
 
 
+def find_daemon(name):
+    program = shutil.which(name, path=DAEMON_PATH)
+    return program or pytest.fail(f"{name} is not installed: `make test` installs it")
+
+
 class Cluster:
     """Slurm's own commands, run on this cluster. `environment` leads other programs to it."""
 
@@ -119,12 +124,9 @@ class Cluster:
 
     @contextmanager
     def daemon(self, name, *arguments):
-        program = shutil.which(name, path=DAEMON_PATH)
-        if not program:
-            pytest.fail(f"{name} is not installed: `make test` installs it")
         with (self.folder / f"{name}.log").open("w") as log:
             process = subprocess.Popen(
-                [program, *arguments],
+                [find_daemon(name), *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -149,6 +151,13 @@ def free_ports(count):
         return [held.getsockname()[1] for held in sockets]
 
 
+def cgroup_plugin():
+    """The cluster uses no control groups, yet slurmd's default wants them mounted, and on version 2
+    asks systemd for a scope. Before 24.05 that cannot be turned off, but v1 is idle until used."""
+    words = subprocess.check_output([find_daemon("slurmd"), "-V"], text=True)
+    return "disabled" if int(words.split()[-1].split(".")[0]) >= 24 else "cgroup/v1"
+
+
 def write_files(folder):
     folder.chmod(0o755)  # munged insists
     for name in ("state", "spool", "tmp"):
@@ -158,6 +167,7 @@ def write_files(folder):
     for name in ("gpu0", "gpu1"):  # Slurm counts a GPU only if it has a file
         (folder / name).touch()
     (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
+    (folder / "cgroup.conf").write_text(f"CgroupPlugin={cgroup_plugin()}\n")
     (folder / "slurm.conf").write_text(
         CONFIG.format(
             folder=folder,
