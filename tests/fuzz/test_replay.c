@@ -17,13 +17,10 @@ enum {
 static const struct {
     const char *name, *words;
 } findings[] = {
-    {"step-with-a-point", NULL},
-    {"distant-id", "without such gaps"},
-    {"backtracking-pattern", "match limit"},
-    {"growing-decoder", "times as long"},
-    {"growing-normalizer", "times as long"},
-    {"last-row", "malformed count"},
-    {"last-step", "malformed step"},
+    {"step-with-a-point", NULL},          {"digest-with-zeros", "names no staged version"},
+    {"distant-id", "without such gaps"},  {"backtracking-pattern", "match limit"},
+    {"growing-decoder", "times as long"}, {"growing-normalizer", "times as long"},
+    {"last-row", "malformed count"},      {"last-step", "malformed step"},
     {"last-update", "malformed count"},
 };
 

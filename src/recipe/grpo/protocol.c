@@ -18,7 +18,8 @@ static const double LARGEST_LOGPROB = 1e-3;
 static weft_status read_claim(wf_claim *out, const json_t *reply) {
     const json_t *version = json_object_get(reply, "weight_version");
     const json_t *digest = json_object_get(reply, "weight_digest");
-    if (json_integer_value(version) < 1 || json_string_length(digest) != WEFT_DIGEST_SIZE - 1)
+    if (json_integer_value(version) < 1 || json_string_length(digest) != WEFT_DIGEST_SIZE - 1 ||
+        strspn(json_string_value(digest), "0123456789abcdef") != WEFT_DIGEST_SIZE - 1)
         return wf_fail(WEFT_ERROR_FORMAT,
                        "it names no staged version of the weights; start it with sync.source");
     out->version = json_integer_value(version);
