@@ -1,24 +1,18 @@
 #include "model/config.h"
 
 #include "base/memory.h"
+#include "config/catalog.h"
 
 #include <string.h>
 
-/* All have a tied head. Those with experts are Mixtral models, in which a token does as much
- * arithmetic as in the Llama model of the same size. A run's settings keep only the name, so a row
- * never changes. */
+#define ROW(...) {__VA_ARGS__},
+
+/* All have a tied head. Those with experts are Mixtral models, and the others Llama models. */
 static const struct preset {
     const char *name;
     int vocab_size, width, mlp_width, layers, heads, kv_heads, row_length;
     int experts, top_k;
-} presets[] = {
-    {"micro", 1024, 128, 384, 2, 4, 2, 128},
-    {"tiny", 4096, 256, 768, 4, 4, 2, 256},
-    {"micro-moe", 1024, 128, 192, 2, 4, 2, 128, 8, 2},
-    {"tiny-moe", 4096, 256, 192, 4, 4, 2, 256, 16, 4},
-    {"small", 16384, 512, 1408, 8, 8, 4, 512},
-    {"smol", 49152, 576, 1536, 30, 9, 3, 1024},
-};
+} presets[] = {WF_PRESETS(ROW, , )};
 
 static weft_status add_experts(json_t *config, const struct preset *p) {
     json_t *keys =
@@ -48,7 +42,5 @@ weft_status wf_preset_config(json_t **out, const char *name, int64_t row_length)
         return p->experts > 0 ? add_experts(*out, p) : WEFT_OK;
     }
     return wf_fail(WEFT_ERROR_SETTINGS,
-                   "model.preset: there is no \"%s\"; choose micro, tiny, small or smol, or with "
-                   "experts micro-moe or tiny-moe",
-                   name);
+                   "model.preset: there is no \"%s\"; choose " WF_PRESETS_IN_WORDS, name);
 }
