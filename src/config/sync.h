@@ -5,6 +5,9 @@
 #include "config/settings.h"
 #include "io/dtype.h"
 
+/* For sync.sglang and sync.vllm, whose servers have no business seeing WEFT_TOKEN. */
+#define WF_RELOAD_TOKEN_VARIABLE "WEFT_RELOAD_TOKEN"
+
 typedef struct wf_listen_address {
     char host[256]; /* empty for loopback */
     int port;

@@ -9,6 +9,9 @@
 #define WF_SLURM_SCRIPT "job.sh"
 #define WF_SLURM_LOG "job.log"
 
+/* In a log, what the command and the script put before the cause of a failure. */
+#define WF_LOGGED_ERROR "weft: error: "
+
 /* Paths may be relative to this process's working folder, which is the job's too. */
 typedef struct wf_slurm_request {
     /* The slurm.* of some settings, which weft_settings_set fills. Each task is one rank. */

@@ -19,8 +19,6 @@
 /* Within run.dir. */
 #define JOB_FOLDER "slurm"
 
-#define ERROR_PREFIX "weft: error: "
-
 enum {
     EXIT_USAGE = 2,
     LOG_PIECE = 1 << 16
@@ -134,8 +132,8 @@ static void show_line(submission *work, const char *line) {
         wf_log_warning("%s", work->cause);
         work->cause[0] = '\0';
     }
-    if (wf_text_starts_with(line, ERROR_PREFIX))
-        snprintf(work->cause, sizeof work->cause, "%s", line + strlen(ERROR_PREFIX));
+    if (wf_text_starts_with(line, WF_LOGGED_ERROR))
+        snprintf(work->cause, sizeof work->cause, "%s", line + strlen(WF_LOGGED_ERROR));
     else
         wf_log_info("%s", line);
 }

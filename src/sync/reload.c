@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "config/sync.h"
 #include "config/words.h"
 #include "io/http_client.h"
 #include "io/json.h"
@@ -13,9 +14,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-
-/* Not WEFT_TOKEN, which other projects' servers have no business seeing. */
-#define TOKEN_VARIABLE "WEFT_RELOAD_TOKEN"
 
 static const double first_pause = 0.25, longest_pause = 30;
 
@@ -145,7 +143,7 @@ static weft_status start_server(wf_reloader *r, const server_kind *kind, const c
     server *s = &r->servers[r->count++];
     s->reloader = r;
     s->kind = kind;
-    WF_TRY(wf_http_client_open(&s->client, address, TOKEN_VARIABLE));
+    WF_TRY(wf_http_client_open(&s->client, address, WF_RELOAD_TOKEN_VARIABLE));
     WF_TRY(wf_thread_start(&s->thread, follow, s));
     s->is_started = true;
     return WEFT_OK;

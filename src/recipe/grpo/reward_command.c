@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/process.h"
 #include "base/system.h"
+#include "config/sync.h"
 #include "config/words.h"
 #include "io/http_server.h"
 #include "io/json.h"
@@ -93,7 +94,8 @@ static weft_status start(exchange *e, wf_names *words, const char *const *lines)
     wf_process_options options = {
         .arguments = (const char *const *)words->items,
         /* It may run generated code, and has no use for our tokens. */
-        .environment = (const char *const[]){WF_HTTP_TOKEN_VARIABLE, "WEFT_RELOAD_TOKEN", NULL},
+        .environment =
+            (const char *const[]){WF_HTTP_TOKEN_VARIABLE, WF_RELOAD_TOKEN_VARIABLE, NULL},
         .input = {WF_REDIRECT_PIPE},
         .output = {WF_REDIRECT_PIPE},
         .errors = {WF_REDIRECT_INHERIT}};

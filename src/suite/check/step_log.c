@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "io/file.h"
 #include "io/path.h"
+#include "suite/slurm.h"
 
 #include <string.h>
 
@@ -38,10 +39,9 @@ static const char *find_last(const wf_buffer *log, const char *text) {
 }
 
 wf_log_line wf_step_log_cause(const wf_buffer *log) {
-    static const char mark[] = "weft: error: ";
-    const char *start = find_last(log, mark);
+    const char *start = find_last(log, WF_LOGGED_ERROR);
     if (start)
-        start += strlen(mark);
+        start += strlen(WF_LOGGED_ERROR);
     else if (log->length > 0 && log->length < KEPT_BYTES && !find_last(log, "model: "))
         start = log->data + strspn(log->data, "-=* \n");
     wf_log_line line = {0};
