@@ -145,9 +145,17 @@ static const struct {
                 {"error"},
                 {"open-mode"},
                 {"output"},
+                {"quiet"},
                 {"test-only"},
                 {"wait"},
                 {"wrap"}};
+
+/* sbatch takes the start of a name for the whole, unless that is an option of its own. */
+static bool stands_for(const char *given, size_t length, const char *name) {
+    bool is_own_option = (length == strlen("mem") && wf_text_starts_with(given, "mem")) ||
+                         (length == strlen("gpus") && wf_text_starts_with(given, "gpus"));
+    return !is_own_option && strncmp(name, given, length) == 0;
+}
 
 static weft_status check_option(const char *word) {
     WF_TRY(check_one_line(word, "slurm.options"));
@@ -159,7 +167,7 @@ static weft_status check_option(const char *word) {
                        word);
     for (size_t i = 0; i < WF_COUNT(reserved); i++) {
         const char *name = reserved[i].name, *setting = reserved[i].setting;
-        if (strlen(name) == length && strncmp(name, word + 2, length) == 0)
+        if (stands_for(word + 2, length, name))
             return wf_fail(WEFT_ERROR_SETTINGS, "slurm.options cannot have --%s; %s%s", name,
                            setting ? "use slurm." : "the job's script would not work with it",
                            setting ? setting : "");
@@ -257,6 +265,9 @@ static weft_status add_resources(wf_names *options, const wf_slurm_settings *res
     WF_TRY(add_number(options, "mem-per-cpu", "",
                       wf_divide_up(memory, wf_max(resources->cpus_per_task, 1)), "M"));
     WF_TRY(add_number(options, "gpus-per-task", "", resources->gpus_per_task, ""));
+    /* Or Slurm hides each task's GPU from the others, and NCCL cannot connect them. */
+    if (resources->gpus_per_task > 0 && tasks > 1)
+        WF_TRY(add_text(options, "gpu-bind", "none"));
     WF_TRY(add_number(options, "time", "", seconds / MINUTE, ""));
     WF_TRY(add_text(options, "partition", resources->partition));
     WF_TRY(add_text(options, "account", resources->account));

@@ -226,6 +226,7 @@ def test_slurm_gets_the_resources_whatever_the_shell_prefers(weft, slurm):
         "CPUs/Task": "3",
         "MinMemoryCPU": "512M",
         "TresPerTask": "gres:gpu:1",
+        "TresBind": "gpu:none",
         "TimeLimit": "01:30:00",
         "Nice": "7",
         "Partition": "abrupt",

@@ -53,6 +53,7 @@ def test_printing_gives_the_resources_and_writes_nothing(weft):
         "--cpus-per-task=8",
         "--mem-per-cpu=192M",
         "--gpus-per-task=1",
+        "--gpu-bind=none",
         "--time=2160",
         "--partition=big,small",
         "--account=looms",
@@ -83,6 +84,8 @@ def test_printing_gives_the_resources_and_writes_nothing(weft):
         ("mesh.diloco=2 mesh.fsdp=2", "--ntasks=4"),
         ("run.threads=6", "--cpus-per-task=6"),
         ("slurm.requeue=false", "--no-requeue"),
+        ("slurm.options=--mem=4G", "--mem=4G"),
+        ("slurm.options=--time-min=30", "--time-min=30"),
     ],
 )
 def test_values_become_slurms(weft, settings, expected):
@@ -109,6 +112,8 @@ def test_values_become_slurms(weft, settings, expected):
         (["slurm.options=[-N 2]"], "--name=value"),
         (["slurm.options=--ntasks=2"], "use slurm.tasks"),
         (["slurm.options=--array=1-4"], "--array"),
+        (["slurm.options=--out=elsewhere.log"], "--output"),
+        (["slurm.options=--quiet"], "--quiet"),
         (["slurm.name=a\n#SBATCH --exclusive"], "line break"),
         (["slurm.partition=a\r"], "line break"),
         (["slurm.options=--comment=a\n#SBATCH --exclusive"], "line break"),
