@@ -2,15 +2,15 @@
  *
  * - Outputs come first, and a function that can fail returns a weft_status. On failure a handle
  *   output is NULL and weft_last_error() names the cause.
- * - Arguments are borrowed for the length of the call unless their comment says otherwise. A
- *   callback that is given to a handle, and its `user`, must last until it is replaced or the
- * handle is closed. A callback must return: no exception or longjmp may pass through Weft.
+ * - Arguments are borrowed for the length of the call unless their comment says otherwise.
+ * - A callback that is given to a handle, and its `user`, must last until it is replaced or the
+ *   handle is closed. A callback must return: no exception or longjmp may pass through Weft.
  * - A struct starts with its own size and grows only at the end. Initialise one with WEFT_INIT,
- * also when a call is to fill it. Zero is every field's default, so a program built against an
- * older header keeps working. A new field starts past the old size, never in the padding after a
- * last bool. No struct lies within another, or in an array.
+ *   also when a call is to fill it. Zero is every field's default, so a program built against an
+ *   older header keeps working. A new field starts past the old size, never in the padding after
+ *   a last bool. No struct lies within another, or in an array.
  * - A struct that Weft points to, such as a callback's argument, has the library's size. Before
- * using a field that an older library may lack, check struct_size.
+ *   using a field that an older library may lack, check struct_size.
  * - An enum is as wide as an int, and may gain values: any status but WEFT_OK is a failure. Text is
  *   UTF-8 with a terminator, except that a path is whatever bytes the system takes.
  * - A handle may be used by one thread at a time unless its comment says otherwise, and does not

@@ -1,5 +1,6 @@
 #include "io/json.h"
 
+#include "base/c_locale.h"
 #include "io/file.h"
 
 #include <errno.h>
@@ -81,11 +82,50 @@ static int append_piece(const char *piece, size_t size, void *context) {
     return d->has_failed ? -1 : 0;
 }
 
+/* The first number with a point or an exponent, in JSON text that starts outside a string. */
+static const char *find_real(size_t *length, const char *text) {
+    while (*(text += strcspn(text, "\"-0123456789"))) {
+        if (*text == '"') {
+            for (text++; *text != '"'; text++)
+                text += *text == '\\';
+            text++;
+            continue;
+        }
+        *length = strspn(text, "+-.0123456789eE");
+        if (strspn(text, "-0123456789") < *length)
+            return text;
+        text += *length;
+    }
+    return NULL;
+}
+
+/* Jansson writes 7.6 as that or as 7.5999999999999996, by its version, and this text is trained on
+ * and goes into checksums that outlast the library. Needs the C locale. */
+static weft_status append_with_short_reals(wf_buffer *out, const char *text) {
+    size_t length;
+    for (const char *real; (real = find_real(&length, text)); text = real + length) {
+        WF_TRY(wf_buffer_append(out, text, (size_t)(real - text)));
+        size_t start = out->length;
+        WF_TRY(wf_json_format_number(out, strtod(real, NULL)));
+        if (!strpbrk(out->data + start, ".e"))
+            WF_TRY(wf_buffer_append(out, ".0", 2));
+    }
+    return wf_buffer_append(out, text, strlen(text));
+}
+
 weft_status wf_json_format(wf_buffer *out, const json_t *value, size_t flags) {
-    dump d = {out};
+    locale_t previous;
+    WF_TRY(wf_c_locale_enter(&previous));
+    wf_buffer text = {0};
+    dump d = {&text};
+    weft_status status;
     if (json_dump_callback(value, append_piece, &d, flags) != 0 || d.has_failed)
-        return wf_fail(WEFT_ERROR_MEMORY, "out of memory while writing JSON");
-    return WEFT_OK;
+        status = wf_fail(WEFT_ERROR_MEMORY, "out of memory while writing JSON");
+    else
+        status = append_with_short_reals(out, text.data);
+    wf_buffer_release(&text);
+    wf_c_locale_leave(previous);
+    return status;
 }
 
 weft_status wf_json_format_number(wf_buffer *out, double number) {

@@ -26,9 +26,11 @@ weft_status wf_json_parse_strict(json_t **out, const char *bytes, size_t size, c
 weft_status wf_json_decode(json_t **out, json_error_t *error, const char *bytes, size_t size,
                            size_t flags);
 
-/* Appends JSON text, the same in any locale. `flags` are those of json_dumps. A number has few
- * digits yet reads back exactly, no fraction if it is whole, and is null if it is not finite. */
+/* Appends JSON text, the same in any locale and with any version of Jansson. `flags` are those of
+ * json_dumps. A real has few digits yet reads back exactly, and as a real. */
 weft_status wf_json_format(wf_buffer *out, const json_t *value, size_t flags);
+
+/* A number has those digits, no fraction if it is whole, and is null if it is not finite. */
 weft_status wf_json_format_number(wf_buffer *out, double number);
 weft_status wf_json_format_string(wf_buffer *out, const char *text);
 

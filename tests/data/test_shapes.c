@@ -197,6 +197,39 @@ static void tools_reach_chatml_and_are_never_lost_in_silence(void **state) {
                 "{`messages`: [{`role`: `user`, `content`: `a`}, {`role`: `assistant`, `content`: "
                 "``, `tool_calls`: [{`name`: `f`, `arguments`: {}}]}]}",
                 "u:a a:" CALL " ");
+    assert_text(tokenizer, "data.seq_len=256",
+                "{`messages`: [{`role`: `assistant`, `content`: null, `tool_calls`: [{`name`: `f`, "
+                "`arguments`: {`x`: 7.6}}]}, {`role`: `tool`, `content`: [0.1, 2.0]}]}",
+                "a:[<tool_call>\n{\"name\": \"f\", \"arguments\": {\"x\": 7.6}}\n</tool_call>$] "
+                "u:<tool_response>\n[0.1, 2.0]\n</tool_response> ");
+    weft_tokenizer_close(tokenizer);
+}
+
+#define ACUTE_E "\u00e9"
+#define HAN "\ud55c"
+#define HALF "\u00bd"
+#define PARAGRAPH "\u2029"
+#define WOMAN "\U0001f469"
+#define JOINER "\u200d"
+
+/* NFC shortens the text before the answer and within it, so bytes of the two no longer align. */
+static void masks_follow_text_that_is_normalized(void **state) {
+    (void)state;
+    write_json("tokenizer_config.json", "{`eos_token`: `" END "`}");
+    write_json("tokenizer.json",
+               "{`added_tokens`: [{`id`: 6, `content`: `" END "`, `special`: true}],"
+               "`normalizer`: {`type`: `NFC`}, `model`: {`merges`: [], `vocab`: {`" ACUTE_E "`: 0,"
+               "`" HAN "`: 1, `" HALF "`: 2, `" PARAGRAPH "`: 3, `" WOMAN "`: 4, `" JOINER
+               "`: 5}}}");
+    weft_tokenizer *tokenizer;
+    assert_ok(weft_tokenizer_open(&tokenizer, "."));
+#define REST HALF PARAGRAPH WOMAN JOINER WOMAN
+#define COMPOSED ACUTE_E HAN REST
+#define DECOMPOSED "e\u0301\u1112\u1161\u11ab" REST
+    assert_text(tokenizer, "",
+                "{`prompt`: `" DECOMPOSED "`, `completion`: `" COMPOSED "`}\n"
+                "{`prompt`: `" COMPOSED "`, `completion`: `" DECOMPOSED "`}\n",
+                COMPOSED "[" COMPOSED "$] | " COMPOSED "[" COMPOSED "$]");
     weft_tokenizer_close(tokenizer);
 }
 
@@ -309,6 +342,7 @@ int main(void) {
         test_in_scratch(the_templates_own_file_wins_over_the_configs_key),
         test_in_scratch(a_terminator_that_is_also_the_padding_is_learned),
         test_in_scratch(tools_reach_chatml_and_are_never_lost_in_silence),
+        test_in_scratch(masks_follow_text_that_is_normalized),
         test_in_scratch(one_tokenization_and_one_start_token),
         test_in_scratch(a_pair_stays_together_and_keeps_its_targets),
         test_in_scratch(a_row_keeps_its_number_through_the_epochs),

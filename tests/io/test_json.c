@@ -70,6 +70,19 @@ static void numbers_read_back_exactly(void **state) {
     wf_buffer_release(&text);
 }
 
+static void reals_within_a_value_are_short_and_stay_reals(void **state) {
+    (void)state;
+    static const char json[] = "{\"1.50\":[7.6,-2.0,3,1e+300,-0.0,true,false],"
+                               "\"\\\\\":\"\\\"0.10\",\"e\":{\"x\":-2.5e-07}}";
+    json_t *value;
+    wf_buffer text = {0};
+    assert_ok(wf_json_parse(&value, json, strlen(json), "it"));
+    assert_ok(wf_json_format(&text, value, JSON_COMPACT));
+    assert_string_equal(text.data, json);
+    wf_buffer_release(&text);
+    json_decref(value);
+}
+
 static void numbers_ignore_the_locale(void **state) {
     test_use_decimal_comma();
     char local[8];
@@ -77,6 +90,7 @@ static void numbers_ignore_the_locale(void **state) {
     assert_string_equal(local, "1,5");
     numbers_are_short_and_valid(state);
     numbers_read_back_exactly(state);
+    reals_within_a_value_are_short_and_stay_reals(state);
     assert_non_null(setlocale(LC_NUMERIC, "C"));
 }
 
@@ -116,6 +130,7 @@ int main(void) {
         test_in_scratch(a_bad_file_is_named_with_its_line),
         cmocka_unit_test(numbers_are_short_and_valid),
         cmocka_unit_test(numbers_read_back_exactly),
+        cmocka_unit_test(reals_within_a_value_are_short_and_stay_reals),
         test_in_scratch(numbers_ignore_the_locale),
         cmocka_unit_test(strings_are_escaped_and_checked),
         cmocka_unit_test(bits_and_shapes_round_trip),

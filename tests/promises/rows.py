@@ -31,6 +31,12 @@ def make_records():
     def labelled(tokens):
         return {"input_ids": tokens, "labels": [i if i % 4 else weft.NO_TARGET for i in tokens]}
 
+    def with_tools():
+        call = {"name": "weigh", "arguments": {"kilos": 7.6, "tare": 2.0, "error": draw()}}
+        answer = {"role": "assistant", "content": None, "tool_calls": [call]}
+        result = {"role": "tool", "content": {"kilos": 5.6}}
+        return {"messages": [answer, result, *chat("role", "content", "assistant")]}
+
     makers = {
         "varied": lambda: {"input_ids": ids(1, 300)},
         "sizeable": lambda: labelled(ids(25, 60)),  # for which best fit alone leaves gaps
@@ -41,6 +47,7 @@ def make_records():
         "sharegpt": lambda: {"conversations": chat("from", "value", "human", "gpt")},
         "alpaca": lambda: {"instruction": text(), "input": text(), "output": text()},
         "pairs": lambda: {"prompt": text(), "chosen": text(), "rejected": text()},
+        "tools": with_tools,
     }
     return {name: [make() for _ in range(60)] for name, make in makers.items()}
 
@@ -53,6 +60,7 @@ CASES = [
     ("varied", {"eval.fraction": 0.3}),
     *(("overlong", {"data.overlong": overlong}) for overlong in ("truncate", "drop")),
     *((name, {}) for name in ("sizeable", "texts", "completions", "chats", "sharegpt", "alpaca")),
+    ("tools", {"data.seq_len": 256}),
     ("pairs", {"train.objective": "dpo"}),
     ("completions", {"train.objective": "grpo", "eval.fraction": 0.3}),
     ("chats", {"train.objective": "grpo"}),

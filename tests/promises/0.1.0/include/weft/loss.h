@@ -42,7 +42,8 @@ typedef struct weft_loss_output {
     double *row_weights;
 } weft_loss_output;
 
-/* Runs on the engine's thread and must not call the engine. To fail, return weft_set_error(why). */
+/* Runs on the engine's thread and must not call the engine. To fail, return weft_set_error(why).
+ * The engine reports WEFT_ERROR_MEMORY as that, and any other failure as WEFT_ERROR_CALLBACK. */
 typedef weft_status (*weft_loss_fn)(weft_loss_output *out, const weft_loss_input *input,
                                     void *user);
 
