@@ -83,6 +83,14 @@ static weft_status check_experts(int64_t ranks, int64_t experts) {
 static weft_status check_fit(const wf_mesh_settings *sizes, int64_t product,
                              const wf_model_config *config, int ranks) {
     WF_TRY(check_experts(sizes->expert, config->experts.count));
+    /* First, so that nobody is told to start ranks that would then refuse the model. */
+    if (!suits_model(config, sizes->tensor, sizes->sequence))
+        return wf_fail(WEFT_ERROR_SETTINGS,
+                       "mesh.tensor=%" PRId64 " with mesh.sequence=%" PRId64
+                       " cannot share out this model's %" PRId64 " heads, %" PRId64
+                       " KV heads and %" PRId64 " MLP features",
+                       sizes->tensor, sizes->sequence, config->heads, config->kv_heads,
+                       narrowest_mlp(config));
     if (product != ranks)
         return wf_fail(WEFT_ERROR_SETTINGS,
                        "the mesh (data=%" PRId64 ", fsdp=%" PRId64 ", sequence=%" PRId64
@@ -91,13 +99,6 @@ static weft_status check_fit(const wf_mesh_settings *sizes, int64_t product,
                        sizes->data, sizes->fsdp, sizes->sequence, sizes->tensor, sizes->expert,
                        product, wf_size_multiply(product, wf_max(sizes->diloco, 1)),
                        ranks == 1 ? "is" : "are", ranks);
-    if (!suits_model(config, sizes->tensor, sizes->sequence))
-        return wf_fail(WEFT_ERROR_SETTINGS,
-                       "mesh.tensor=%" PRId64 " with mesh.sequence=%" PRId64
-                       " cannot share out this model's %" PRId64 " heads, %" PRId64
-                       " KV heads and %" PRId64 " MLP features",
-                       sizes->tensor, sizes->sequence, config->heads, config->kv_heads,
-                       narrowest_mlp(config));
     return WEFT_OK;
 }
 

@@ -41,8 +41,10 @@ static weft_status read_inputs(training *run) {
     wf_inputs *inputs = &run->inputs;
     wf_loop *loop = &run->loop;
     WF_TRY(wf_inputs_open(inputs, settings));
-    /* The engine would judge it only after the data is tokenized, which may take hours. */
-    WF_TRY(weft_model_check_mesh(inputs->model, settings, weft_world_size(loop->team.world)));
+    /* The engine would judge the mesh only after the data is tokenized, which may take hours. A run
+     * that has finished needs no engine. */
+    if (!run->folder.stored || !wf_run_folder_is_finished(&run->folder, settings->train.steps))
+        WF_TRY(weft_model_check_mesh(inputs->model, settings, weft_world_size(loop->team.world)));
     /* A claim that never started is another's, unless rank 0 has just made it. */
     bool is_own_folder = run->folder.stored || !wf_team_leads(&loop->team);
     if (is_own_folder && wf_run_folder_keeps_tokenizer(&run->folder))

@@ -131,6 +131,7 @@ def test_a_resume_is_exact_at_any_step(weft, mpirun, ranks, settings, stops):
         assert len(metrics("run")) == step
     mpirun(ranks, *args, "run.dir=run")
     assert_same_run("run", "whole")
+    assert "has finished" in weft(*args[1:], "run.dir=run").stderr
 
 
 @slow

@@ -39,13 +39,30 @@ static void a_mesh_that_does_not_fit_is_refused_with_some_that_do(void **state) 
     assert_fails(wf_mesh_resolve(&sizes, &config, 4), WEFT_ERROR_SETTINGS, "needs 6 ranks");
     assert_fails(wf_mesh_resolve(&(wf_mesh_settings){1, 3, 1, 2}, &config, 6), WEFT_ERROR_SETTINGS,
                  "mesh.tensor=3 mesh.fsdp=2");
+    assert_fails(wf_mesh_resolve(&(wf_mesh_settings){1, 1, 1, 2}, &config, 1), WEFT_ERROR_SETTINGS,
+                 "cannot share out this model's 9 heads");
     assert_ok(wf_mesh_resolve(&(wf_mesh_settings){1, 1, 3, 3}, &config, 9));
+}
+
+static void a_mesh_is_judged_without_an_engine(void **state) {
+    (void)state;
+    weft_settings *settings = small_settings("mesh.fsdp=3");
+    weft_model *model;
+    assert_ok(weft_model_open(&model, settings));
+    assert_ok(weft_model_check_mesh(model, settings, 3));
+    assert_fails(weft_model_check_mesh(model, settings, 2), WEFT_ERROR_SETTINGS, "needs 3 ranks");
+    assert_fails(weft_model_check_mesh(model, settings, 0), WEFT_ERROR_ARGUMENT, "one rank");
+    assert_fails(weft_model_check_mesh(NULL, settings, 3), WEFT_ERROR_ARGUMENT, "model");
+    assert_fails(weft_model_check_mesh(model, NULL, 3), WEFT_ERROR_ARGUMENT, "settings");
+    weft_model_close(model);
+    weft_settings_free(settings);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(rows_go_to_ranks_by_their_cost),
         cmocka_unit_test(a_mesh_that_does_not_fit_is_refused_with_some_that_do),
+        test_in_scratch(a_mesh_is_judged_without_an_engine),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
