@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "config/paths.h"
 #include "config/table.h"
 
 #include <string.h>
@@ -74,7 +75,14 @@ weft_status wf_idle_check_run(const weft_settings *s) {
 weft_status wf_idle_warn(const weft_settings *s) {
     bool is_sgd = strcmp(wf_optimizer_names[s->optimizer.name], "sgd") == 0;
     const char *const plain_sgd = "under optimizer.name=sgd, which keeps no moments";
+    bool reads_no_file =
+        wf_is_synthetic(s->data.path) && (!s->eval.path || wf_is_synthetic(s->eval.path));
+    const char *const synthetic = "on synthetic data, whose rows are each one full document";
     const rule rules[] = {
+        {"data.packing", reads_no_file && s->data.packing != WF_PACKING_NONE, synthetic},
+        {"data.overlong", reads_no_file, synthetic},
+        {"data.bad_records", reads_no_file, synthetic},
+        {"data.columns.", reads_no_file, synthetic},
         {"dpo.", s->train.objective != WF_OBJECTIVE_DPO, "without train.objective=dpo"},
         /* A resume cannot change it, and may do without the workers. */
         {"grpo.importance_cap", !s->grpo.workers, "without grpo.workers"},

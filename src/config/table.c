@@ -302,8 +302,8 @@ const wf_setting wf_setting_table[] = {
              "sizes."},
     {FIELD(mesh.keep_gathered), .type = WF_SETTING_BOOLEAN, .values = "true or false",
      .initial = "false", .commands = TRAIN | PLAN, FREE,
-     .help =
-         "Under fsdp, keeps gathered parameters for the backward pass: less traffic, more memory."},
+     .help = "Keeps parameters that fsdp has gathered, or that were rounded to bf16, for the "
+             "backward pass: less traffic and work, more memory."},
     {FIELD(mesh.timeout), DURATION, .initial = "1800", .commands = COMPUTE, FREE,
      .help = "How long a rank waits for the others before it gives the job up."},
 
@@ -411,8 +411,8 @@ const wf_setting wf_setting_table[] = {
      .help = "The largest body of a request, in MiB."},
     {FIELD(serve.cache_gib), NUMBER("a number above 0", 0, 1e6, .least_excluded = true),
      .derived = "a quarter of the available memory", .commands = SERVE, FREE,
-     .help = "The most memory for the KV cache, in GiB. A small one is slower, and changes no "
-             "sample."},
+     .help = "The most memory for the KV cache, in GiB. A small one is slower, and on the CPU "
+             "changes no sample."},
     {FIELD(serve.idle_timeout), INTEGER(1, 86400), .initial = "60", .commands = SERVE, FREE,
      .help = "Seconds after which a connection whose client neither sends nor reads is closed."},
     {FIELD(serve.version_timeout), NUMBER("seconds, from 0", 0, 1e9), .initial = "30",

@@ -197,6 +197,7 @@ def test_settings_that_can_have_no_effect_are_pointed_out(weft):
 
     idle = ["optimizer.beta1=0.5", "optimizer.final_lr_ratio=0", "train.spike_window=4"]
     modes = ["optimizer.name=sgd", "optimizer.schedule=constant", "optimizer.eps=1e-8"]
-    said = weft("train", *LORA, "train.steps=1", *idle, *modes).stderr
+    idle = ["data.packing=concat", "data.overlong=drop", "data.columns.text=body", *idle]
+    said = weft("train", *LORA, "train.steps=1", *idle, *modes, "data.path=synthetic").stderr
     named = [line.split()[1] for line in said.splitlines() if "has no effect" in line]
     assert named == [setting.split("=")[0] for setting in idle]
