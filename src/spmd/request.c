@@ -3,6 +3,7 @@
  * allocate a temporary as large as the data on every call. */
 #include "spmd/group_private.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/profile.h"
 #include "base/text.h"
@@ -215,6 +216,8 @@ static const wf_link *link_of(const wf_request *request) {
     if (wf_group_agree(group, device->methods->status(device)) != WEFT_OK ||
         wf_group_broadcast(group, &invitation, sizeof invitation, 0) != WEFT_OK)
         return NULL;
+    /* No timeout bounds this, so the log must show where a run has stopped. */
+    wf_log_info("connecting the devices of %d ranks", wf_group_size(group));
     return device->links->join(device, group->serial, &invitation, wf_group_rank(group),
                                wf_group_size(group), group->timeout);
 }
