@@ -43,7 +43,7 @@ def errors(stderr):
 
 def assert_matches(folder, reference, weights_within=1e-4):
     """The same run but for rounding. Adam would hide a gradient's scale, but its norm does not."""
-    for name in ("step", "tokens", "lr"):
+    for name in ("step", "tokens", "eval_tokens", "lr"):
         assert column(folder, name) == column(reference, name)
     for name in ("loss", "eval_loss", "grad_norm"):
         values = [np.array(column(run, name), float) for run in (folder, reference)]

@@ -174,7 +174,8 @@ def cases():
         codes = [code for _, code in to_run(page, path.read_text())]
         has_ranks = any(re.match("mpirun|weft check", code) for code in codes)
         if has_ranks:
-            yield pytest.param(page, True, marks=[pytest.mark.ranks, pytest.mark.slow])
+            pace = [] if page == "README.md" else [pytest.mark.slow]
+            yield pytest.param(page, True, marks=[pytest.mark.ranks, *pace])
         if codes and (page in QUICK or not has_ranks):
             yield pytest.param(page, False, marks=[] if page in QUICK else [pytest.mark.slow])
 

@@ -46,9 +46,9 @@ def test_three_rows_and_one_validation_row_on_two_ranks(weft, mpirun):
     data = ["data.path=three.jsonl", "eval.path=held.jsonl", "data.packing=none"]
     compare(weft, mpirun, 2, "data=2", *data, "train.steps=2", "train.micro_batch_size=1")
     assert column("many", "tokens") == [16, 16]
+    assert column("many", "eval_tokens")[-1] == 4
 
 
-@slow
 def test_samples_of_1_and_99_targets_weigh_the_same_on_two_ranks(weft, mpirun):
     write_documents("two.jsonl", [2, 100])
     data = ["data.path=two.jsonl", "eval.path=two.jsonl", "data.packing=none", "data.seq_len=100"]
@@ -75,11 +75,11 @@ def test_a_replicated_tensor_counts_once_in_the_clip(weft, mpirun):
 @pytest.mark.parametrize(
     "stages",
     [
-        [(2, "mesh.tensor=2"), (1,)],
+        [(2, "mesh.tensor=2"), (3,), (1,)],
         pytest.param([(2,), (1,), (3,)], marks=slow),
         pytest.param([(4, "mesh.fsdp=2", "mesh.tensor=2"), (1,), (3,)], marks=slow),
     ],
-    ids=["2-1", "2-1-3", "4-1-3"],
+    ids=["2-3-1", "2-1-3", "4-1-3"],
 )
 @pytest.mark.parametrize("source", ["config", pytest.param("command", marks=slow)])
 def test_any_mesh_resumes_any_other(weft, mpirun, stages, source):

@@ -144,6 +144,7 @@ void use_the_rest_of_the_api(weft_engine *alone, weft_engine *meshed) {
         small_fwd_bwd(both[e], "9 30|100|4", 2);
     }
     assert_near(small_metric(meshed, "eval_loss"), small_metric(alone, "eval_loss"), 1e-5);
+    assert_near(small_metric(meshed, "eval_tokens"), 49, 0);
     for (int i = 0; i < 3 * SMALL_ROW_LENGTH; i++)
         assert_near(logprobs[1][i], logprobs[0][i], 2e-4);
     assert_memory_equal(samples[0].ids, samples[1].ids, 6 * sizeof(int32_t));

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from huggingface_hub import hf_hub_download
 from test_templates import CALL, RESULT, TOOLS, TRL, say
 from tokenizers import Tokenizer, processors
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
@@ -32,9 +33,9 @@ pytestmark = pytest.mark.transformers4_slow
 
 
 @pytest.fixture(scope="module")
-def theirs(shared):
+def theirs():
     """Adds a start token, as several of the templates do too."""
-    core = Tokenizer.from_file(str(shared / "data/tokenizers/phi-2/tokenizer.json"))
+    core = Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
     core.add_special_tokens(SPECIAL)
     start = [("<s>", core.token_to_id("<s>"))]
     core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=start)
