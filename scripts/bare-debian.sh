@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # bare-debian.sh TARGET...: makes these targets in a copy of the checkout, in a minimal Debian root
-# that has nothing but make. The root is of the host's release and from the host's mirror. It is
-# removed after a success, and kept to look at after a failure.
+# that has nothing but make. The root comes from the host's mirror, and is of DEBIAN_RELEASE or else
+# the host's. It is removed after a success, and kept to look at after a failure.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -24,6 +24,7 @@ release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 # shellcheck disable=SC2016 # the dollar is apt's
 mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Codename: $release" | sed -n 1p)
 [[ $mirror ]] || die "apt knows no mirror of Debian $release; on Debian, run apt-get update first"
+release=${DEBIAN_RELEASE:-$release}
 
 say "making a minimal Debian $release in $root"
 mkdir -p "$root"
