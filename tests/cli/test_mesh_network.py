@@ -1,5 +1,6 @@
 """Two hosts, as two network namespaces that are joined to each other and to nothing else."""
 
+import copy
 import json
 import os
 import shutil
@@ -77,7 +78,8 @@ def test_two_hosts_train_over_tcp(weft, mpirun, hosts):
         "UCX_NET_DEVICES": LINK,
     }
     args = [*TRAIN, "train.steps=10", "checkpoint.every=5"]
-    launch = type(mpirun)(near)
+    launch = copy.copy(mpirun)
+    launch.binary = near
     launch(2, "-host", ",".join(ADDRESSES), weft.binary, *args, "run.dir=many", env=over_tcp)
     weft(*args, "run.dir=one")
     assert_matches("many", "one")
