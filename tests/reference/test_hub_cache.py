@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir
 from tokenizers import Tokenizer
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "openai-community/gpt2"
 NAMES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
 TEXT = "A loom weaves 3 threads."
 

@@ -70,8 +70,11 @@ def test_a_new_model_has_the_same_completion(weft, from_scratch):
     scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
 )
 def published(request):
-    patterns = ["config.json", "generation_config.json", "*token*.json", "model.safetensors"]
-    return huggingface_hub.snapshot_download(request.param, allow_patterns=patterns)
+    """File by file, since a mirror of the hub may not list a repository."""
+    configs = ["config.json", "generation_config.json", "tokenizer_config.json"]
+    names = [*configs, "tokenizer.json", "model.safetensors"]
+    (folder,) = {Path(huggingface_hub.hf_hub_download(request.param, n)).parent for n in names}
+    return str(folder)
 
 
 def test_a_published_model_has_the_same_loss(weft, published, shared):
