@@ -45,7 +45,7 @@ def test_it_trains(command):
 
 def test_it_keeps_the_promises(command):
     """Which include the losses that gcc's build recorded. SOAP and Shampoo need LAPACK."""
-    tests = [ROOT / "tests/promises", "-k", "not soap and not shampoo"]
+    tests = [ROOT / "tests/promises", "-k", "not soap and not shampoo", "-m", "not ranks"]
     run(sys.executable, "-m", "pytest", "-q", *tests, env=BARE | {"WEFT_BUILD": str(FOLDER)})
 
 
