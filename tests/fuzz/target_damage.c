@@ -69,7 +69,7 @@ static size_t find_file(const char *name) {
     for (size_t i = 0; i < paths.count; i++)
         if (wf_text_ends_with(paths.items[i], name))
             return i;
-    return XXH3_64bits(name, strlen(name)) % paths.count;
+    return XXH3_64bits(name, strlen(name)) % (size_t)wf_max((int64_t)paths.count, 1);
 }
 
 static void overwrite(const char *path, int64_t offset, wf_bytes bytes) {
