@@ -94,3 +94,11 @@ weft_status wf_idle_warn(const weft_settings *s) {
     };
     return apply(rules, WF_COUNT(rules), s, false);
 }
+
+weft_status wf_idle_warn_resolved(const weft_settings *s) {
+    const rule rules[] = {
+        {"mesh.keep_gathered", s->mesh.fsdp == 1 && s->model.precision != WF_PRECISION_BF16,
+         "without mesh.fsdp or model.precision=bf16, since the parameters are read in place"},
+    };
+    return apply(rules, WF_COUNT(rules), s, false);
+}

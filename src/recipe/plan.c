@@ -139,6 +139,7 @@ weft_status wf_plan_announce(const wf_loop *loop) {
     weft_loader_info data = WEFT_INIT(weft_loader_info), held_out = WEFT_INIT(weft_loader_info);
     WF_TRY(weft_loader_get_info(&data, loop->train));
     data.steps_per_epoch *= settings->grpo.iterations;
+    WF_TRY(wf_idle_warn_resolved(settings));
     WF_TRY(announce_model(loop));
     announce_data("data:", &data);
     if (loop->eval) {

@@ -201,3 +201,7 @@ def test_settings_that_can_have_no_effect_are_pointed_out(weft):
     said = weft("train", *LORA, "train.steps=1", *idle, *modes, "data.path=synthetic").stderr
     named = [line.split()[1] for line in said.splitlines() if "has no effect" in line]
     assert named == [setting.split("=")[0] for setting in idle]
+
+    kept = ("train", *LORA, "train.steps=1", "mesh.keep_gathered=true")
+    assert "mesh.keep_gathered has no effect" in weft(*kept).stderr
+    assert "has no effect" not in weft(*kept, "model.precision=bf16").stderr
