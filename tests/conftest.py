@@ -10,6 +10,8 @@ import pytest
 from launcher import Launcher
 from slurm_cluster import running_cluster
 
+pytest.register_assert_rewrite("serving")
+
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("WEFT_BUILD") or ROOT / "build").resolve()
 SHARED = ROOT.parent / "shared"

@@ -225,8 +225,6 @@ def test_slurm_gets_the_resources_whatever_the_shell_prefers(weft, slurm):
         "NumTasks": "2",
         "CPUs/Task": "3",
         "MinMemoryCPU": "512M",
-        "TresPerTask": "gres:gpu:1",
-        "TresBind": "gpu:none",
         "TimeLimit": "01:30:00",
         "Nice": "7",
         "Partition": "abrupt",
@@ -235,7 +233,12 @@ def test_slurm_gets_the_resources_whatever_the_shell_prefers(weft, slurm):
         "Comment": "x",
         "Requeue": "1",
     }
-    assert expected.items() <= shown(slurm, job).items()
+    got = shown(slurm, job)
+    assert expected.items() <= got.items()
+    assert (got["TresPerTask"], got["TresBind"]) in [
+        ("gres:gpu:1", "gpu:none"),  # as Slurm 22.05 spells them
+        ("cpu=3,gres/gpu=1", "gres/gpu:none"),  # and 24.11
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,5 @@
 import pytest
-
-pytest.register_assert_rewrite("serving")
-
-from serving import make_model, serving  # noqa: E402
+from serving import make_model, serving
 
 
 @pytest.fixture(scope="session")
