@@ -40,6 +40,10 @@ class Launcher:
             pytest.fail(f"{build} was built without MPI: `make test` installs it")
         self.build, self.binary = build, launcher[1]
 
+    def is_mpich(self):
+        """Whose launcher at times exits 0 after it has passed a signal on, for any program."""
+        return "HYDRA" in subprocess.check_output([self.binary, "--version"], text=True)
+
     def start(self, ranks, *command, env=None, cwd=None):
         """The launcher's Popen, for a test that acts while the job runs."""
         environment = {**os.environ, **self.settings, **(env or {})}

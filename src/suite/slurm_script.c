@@ -86,7 +86,13 @@ static const char starting[] =
     "\\\n"
     "    \"tasks: $tasks, launcher: $launcher\"\n"
     "before=$(checkpoints)\n"
-    "run \"${launch[@]}\" \"${command[@]:1}\"\n";
+    "run \"${launch[@]}\" \"${command[@]:1}\"\n"
+    "\n"
+    "# Once it has passed a signal on, MPICH's mpirun at times exits 0 whatever the ranks did.\n"
+    "if [[ $launcher == mpirun && $status == 0 ]]; then\n"
+    "    [[ $warned ]] && status=138\n"
+    "    [[ $terminated ]] && status=143\n"
+    "fi\n";
 
 static const char requeuing[] =
     "((status == 0)) && leave 0\n"

@@ -126,7 +126,8 @@ def test_a_signal_to_any_rank_saves_and_stops_all(weft, mpirun, rank, number):
         os.kill(job.pid if rank == "launcher" else process_of(rank), number)
         stderr = job.communicate(timeout=120)[1]
     step = len(metrics("run"))
-    assert job.returncode == 128 + number, stderr
+    may_lose_status = rank == "launcher" and mpirun.is_mpich()
+    assert job.returncode == 128 + number or (may_lose_status and job.returncode == 0), stderr
     assert stderr.count("stopping: saving") == stderr.count(f"stopped after step {step};") == 1
     assert [int(path.name.removeprefix("step-")) for path in checkpoints("run")] == [step]
 

@@ -187,10 +187,20 @@ def test_when_no_launcher_works_each_says_why(weft, slurm):
     assert "/absent.so" in result.stderr and not Path("run/run.json").exists()
 
 
+# As MPICH's does at times.
+LOSING_THE_STATUS = """trap 'kill -USR1 $!' USR1
+{} "$@" &
+while kill -0 $! 2>/dev/null; do wait $!; done
+exit 0"""
+
+
 @pytest.mark.slow
-def test_mpirun_can_start_the_ranks_and_passes_the_warning_on(weft, mpirun, slurm, monkeypatch):
+@pytest.mark.parametrize("script", ['exec {} "$@"', LOSING_THE_STATUS], ids=["own", "lossy"])
+def test_mpirun_can_start_the_ranks_and_passes_the_warning_on(
+    weft, mpirun, slurm, monkeypatch, script
+):
     Path("bin").mkdir()
-    Path("bin/mpirun").write_text(f'#!/bin/sh\nexec {mpirun.binary} "$@"\n')  # the build's own
+    Path("bin/mpirun").write_text(f"#!/bin/sh\n{script.format(mpirun.binary)}\n")
     Path("bin/mpirun").chmod(0o755)
     monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
     settings = ("slurm.tasks=2", "slurm.launcher=mpirun", "slurm.requeue=false", ENDLESS)
